@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+
+REAL_DATA = os.environ.get("TORCHRDA_DATA")
+
+torch.set_num_threads(1)  # the suite runs one worker per core
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_folders(tmp_path_factory):
+    """Keep every test away from the user's data and cache folders."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCHRDA_DATA", str(tmp_path_factory.mktemp("data")))
+        patch.setenv("TORCHRDA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def real_data():
+    """`real_data("digits")` is that folder of $TORCHRDA_DATA; the test skips without it."""
+
+    def find(name):
+        if not REAL_DATA or not (Path(REAL_DATA) / name).exists():
+            pytest.skip(f"needs {name} under $TORCHRDA_DATA")
+        return Path(REAL_DATA).resolve() / name
+
+    return find
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    return torch.device(request.param)

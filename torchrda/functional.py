@@ -1,0 +1,188 @@
+"""The mathematics of λ-shift, as pure tensor functions.
+
+A *cell* is a region and a label. Shapes use N rows, K regions and V labels.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+__all__ = [
+    "CellStatistics",
+    "binary_hinge",
+    "cell_statistics",
+    "lambda_shift_risk",
+    "multiclass_hinge",
+    "region_mass",
+    "worst_case_loss",
+]
+
+Cell = Literal["max", "mean"]
+
+
+def check_lam(lam: float) -> None:
+    """Refuse a λ outside [0, 1]."""
+    if not 0 <= lam <= 1:
+        raise ValueError(f"lam must lie between 0 (no label shift) and 1 (any shift), but is {lam}.")
+
+
+def check_cell(cell: str) -> None:
+    """Refuse an unknown way to reduce a cell."""
+    if cell not in ("max", "mean"):
+        raise ValueError(f"cell must be 'max' or 'mean', but is {cell!r}.")
+
+
+def binary_hinge(scores: Tensor, labels: Tensor) -> Tensor:
+    """The hinge loss max(0, 1 − y·h) of each row, for `labels` y in {−1, +1}.
+
+    >>> binary_hinge(torch.tensor([2.0, 0.5]), torch.tensor([1, -1]))
+    tensor([0.0000, 1.5000])
+    """
+    return (1 - labels * scores).relu()
+
+
+def multiclass_hinge(logits: Tensor, labels: Tensor | None = None) -> Tensor:
+    """Crammer and Singer's hinge loss, max(0, 1 + max_{u ≠ v} h_u − h_v).
+
+    Args:
+        logits: The scores h, (N, V).
+        labels: The label v of each row, (N,). Without them, the loss of every label is returned.
+
+    Returns:
+        (N,) with labels, else (N, V).
+
+    >>> multiclass_hinge(torch.tensor([[2.0, 1.5, 0.0]]))
+    tensor([[0.5000, 1.5000, 3.0000]])
+    """
+    best, index = logits.topk(2, dim=1)
+    is_best = torch.arange(logits.shape[1], device=logits.device) == index[:, :1]
+    losses = (1 + torch.where(is_best, best[:, 1:], best[:, :1]) - logits).relu()
+    return losses if labels is None else losses.gather(1, labels[:, None])[:, 0]
+
+
+def cell_counts(regions: Tensor, labels: Tensor, num_regions: int, num_labels: int) -> Tensor:
+    """The number of rows in each cell, (K, V). Unlike `bincount`, it never waits for the device."""
+    cells = regions * num_labels + labels
+    counts = cells.new_zeros(num_regions * num_labels).index_add(0, cells, torch.ones_like(cells))
+    return counts.view(num_regions, num_labels)
+
+
+def shares(counts: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Whole `counts` as shares of their sum over the last axis. Zeros stay zeros."""
+    dtype = dtype or torch.get_default_dtype()
+    wide = counts.to(torch.promote_types(dtype, torch.float32))
+    return (wide / wide.sum(-1, keepdim=True).clamp(min=1)).to(dtype)
+
+
+def region_mass(regions: Tensor, num_regions: int, *, dtype: torch.dtype | None = None) -> Tensor:
+    """The share of the rows in each region, (K,). For target rows this is T.
+
+    >>> region_mass(torch.tensor([0, 2, 2, 2]), 3)
+    tensor([0.2500, 0.0000, 0.7500])
+    """
+    return shares(cell_counts(regions, torch.zeros_like(regions), num_regions, 1)[:, 0], dtype)
+
+
+@dataclass(frozen=True)
+class CellStatistics:
+    """What the risk needs to know of the source rows, each (K, V). Those of two batches merge with `+`."""
+
+    count: Tensor
+    total: Tensor
+    largest: Tensor
+
+    def __add__(self, other: "CellStatistics") -> "CellStatistics":
+        largest = torch.maximum(self.largest, other.largest)
+        return CellStatistics(self.count + other.count, self.total + other.total, largest)
+
+    @property
+    def label_shares(self) -> Tensor:
+        """σ, the distribution of labels in each region. A region without rows has zeros."""
+        return shares(self.count, self.total.dtype)
+
+    def losses(self, cell: Cell = "max") -> Tensor:
+        """The largest (the paper's choice) or the mean loss of each cell. An empty cell has 0."""
+        check_cell(cell)
+        if cell == "mean":
+            return self.total / self.count.clamp(min=1)
+        return torch.where(self.count > 0, self.largest, 0)
+
+
+def cell_statistics(
+    losses: Tensor, regions: Tensor, labels: Tensor, *, num_regions: int, num_labels: int
+) -> CellStatistics:
+    """Reduce the `losses` of N rows over their cells, differentiably.
+
+    Args:
+        losses: (N,). Half precision is widened to float32, as its sums would be inexact.
+        regions: Indices in [0, K), (N,).
+        labels: Indices in [0, V), (N,).
+
+    >>> regions, labels = torch.tensor([0, 0, 0]), torch.tensor([0, 0, 1])
+    >>> stats = cell_statistics(torch.tensor([1.0, 3.0, 5.0]), regions, labels, num_regions=1, num_labels=2)
+    >>> stats.losses("max"), stats.losses("mean")
+    (tensor([[3., 5.]]), tensor([[2., 5.]]))
+    """
+    losses = losses.to(torch.promote_types(losses.dtype, torch.float32))
+    regions, labels = regions.long(), labels.long()
+    cells, shape = regions * num_labels + labels, (num_regions, num_labels)
+    zeros = losses.new_zeros(num_regions * num_labels)
+    return CellStatistics(
+        count=cell_counts(regions, labels, *shape),
+        total=zeros.index_add(0, cells, losses).view(shape),
+        largest=(zeros - torch.inf).scatter_reduce(0, cells, losses, "amax").view(shape),
+    )
+
+
+def worst_case_loss(
+    losses: Tensor, label_shares: Tensor, *, lam: float, empty_loss: float | None = None
+) -> Tensor:
+    """The expected loss under the worst λ-shift of σ: (1−λ) Σ_v σ_v l_v + λ max_v l_v.
+
+    Args:
+        losses: The loss l of each label, (..., V).
+        label_shares: σ, (..., V). Where it is all zero nothing is known, so the largest loss is paid.
+        empty_loss: If given, it replaces the loss of the labels whose share is 0.
+
+    Returns:
+        (...,)
+    """
+    check_lam(lam)
+    if empty_loss is not None:
+        losses = torch.where(label_shares > 0, losses, empty_loss)
+    worst = losses.amax(-1)
+    expected = torch.where(label_shares.sum(-1) > 0, (label_shares * losses).sum(-1), worst)
+    return (1 - lam) * expected + lam * worst
+
+
+def lambda_shift_risk(
+    cell_losses: Tensor,
+    label_shares: Tensor,
+    target_mass: Tensor,
+    lam: float = 0.1,
+    *,
+    empty_loss: float | None = None,
+) -> Tensor:
+    """The λ-shift risk, Σ_i T_i · [(1−λ) Σ_v σ_iv l_iv + λ max_v l_iv].
+
+    It is the largest target loss of any distribution that keeps, in each region i, at least
+    (1−λ) σ_iv of each label v (Mansour and Schain, Definitions 2 and 3).
+
+    Args:
+        cell_losses: l, (K, V).
+        label_shares: σ, (K, V). A row of zeros costs its largest loss.
+        target_mass: T, (K,).
+        lam: λ, from 0 (the optimistic case) to 1 (the pessimistic case).
+        empty_loss: If given, it replaces the loss of the cells whose share is 0.
+
+    >>> lambda_shift_risk(torch.tensor([[0.0, 1.0]]), torch.tensor([[0.8, 0.2]]), torch.ones(1), lam=0.5)
+    tensor(0.6000)
+    """
+    if cell_losses.shape != label_shares.shape or cell_losses.shape[:-1] != target_mass.shape:
+        raise ValueError(
+            "cell_losses, label_shares and target_mass must have shapes (K, V), (K, V) and (K,), but have "
+            f"{tuple(cell_losses.shape)}, {tuple(label_shares.shape)} and {tuple(target_mass.shape)}."
+        )
+    return (target_mass * worst_case_loss(cell_losses, label_shares, lam=lam, empty_loss=empty_loss)).sum()
