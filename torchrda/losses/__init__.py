@@ -1,0 +1,5 @@
+"""Losses and heads, as plain `nn.Module`s."""
+
+from torchrda.losses.shift import LambdaShiftLoss
+
+__all__ = ["LambdaShiftLoss"]

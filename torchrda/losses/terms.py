@@ -1,0 +1,57 @@
+"""The terms of `LambdaShiftLoss`, as functions of one batch."""
+
+import torch
+from torch import Tensor
+
+from torchrda.functional import (
+    Cell,
+    CellStatistics,
+    lambda_shift_risk,
+    multiclass_hinge,
+    shares,
+    worst_case_loss,
+)
+
+ROW_LOSSES = {"hinge": multiclass_hinge, "cross_entropy": lambda logits: -logits.log_softmax(1)}
+
+
+def region_weights(source_counts: Tensor, target_counts: Tensor, dtype: torch.dtype) -> Tensor:
+    """T, (K,), from the rows in each region. `target_counts` is led by the rows that no region admits.
+
+    Nothing is known of those, so they are spread as the source is.
+    """
+    mass = shares(target_counts, dtype)
+    return mass[1:] + (1 - mass[1:].sum()) * shares(source_counts, dtype)
+
+
+def source_term(
+    statistics: CellStatistics, mass: Tensor, supported: Tensor, lam: float, cell: Cell
+) -> Tensor:
+    """The paper's λ-shift risk on a batch.
+
+    `supported` marks the regions that have source rows at all. A small batch misses some of them, and
+    those that it has take over their mass.
+    """
+    in_batch = (mass * (statistics.count.sum(1) > 0)).sum()
+    scale = (mass * supported).sum() / in_batch.clamp(min=1e-12)
+    return scale * lambda_shift_risk(statistics.losses(cell), statistics.label_shares, mass, lam)
+
+
+def target_term(losses: Tensor, label_shares: Tensor, lam: float) -> Tensor:
+    """The λ-shift risk of the target rows themselves, from each row's `losses` (M, V) and σ (M, V).
+
+    Flat logits minimise it where (1−λ) max σ < ½, so λ is lowered, row by row, until the leading label
+    keeps 0.6 of the weight. Rows without σ count 0.
+    """
+    leading = label_shares.amax(1)
+    safe = (1 - 0.6 / leading.clamp(min=0.6)).clamp(max=lam)
+    expected, worst = (worst_case_loss(losses, label_shares, lam=end) for end in (0, 1))
+    return (expected.lerp(worst, safe) * (leading > 0)).sum() / max(len(losses), 1)
+
+
+def information_term(logits: Tensor, class_shares: Tensor) -> Tensor:
+    """Mean entropy of the predictions, plus the KL divergence of their mean from `class_shares`."""
+    log_p = logits.log_softmax(1)
+    p, rows = log_p.exp(), max(len(logits), 1)
+    mean = p.sum(0) / rows
+    return (mean * ((mean + 1e-8) / (class_shares + 1e-8)).log()).sum() - (p * log_p).sum() / rows

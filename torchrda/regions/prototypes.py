@@ -1,0 +1,69 @@
+"""Learned regions inside a training loop."""
+
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, one_hot
+
+from torchrda.regions.base import Partition, Regions
+
+
+class PrototypeRegions(Regions):
+    """One region a class: its source rows, and the target cluster that their prototype attracts.
+
+    Each domain is centred, and spherical k-means runs on the target from the source's class means. A region
+    admits the target rows with the widest gap between their two best cosines first. The idea is kin to
+    selective pseudo-labelling (Wang and Breckon, AAAI 2020).
+
+    Args:
+        num_classes: V, which is also the number of regions.
+    """
+
+    centre: Tensor
+    prototypes: Tensor
+    seen: Tensor
+    least_gap: Tensor
+
+    def __init__(self, num_classes: int) -> None:
+        super().__init__()
+        self.num_regions = num_classes
+        self.register_buffer("centre", torch.empty(0))
+        self.register_buffer("prototypes", torch.empty(0))
+        self.register_buffer("seen", torch.zeros(num_classes, dtype=torch.bool))
+        self.register_buffer("least_gap", torch.zeros(num_classes))
+
+    def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> Self:
+        return self.update(source, labels, target, progress=1.0)
+
+    @torch.no_grad()
+    def update(self, source: Tensor, labels: Tensor, target: Tensor, *, progress: float) -> Self:
+        self.centre = target.mean(0)
+        source, rows = normalize(source - source.mean(0)), normalize(target - self.centre)
+        anchors = normalize(rows.new_zeros(self.num_regions, rows.shape[1]).index_add_(0, labels, source))
+        self.seen = torch.zeros_like(self.seen).index_fill_(0, labels, True)
+        self.prototypes = anchors
+        for _ in range(5):
+            # The anchor counts as one row, so a region that attracts nothing stays where it is.
+            self.prototypes = normalize(anchors.index_add(0, self._nearest(rows)[0], rows))
+        regions, gaps = self._nearest(rows)
+        members = one_hot(regions, self.num_regions).bool()
+        ranked = torch.where(members, gaps[:, None], -torch.inf).sort(0, descending=True).values
+        admitted = (progress * members.sum(0)).long()
+        least = ranked.gather(0, (admitted - 1).clamp(min=0)[None])[0]
+        self.least_gap = (
+            torch.where(admitted > 0, least, torch.inf) if progress < 1 else torch.zeros_like(least)
+        )
+        return self
+
+    def _nearest(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        best, index = (rows @ self.prototypes.T.to(rows)).masked_fill(~self.seen, -1).topk(2, dim=1)
+        return index[:, 0], best[:, 0] - best[:, 1]
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self._nearest(normalize(features.detach() - self.centre))[0]
+
+    def partition(self, source: Tensor, labels: Tensor, target: Tensor) -> Partition:
+        regions, gaps = self._nearest(normalize(target.detach() - self.centre))
+        admitted = torch.where(gaps >= self.least_gap[regions], regions, -1)
+        return Partition(labels, admitted, torch.eye(self.num_regions, device=labels.device))
