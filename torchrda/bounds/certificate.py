@@ -1,0 +1,286 @@
+"""The certificate: a limit on the target loss, from losses and region indices."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from ..functional import cell_statistics, check_lam, worst_case_loss
+from ._inputs import Array, as_indices, as_vector, check_not_empty, check_same_rows
+from .limits import Floats, check_delta, divide_level, mean_limit, realised_limit, weighted_limit
+
+Rows = Literal["in_hand", "future"]
+
+DEFAULT_LAM = 0.1
+DEFAULT_DELTA = 0.05
+MAX_REGIONS = 10_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Certificate:
+    """An upper limit on a model's mean loss on the target, made by `certify` and its kin.
+
+    **Assumption.** In each region i the target's expected loss is at most (1−λ) e_i + λ M, where e_i is
+    the source's and M the largest loss. For the error rate, that is a λ-shift of the label "right or
+    wrong". It cannot be checked without target labels. For the rows in hand it is about their expected
+    losses given their inputs, so it must also cover a model that was adapted to those inputs.
+
+    **Claim.** If it holds, the loss exceeds `value` with probability at most δ.
+
+    **Proof.** With T_i the share of the target rows in region i, `limits.weighted_limit` bounds Σ T_i e_i.
+    Given the target rows, that is one limit that rests on the source sample alone. The second limit rests
+    on the target alone. For the rows in hand it bounds their average loss, given that its expectation is
+    at most (1−λ) Σ T_i e_i + λ M. For future rows it bounds the expectation of e_i over the target's
+    distribution, of which Σ T_i e_i is a sample mean. `limits.divide_level` makes the two hold together.
+    With several `looks`, δ is divided evenly among them.
+
+    The limit never falls as λ grows, so it holds at once for every λ at which the assumption does.
+
+    Attributes:
+        lam: The assumed λ.
+        delta: The chance δ that the bound fails although the assumption holds.
+        rows: Whose loss is bounded: that of the target rows "in_hand", or the expected one of "future" rows.
+        looks: The number of models or checkpoints among which these source rows chose.
+        max_loss: M. It is 1 for the error rate.
+        loss: What is measured, in words.
+        estimate: The best guess at the target loss. It carries no guarantee.
+    """
+
+    lam: float
+    delta: float
+    rows: Rows
+    looks: int
+    max_loss: float
+    loss: str
+    estimate: float
+    # By region, with losses in units of M.
+    _source_rows: Floats
+    _source_totals: Floats
+    _target_rows: Floats
+    _binary: bool
+    _descriptions: tuple[str, ...] = field(default=())
+
+    def __repr__(self) -> str:
+        settings = f"lam={self.lam}, delta={self.delta}, rows={self.rows!r}"
+        return f"Certificate(value={self.value:.4g}, estimate={self.estimate:.4g}, {settings})"
+
+    @cached_property
+    def value(self) -> float:
+        """The bound."""
+        return self.at(self.lam)
+
+    @property
+    def vacuous(self) -> bool:
+        """Whether the bound is within 1% of the largest loss, and so says nothing."""
+        return self.value >= 0.99 * self.max_loss
+
+    @property
+    def source_error(self) -> float:
+        """The mean loss of the held-out source rows."""
+        return self.max_loss * float(self._source_totals.sum() / self._source_rows.sum())
+
+    def at(self, lam: float) -> float:
+        """The bound under another λ."""
+        check_lam(lam)
+        limits, levels = self._limits
+        count = int(self._target_rows.sum())
+        if self.rows == "future":
+            bounds = _shifted(mean_limit(count * limits, count, levels, binary=False), lam)
+        else:
+            bounds = realised_limit(_shifted(limits, lam), count, levels, binary=self._binary)
+        return self.max_loss * float(bounds.max())
+
+    def largest_lam(self, tolerance: float) -> float | None:
+        """The largest λ at which the bound is within `tolerance`, or None if it is not even at λ = 0."""
+        if not tolerance >= 0:
+            raise ValueError(f"tolerance must be a loss of 0 or more, but is {tolerance}.")
+        if self.at(0) > tolerance:
+            return None
+        low, high = (1.0 if self.max_loss <= tolerance else 0.0), 1.0
+        while high - low > 1e-5:
+            middle = (low + high) / 2
+            low, high = (middle, high) if self.at(middle) <= tolerance else (low, middle)
+        return low
+
+    @cached_property
+    def line(self) -> dict[str, list[float]]:
+        """The bound (`value`) at each `lam` from 0 to 1, in steps of 0.01."""
+        lams = [step / 100 for step in range(101)]
+        return {"lam": lams, "value": [self.at(lam) for lam in lams]}
+
+    @cached_property
+    def terms(self) -> dict[str, float]:
+        """The parts of the bound, which add up to it.
+
+        `source_error` is Σ T_i e_i as measured, and `unsupported` the cost M of the target rows whose
+        region has no source rows. `source_sampling` lifts these to their limit, `shift` is what λ adds,
+        and `target_sampling` pays for the luck of the target rows.
+        """
+        measured = _reweighted(self._source_totals, self._source_rows, self._mass)
+        limit = self._source_limit(np.array([self.delta / self.looks]))
+        steps = [measured, measured + self._unsupported, limit[0], _shifted(limit, self.lam)[0]]
+        sizes = np.diff([0, *np.minimum(self.max_loss * np.array(steps), self.value), self.value])
+        names = "source_error", "unsupported", "source_sampling", "shift", "target_sampling"
+        return dict(zip(names, sizes.clip(min=0).tolist(), strict=True))
+
+    @property
+    def regions(self) -> list[dict[str, Any]]:
+        """A table with one row for each region that holds any rows. `pandas.DataFrame` takes it as it is."""
+        return [
+            {
+                "region": self._descriptions[index] if self._descriptions else str(index),
+                "source_rows": int(count),
+                "target_rows": int(self._target_rows[index]),
+                "source_mass": float(count / self._source_rows.sum()),
+                "target_mass": float(self._mass[index]),
+                "source_error": float(self.max_loss * self._source_totals[index] / count) if count else None,
+            }
+            for index, count in enumerate(self._source_rows)
+            if count or self._target_rows[index]
+        ]
+
+    @property
+    def assumption(self) -> str:
+        """The assumption, in plain words."""
+        if self.lam == 0:
+            return f"In each region, the model's {self.loss} is no higher on the target than on the source."
+        return (
+            f"In each region, at most {100 * self.lam:.3g}% of the target rows may behave in any way; on the "
+            f"rest, the model's {self.loss} is no higher than on the source rows of that region."
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, as plain JSON values."""
+        names = "value lam delta estimate vacuous rows looks loss max_loss assumption terms regions line"
+        return {name: getattr(self, name) for name in names.split()}
+
+    @property
+    def _mass(self) -> Floats:
+        return self._target_rows / self._target_rows.sum()
+
+    @property
+    def _unsupported(self) -> float:
+        return float(self._mass[self._source_rows == 0].sum())
+
+    @property
+    def _supported(self) -> tuple[Floats, Floats, Floats]:
+        used = (self._source_rows > 0) & (self._target_rows > 0)
+        return self._mass[used], self._source_totals[used], self._source_rows[used]
+
+    def _source_limit(self, levels: Floats) -> Floats:
+        mass, totals, counts = self._supported
+        if not len(mass):
+            return np.ones_like(levels)
+        return np.minimum(
+            self._unsupported + weighted_limit(mass, totals, counts, levels, binary=self._binary), 1
+        )
+
+    @cached_property
+    def _limits(self) -> tuple[Floats, Floats]:
+        """For each way to divide δ: the limit on Σ T_i e_i, and the level that is left for the target."""
+        mass, _, counts = self._supported
+        # For future rows T is part of what is random, so it may not steer the division.
+        variance = (mass**2 / counts).sum() if self.rows == "in_hand" else 1 / self._source_rows.sum()
+        spreads = variance**0.5, self._target_rows.sum() ** -0.5
+        source_levels, target_levels = divide_level(self.delta / self.looks, *spreads)
+        return self._source_limit(source_levels), target_levels
+
+
+def certify_losses(
+    source_losses: Array,
+    source_regions: Array,
+    target_regions: Array,
+    *,
+    lam: float = DEFAULT_LAM,
+    delta: float = DEFAULT_DELTA,
+    rows: Rows = "in_hand",
+    looks: int = 1,
+    max_loss: float = 1.0,
+) -> Certificate:
+    """Bound the mean target loss, over regions of your own.
+
+    Neither the model nor the regions may have seen the source rows. For `rows="future"` they may not have
+    seen the target rows either. See `Certificate` for the assumption and the proof.
+
+    Args:
+        source_losses: The loss of each held-out source row, in [0, `max_loss`], (N,). Give errors as
+            booleans, which get the tighter binomial limits.
+        source_regions: The region of each of those rows, (N,).
+        target_regions: The region of each target row, (M,).
+        lam: The assumed λ.
+        delta: The chance that the bound may fail although the assumption holds.
+        rows: "in_hand" bounds the loss on these target rows, "future" the expected loss on new ones.
+        looks: If these source rows chose the model, the number of candidates, fixed before the first look.
+        max_loss: The largest loss that any row can have.
+
+    >>> wrong = torch.arange(1000) % 20 == 0
+    >>> certify_losses(wrong, torch.arange(1000) // 500, torch.arange(4000) % 2, lam=0)
+    Certificate(value=0.069, estimate=0.05, lam=0.0, delta=0.05, rows='in_hand')
+    """
+    check_settings(lam, delta, rows, looks, max_loss)
+    losses = as_vector(source_losses, "source_losses")
+    source, target = (
+        as_indices(source_regions, "source_regions"),
+        as_indices(target_regions, "target_regions"),
+    )
+    check_same_rows(source_losses=losses, source_regions=source)
+    check_not_empty(source, target)
+    binary, losses = losses.dtype == torch.bool, losses.double()
+    if losses.min() < 0 or losses.max() > max_loss * (1 + 1e-6):
+        raise ValueError(
+            f"source_losses must lie between 0 and max_loss = {max_loss}, but range from {losses.min():.4g} "
+            f"to {losses.max():.4g}; clip them at a value chosen in advance."
+        )
+    size = 1 + max(int(source.max()), int(target.max()))
+    if size > MAX_REGIONS:
+        raise ValueError(
+            f"A region index is {size - 1}; number the regions from 0, and use at most {MAX_REGIONS}."
+        )
+    source = source.to(losses.device)
+    cells = cell_statistics(
+        (losses / max_loss).clamp(max=1), source, torch.zeros_like(source), num_regions=size, num_labels=1
+    )
+    counts, totals, target_rows = (
+        part.flatten().cpu().double().numpy()
+        for part in (cells.count, cells.total, target.bincount(minlength=size))
+    )
+    mass = target_rows / target_rows.sum()
+    guess = _reweighted(totals, counts, mass) + mass[counts == 0].sum()
+    return Certificate(
+        lam=float(lam),
+        delta=float(delta),
+        rows=rows,
+        looks=int(looks),
+        max_loss=float(max_loss),
+        loss="error rate" if binary else "loss",
+        estimate=float(max_loss * guess),
+        _source_rows=counts,
+        _source_totals=totals,
+        _target_rows=target_rows,
+        _binary=binary and max_loss == 1,
+    )
+
+
+def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss: float = 1.0) -> None:
+    """Refuse settings for which a certificate has no meaning."""
+    check_lam(lam)
+    check_delta(delta)
+    if rows not in ("in_hand", "future"):
+        raise ValueError(f"rows must be 'in_hand' or 'future', but is {rows!r}.")
+    if not (looks >= 1 and looks % 1 == 0):
+        raise ValueError(f"looks must be a whole number of 1 or more, but is {looks}.")
+    if not 0 < max_loss < np.inf:
+        raise ValueError(f"max_loss must be positive and finite, but is {max_loss}.")
+
+
+def _reweighted(totals: Floats, counts: Floats, mass: Floats) -> float:
+    """Σ T_i e_i over the regions that have source rows."""
+    return float(mass @ (totals / counts.clip(min=1)))
+
+
+def _shifted(errors: Floats, lam: float) -> Floats:
+    """The worst λ-shift of each error rate, λ + (1−λ) e."""
+    shares = torch.from_numpy(np.stack([1 - errors, errors], -1))
+    return worst_case_loss(shares.new_tensor([0, 1]).expand_as(shares), shares, lam=lam).clamp(max=1).numpy()

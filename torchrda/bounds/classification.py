@@ -1,0 +1,98 @@
+"""The certificate of a classifier, from its logits."""
+
+import torch
+from torch import Tensor
+
+from ._inputs import Array, as_indices, as_logits, check_not_empty, check_same_rows
+from .certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
+from .scores import certify_scores
+
+_CHUNK = 1 << 20  # numbers, so that a chunk stays in the cache
+
+
+def certify(
+    source_logits: Array,
+    source_labels: Array,
+    target_logits: Array,
+    *,
+    lam: float = DEFAULT_LAM,
+    delta: float = DEFAULT_DELTA,
+    reference_source_logits: Array | None = None,
+    reference_target_logits: Array | None = None,
+    rows: Rows = "in_hand",
+    looks: int = 1,
+) -> Certificate:
+    """Bound the target error of any classifier, without target labels.
+
+    Rows are grouped into regions by their margin. If, in each region, the target is a λ-shift of the source
+    in whether the model is right, then with probability 1 − δ
+
+        target error  ≤  λ + (1−λ) Σ_i T_i e_i  +  sampling terms,
+
+    where T_i is the region's share of the target and e_i its source error. See `Certificate` for the proof.
+
+    A model that was adapted to the target is overconfident there, and its own margins mislead. Give it a
+    reference that was trained on the source alone: a row's margin is then the reference's, for the label
+    that the adapted model predicts.
+
+    Args:
+        source_logits: (N, V), on source rows that neither model was trained on. (N,) for a binary logit.
+        source_labels: Indices in [0, V), (N,).
+        target_logits: (M, V).
+        lam: The assumed λ. It is a setting apart from the λ of training.
+        delta: The chance that the bound may fail although the assumption holds.
+        reference_source_logits: The reference's logits on the same source rows, (N, V).
+        reference_target_logits: The reference's logits on the same target rows, (M, V).
+        rows: "in_hand" bounds the error on these target rows. "future" bounds the expected error on new
+            ones; the target rows must then be ones that neither model has seen.
+        looks: If these source rows chose the model, the number of candidates, fixed before the first look.
+
+    >>> labels = torch.arange(5000) % 2
+    >>> logits = torch.randn(5000, 2) + 3 * torch.eye(2)[labels]
+    >>> certificate = certify(logits[:1000], labels[:1000], logits[1000:], lam=0.1)
+    >>> certificate.estimate < 0.05, 0.1 < certificate.value < 0.2
+    (True, True)
+    """
+    check_settings(lam, delta, rows, looks)
+    if (reference_source_logits is None) != (reference_target_logits is None):
+        raise ValueError("Give both reference_source_logits and reference_target_logits, or neither.")
+    source, target = as_logits(source_logits, "source_logits"), as_logits(target_logits, "target_logits")
+    check_not_empty(source, target)
+    if source.shape[1] != target.shape[1]:
+        raise ValueError(
+            f"source_logits has {source.shape[1]} classes and target_logits {target.shape[1]}; "
+            "both must come from one model."
+        )
+    labels = as_indices(source_labels, "source_labels", source.shape[1])
+    check_same_rows(source_logits=source, source_labels=labels)
+    predicted, source_margins = margins(source, _reference(reference_source_logits, source, "source"))
+    _, target_margins = margins(target, _reference(reference_target_logits, target, "target"))
+    wrong = predicted != labels.to(predicted.device)
+    return certify_scores(
+        wrong, source_margins, target_margins, name="margin", lam=lam, delta=delta, rows=rows, looks=looks
+    )
+
+
+def margins(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+    """The label that `logits` predict, and by how much `reference` prefers it to any other, each (N,)."""
+    step = max(1, _CHUNK // logits.shape[1])
+    predicted, gaps = [], []
+    for own, scores in zip(logits.split(step), reference.split(step), strict=True):
+        label = own.argmax(1, keepdim=True)
+        scores = scores.to(own.device, torch.promote_types(scores.dtype, torch.float32))
+        rival = scores.scatter(1, label, -torch.inf).amax(1)
+        predicted.append(label[:, 0])
+        gaps.append(scores.gather(1, label)[:, 0].double() - rival.double())
+    return torch.cat(predicted), torch.cat(gaps)
+
+
+def _reference(values: Array | None, logits: Tensor, domain: str) -> Tensor:
+    if values is None:
+        return logits
+    reference = as_logits(values, f"reference_{domain}_logits")
+    if reference.shape != logits.shape:
+        raise ValueError(
+            f"reference_{domain}_logits has shape {tuple(reference.shape)} and {domain}_logits "
+            f"{tuple(logits.shape)}; they must cover the same rows and classes."
+        )
+    return reference

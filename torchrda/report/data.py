@@ -1,0 +1,48 @@
+"""What a report is made from."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportData:
+    """The saved results of a run. Only `metrics` is needed; a section without its data is left out.
+
+    Attributes:
+        metrics: As in `metrics.json`. `bound` is `Certificate.to_dict()`, and `source_error` the held-out
+            loss. `oracle`, if there, maps names to figures from target labels, where `source_only_NAME` is
+            the figure that stands beside `NAME`.
+        source_name: What to call the source.
+        target_name: What to call the target.
+        adapted: False for a model that was trained on the source alone.
+        decisions: What the guard did and why, in sentences.
+        warnings: Whatever else the reader must know, in sentences.
+        ids: The name of each target row, (M,).
+        predictions: The label or number predicted for each target row, (M,).
+        confidence: The model's confidence in each, from 0 to 1, (M,).
+        reference_predictions: What the source-only model predicts, (M,). Disagreements are shown first.
+        thumbnail: Gives the JPEG or PNG bytes of a target row, by its position. It is asked for a few rows.
+        excerpts: The text of each target row, (M,). A few are shown, shortened.
+        source_features: Any source rows in the model's space, dense or sparse, (N, D). The map samples them.
+        target_features: The same for any target rows.
+        curves: For each logged name, its steps and its values.
+    """
+
+    metrics: Mapping[str, Any]
+    source_name: str = "source"
+    target_name: str = "target"
+    adapted: bool = True
+    decisions: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+    ids: Any = None
+    predictions: Any = None
+    confidence: ArrayLike | None = None
+    reference_predictions: Any = None
+    thumbnail: Callable[[int], bytes] | None = None
+    excerpts: Sequence[str] | None = None
+    source_features: Any = None
+    target_features: Any = None
+    curves: Mapping[str, tuple[Sequence[float], Sequence[float]]] = field(default_factory=dict)
