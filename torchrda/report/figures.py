@@ -1,0 +1,89 @@
+"""The report's charts, each as the address of an embedded SVG image."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# report.css uses the same colours.
+SOURCE, TARGET, BOUND, MUTED, RULE = "#3b7dc4", "#e07b28", "#14645a", "#5b6570", "#dfe3e6"
+
+_MAP_ROWS = 600
+_CURVE_POINTS = 200
+
+
+def embed(content: bytes, kind: str) -> str:
+    """An image of the given `kind` as a data address."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def bound_line(bound: Mapping[str, Any], *, percent: bool) -> str:
+    """The bound over λ, with the assumed λ and the estimate marked."""
+    axes, top = _axes(4.6, 3.1), bound["max_loss"]
+    axes.fill_between(bound["line"]["lam"], bound["line"]["value"], color=BOUND, alpha=0.08, linewidth=0)
+    axes.plot(bound["line"]["lam"], bound["line"]["value"], color=BOUND, linewidth=2, label="upper limit")
+    axes.plot(bound["lam"], bound["value"], "o", color=BOUND, clip_on=False, label="as assumed here")
+    axes.axhline(bound["estimate"], color=MUTED, linestyle="--", linewidth=1, label="best guess")
+    axes.set(xlim=(0, 1), ylim=(0, 1.02 * top))
+    axes.set_xlabel("λ, the share of rows that may behave in any way", color=MUTED)
+    axes.xaxis.set_major_formatter("{x:.0%}")
+    axes.yaxis.set_major_formatter("{x:.0%}" if percent else "{x:.3g}")
+    axes.legend(frameon=False, labelcolor=MUTED, loc="best")
+    return _finish(axes)
+
+
+def domain_map(source: Any, target: Any) -> str:
+    """A sample of each domain, on the sample's two principal components."""
+    from scipy import sparse
+    from sklearn.decomposition import KernelPCA
+
+    samples = [_sample(source), _sample(target)]
+    rows = sparse.vstack(samples) if sparse.issparse(source) else np.nan_to_num(np.vstack(samples))
+    points = KernelPCA(2, eigen_solver="dense").fit_transform(rows.astype(np.float64))
+    order = np.random.default_rng(0).permutation(len(points))  # so that neither domain hides the other
+    colours = np.where(order < samples[0].shape[0], SOURCE, TARGET)
+    axes = _axes(4.6, 3.4)
+    axes.scatter(*points[order].T, c=colours, s=9, alpha=0.6, linewidths=0, rasterized=True)
+    axes.set_axis_off()
+    return _finish(axes)
+
+
+def curve(steps: Sequence[float], values: Sequence[float]) -> str:
+    """One logged value over training. A long curve is averaged over neighbouring steps."""
+    parts = np.array_split(np.column_stack([steps, values]).astype(float), min(len(steps), _CURVE_POINTS))
+    axes = _axes(2.9, 1.7)
+    points = np.array([part.mean(0) for part in parts])
+    axes.plot(*points.T, color=BOUND, linewidth=1.3, marker="." if len(points) < 20 else "")
+    axes.locator_params(nbins=4)
+    return _finish(axes)
+
+
+def _sample(features: Any) -> Any:
+    features = features.tocsr() if hasattr(features, "tocsr") else np.asarray(features)
+    count = features.shape[0]
+    return features[np.sort(np.random.default_rng(0).choice(count, min(count, _MAP_ROWS), replace=False))]
+
+
+def _axes(width: float, height: float) -> "Axes":
+    from matplotlib.figure import Figure
+
+    axes = Figure(figsize=(width, height), layout="constrained").add_subplot()
+    axes.spines[:].set_visible(False)
+    axes.tick_params(length=0, pad=6, labelcolor=MUTED, labelsize=9)
+    axes.grid(color=RULE, linewidth=0.7)
+    axes.set_axisbelow(True)
+    return axes
+
+
+def _finish(axes: "Axes") -> str:
+    from matplotlib import rc_context
+
+    buffer = io.BytesIO()
+    with rc_context({"svg.hashsalt": "torchrda"}):  # the same results give the same page
+        axes.figure.figure.savefig(buffer, format="svg", dpi=170, metadata={"Date": None, "Creator": None})
+    return embed(buffer.getvalue(), "svg+xml")

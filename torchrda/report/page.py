@@ -1,0 +1,84 @@
+"""Fill the page's template."""
+
+from collections.abc import Mapping
+from decimal import ROUND_CEILING, Context, Decimal
+from typing import Any
+
+from . import figures
+from .data import ReportData
+from .doubtful import doubtful_rows
+
+_MOST_CURVES = 9
+_TOLERANCES = 0.1, 0.2, 0.3, 0.5, 0.75  # as shares of the largest loss
+
+
+def render_report(data: ReportData) -> str:
+    """One HTML page for a reader who has not read the papers. Save it as UTF-8.
+
+    It runs no script and loads nothing. Its size does not grow with the number of rows, and all text from
+    the user's data is escaped.
+    """
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    if "bound" not in data.metrics:
+        raise ValueError("metrics has no 'bound'; put the result of Certificate.to_dict() there.")
+    bound = data.metrics["bound"]
+    classification = bound["loss"] == "error rate"
+
+    def amount(value: float, up: bool = False) -> str:
+        """A loss in its unit. A limit is rounded up, so that it stays true."""
+        exact = Decimal(f"{value:.12g}")
+        if classification:
+            return f"{exact.quantize(Decimal('0.001'), ROUND_CEILING if up else None):.1%}"
+        return f"{float(Context(3, ROUND_CEILING if up else None).plus(exact)):,g}"
+
+    environment = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(amount=amount, share=lambda value: f"{100 * value:.4g}%", count="{:,}".format)
+    reason, rows = doubtful_rows(data, classification=classification)
+    mapped = all(x is not None and x.shape[0] for x in (data.source_features, data.target_features))
+    curves = [(name, points) for name, points in data.curves.items() if len(points[0])][:_MOST_CURVES]
+    page = environment.get_template("report.html").render(
+        data=data,
+        bound=bound,
+        classification=classification,
+        source_error=data.metrics.get("source_error"),
+        line=figures.bound_line(bound, percent=classification),
+        tolerances=_tolerances(bound),
+        map=figures.domain_map(data.source_features, data.target_features) if mapped else None,
+        curves={name: figures.curve(*points) for name, points in curves},
+        reason=reason,
+        rows=rows,
+        oracle=_oracle_rows(data.metrics.get("oracle") or {}, classification),
+    )
+    return page.encode(errors="replace").decode()  # a file name may hold bytes that are no text
+
+
+def _tolerances(bound: Mapping[str, Any]) -> list[tuple[float, float | None]]:
+    """Some tolerances, each with the largest λ of the saved line at which it holds."""
+    line = list(zip(bound["line"]["lam"], bound["line"]["value"], strict=True))
+    tolerances = [share * bound["max_loss"] for share in _TOLERANCES]
+    return [(most, max((lam for lam, value in line if value <= most), default=None)) for most in tolerances]
+
+
+def _oracle_rows(oracle: Mapping[str, Any], classification: bool) -> list[tuple[str, str, str]]:
+    """Each figure's name and value, beside that of the source-only model."""
+
+    def written(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        if isinstance(value, float):
+            is_share = classification and name.endswith(("accuracy", "error"))
+            return f"{value:.1%}" if is_share else f"{value:.4g}"
+        return "" if value is None else str(value)
+
+    return [
+        (name.replace("_", " "), written(name, value), written(name, oracle.get(f"source_only_{name}")))
+        for name, value in oracle.items()
+        if not (name.startswith("source_only_") and name.removeprefix("source_only_") in oracle)
+    ]
