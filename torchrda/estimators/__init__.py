@@ -1,0 +1,3 @@
+from torchrda.estimators.classifier import LambdaShiftClassifier
+
+__all__ = ["LambdaShiftClassifier"]

@@ -3,6 +3,7 @@
 from torchrda.regions.base import Partition, Regions
 from torchrda.regions.grid import GridRegions
 from torchrda.regions.kmeans import KMeansRegions
+from torchrda.regions.learned import LearnedRegions
 from torchrda.regions.prototypes import PrototypeRegions
 
-__all__ = ["GridRegions", "KMeansRegions", "Partition", "PrototypeRegions", "Regions"]
+__all__ = ["GridRegions", "KMeansRegions", "LearnedRegions", "Partition", "PrototypeRegions", "Regions"]

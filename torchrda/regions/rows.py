@@ -1,0 +1,53 @@
+"""Reading rows from a tensor, an array, a memory map or a sparse matrix, a bounded number at a time."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+Rows = Any  # (N, D): a dense or sparse tensor, a NumPy array or memory map, or a SciPy sparse matrix
+
+_CHUNK = 8192
+
+
+def is_sparse(rows: Rows) -> bool:
+    return rows.layout != torch.strided if isinstance(rows, Tensor) else hasattr(rows, "tocsr")
+
+
+def sliceable(rows: Rows) -> Rows:
+    """Sparse rows as a SciPy CSR matrix, the one sparse format whose rows are cheap to pick."""
+    if not is_sparse(rows):
+        return rows
+    if not isinstance(rows, Tensor):
+        return rows.tocsr()
+    from scipy.sparse import csr_matrix
+
+    entries = rows.detach().cpu().to_sparse_coo().coalesce()
+    return csr_matrix((entries.values().float().numpy(), entries.indices().numpy()), shape=rows.shape)
+
+
+def read(rows: Rows, index: slice | Tensor, device: torch.device) -> Tensor:
+    """The chosen `sliceable` rows as a float32 tensor, which is sparse if they are."""
+    if isinstance(rows, Tensor):
+        block = rows.detach()[index].to(device, torch.float32)
+    else:
+        picked = rows[index if isinstance(index, slice) else index.cpu().numpy()]
+        if is_sparse(picked):
+            picked = picked.tocoo()
+            where = torch.stack([torch.tensor(picked.row), torch.tensor(picked.col)])
+            block = torch.sparse_coo_tensor(
+                where, picked.data, picked.shape, dtype=torch.float32, device=device, check_invariants=True
+            ).coalesce()
+        else:
+            block = torch.tensor(picked.astype("float32", order="C"), device=device)
+    if not (block.values() if block.is_sparse else block).isfinite().all():
+        raise ValueError("The features hold NaN or infinite values: impute them or drop those rows.")
+    return block
+
+
+def chunks(count: int) -> Iterator[slice]:
+    """Slices that cover `count` rows, with a progress bar if they take long."""
+    for start in tqdm(range(0, count, _CHUNK), "Reading rows", delay=3, leave=False, disable=None):
+        yield slice(start, start + _CHUNK)
