@@ -1,8 +1,8 @@
 """Limits on the target error that need no target labels."""
 
-from .auditing import Audit, audit
-from .certificate import Certificate, certify_losses
-from .classification import certify
-from .regression import certify_regression
+from torchrda.bounds.auditing import Audit, audit
+from torchrda.bounds.certificate import Certificate, certify_losses
+from torchrda.bounds.classification import certify
+from torchrda.bounds.regression import certify_regression
 
 __all__ = ["Audit", "Certificate", "audit", "certify", "certify_losses", "certify_regression"]

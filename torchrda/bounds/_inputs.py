@@ -31,6 +31,17 @@ def as_vector(values: Array, name: str) -> Tensor:
     return values
 
 
+def as_losses(values: Array, max_loss: float) -> Tensor:
+    """The loss of each source row, in [0, `max_loss`] up to rounding, (N,)."""
+    losses = as_vector(values, "source_losses")
+    if (losses < 0).any() or (losses > max_loss * (1 + 1e-6)).any():
+        raise ValueError(
+            f"source_losses must lie between 0 and max_loss = {max_loss}, but range from {losses.min():.4g} "
+            f"to {losses.max():.4g}; clip them at a value chosen in advance."
+        )
+    return losses
+
+
 def as_indices(values: Array, name: str, limit: int | None = None) -> Tensor:
     """Whole numbers from 0 up to, but without, `limit`, (N,)."""
     values = as_vector(values, name)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from ._inputs import Array, as_vector
-from .certificate import DEFAULT_DELTA, Certificate
-from .limits import check_delta, mean_limit
+from torchrda.bounds._inputs import Array, as_vector
+from torchrda.bounds.certificate import DEFAULT_DELTA, Certificate
+from torchrda.bounds.limits import check_delta, mean_limit
 
 
 @dataclass(frozen=True)

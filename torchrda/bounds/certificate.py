@@ -1,15 +1,23 @@
 """The certificate: a limit on the target loss, from losses and region indices."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from ..functional import cell_statistics, check_lam, worst_case_loss
-from ._inputs import Array, as_indices, as_vector, check_not_empty, check_same_rows
-from .limits import Floats, check_delta, divide_level, mean_limit, realised_limit, weighted_limit
+from torchrda.bounds._inputs import Array, as_indices, as_losses, check_not_empty, check_same_rows
+from torchrda.bounds.limits import (
+    Floats,
+    check_delta,
+    divide_level,
+    mean_limit,
+    realised_limit,
+    weighted_limit,
+)
+from torchrda.functional import cell_statistics, check_lam, worst_case_loss
 
 Rows = Literal["in_hand", "future"]
 
@@ -59,8 +67,7 @@ class Certificate:
     _source_rows: Floats
     _source_totals: Floats
     _target_rows: Floats
-    _binary: bool
-    _descriptions: tuple[str, ...] = field(default=())
+    _descriptions: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         settings = f"lam={self.lam}, delta={self.delta}, rows={self.rows!r}"
@@ -74,7 +81,7 @@ class Certificate:
     @property
     def vacuous(self) -> bool:
         """Whether the bound is within 1% of the largest loss, and so says nothing."""
-        return self.value >= 0.99 * self.max_loss
+        return is_vacuous(self.value, self.max_loss)
 
     @property
     def source_error(self) -> float:
@@ -156,6 +163,26 @@ class Certificate:
         names = "value lam delta estimate vacuous rows looks loss max_loss assumption terms regions line"
         return {name: getattr(self, name) for name in names.split()}
 
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Certificate":
+        """The inverse of `to_dict`, for a run's `metrics["bound"]`."""
+        table = [(r["source_rows"], r["source_error"] or 0, r["target_rows"]) for r in saved["regions"]]
+        counts, errors, target_rows = np.array(table, dtype=float).T
+        return cls(
+            **{
+                name: saved[name]
+                for name in ("lam", "delta", "rows", "looks", "max_loss", "loss", "estimate")
+            },
+            _source_rows=counts,
+            _source_totals=(counts * errors / saved["max_loss"]).round(6),
+            _target_rows=target_rows,
+            _descriptions=tuple(row["region"] for row in saved["regions"]),
+        )
+
+    @property
+    def _binary(self) -> bool:
+        return self.loss == "error rate"
+
     @property
     def _mass(self) -> Floats:
         return self._target_rows / self._target_rows.sum()
@@ -220,19 +247,14 @@ def certify_losses(
     Certificate(value=0.069, estimate=0.05, lam=0.0, delta=0.05, rows='in_hand')
     """
     check_settings(lam, delta, rows, looks, max_loss)
-    losses = as_vector(source_losses, "source_losses")
+    losses = as_losses(source_losses, max_loss)
     source, target = (
         as_indices(source_regions, "source_regions"),
         as_indices(target_regions, "target_regions"),
     )
     check_same_rows(source_losses=losses, source_regions=source)
     check_not_empty(source, target)
-    binary, losses = losses.dtype == torch.bool, losses.double()
-    if losses.min() < 0 or losses.max() > max_loss * (1 + 1e-6):
-        raise ValueError(
-            f"source_losses must lie between 0 and max_loss = {max_loss}, but range from {losses.min():.4g} "
-            f"to {losses.max():.4g}; clip them at a value chosen in advance."
-        )
+    binary, losses = losses.dtype == torch.bool and max_loss == 1, losses.double()
     size = 1 + max(int(source.max()), int(target.max()))
     if size > MAX_REGIONS:
         raise ValueError(
@@ -259,7 +281,6 @@ def certify_losses(
         _source_rows=counts,
         _source_totals=totals,
         _target_rows=target_rows,
-        _binary=binary and max_loss == 1,
     )
 
 
@@ -273,6 +294,11 @@ def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss
         raise ValueError(f"looks must be a whole number of 1 or more, but is {looks}.")
     if not 0 < max_loss < np.inf:
         raise ValueError(f"max_loss must be positive and finite, but is {max_loss}.")
+
+
+def is_vacuous(value: float, max_loss: float) -> bool:
+    """Whether a bound is too close to the largest loss to say anything."""
+    return value >= 0.99 * max_loss
 
 
 def _reweighted(totals: Floats, counts: Floats, mass: Floats) -> float:

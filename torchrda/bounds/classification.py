@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from ._inputs import Array, as_indices, as_logits, check_not_empty, check_same_rows
-from .certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
-from .scores import certify_scores
+from torchrda.bounds._inputs import Array, as_indices, as_logits, check_not_empty, check_same_rows
+from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
+from torchrda.bounds.scores import certify_scores
 
 _CHUNK = 1 << 20  # numbers, so that a chunk stays in the cache
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ._inputs import Array, as_vector, check_not_empty, check_same_rows
-from .certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
-from .scores import certify_scores
+from torchrda.bounds._inputs import Array, as_vector, check_not_empty, check_same_rows
+from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
+from torchrda.bounds.scores import certify_scores
 
 
 def certify_regression(

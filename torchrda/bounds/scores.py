@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .certificate import Certificate, Rows, certify_losses
-from .limits import Floats
+from torchrda.bounds.certificate import Certificate, Rows, certify_losses
+from torchrda.bounds.limits import Floats
 
 _BINS = 4
 _FEW_VALUES = 20

@@ -1,6 +1,6 @@
 """A run's saved results as one self-contained page."""
 
-from .data import ReportData
-from .page import render_report
+from torchrda.report.data import ReportData
+from torchrda.report.page import render_report
 
 __all__ = ["ReportData", "render_report"]

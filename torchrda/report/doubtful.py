@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .data import ReportData
-from .figures import embed
+from torchrda.report.data import ReportData
+from torchrda.report.figures import embed
 
 _SHOWN = 20
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
-from . import figures
-from .data import ReportData
-from .doubtful import doubtful_rows
+from torchrda.report import figures
+from torchrda.report.data import ReportData
+from torchrda.report.doubtful import doubtful_rows
 
 _MOST_CURVES = 9
 _TOLERANCES = 0.1, 0.2, 0.3, 0.5, 0.75  # as shares of the largest loss
