@@ -1,0 +1,165 @@
+"""Callbacks that log the bound and the shift for any LightningModule."""
+
+from dataclasses import replace
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor, nn
+
+from torchrda.bounds import Certificate, certify, certify_regression, diagnostics, papers
+from torchrda.bounds._inputs import as_indices, as_logits
+from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Rows, check_settings
+from torchrda.lightning.callbacks_base import Data, DomainMonitor, Forward, evaluating
+from torchrda.regions.kmeans import KMeansRegions
+
+_DISTANCES = 0.25, 0.5, 1.0  # in units of the source's spread
+
+
+class BoundMonitor(DomainMonitor):
+    """Log a bound on the target error during training, without changing the run.
+
+    It logs `bound/value`, `bound/estimate` and each of `Certificate.terms`. Stop early or choose a
+    checkpoint on `bound/value`. The lowest of many values is too hopeful, though, so report
+    `bound/certified` or `best`. There the t-th look spends δ / (t (t+1)). These shares add up to less than
+    δ, so all looks hold together, however a checkpoint is chosen and whenever training stops.
+
+    Args:
+        source: Labelled source rows that training never sees: a `Dataset` or `DataLoader` of
+            (inputs, labels), or a tuple of two tensors.
+        target: Target rows: a `Dataset`, a `DataLoader` or a tensor. Any labels are ignored.
+        lam: The assumed λ.
+        delta: The chance that the bound may fail although the assumption holds.
+        rows: "in_hand" or "future", as in `certify`.
+        reference: For a classifier that trains on the target, a finished source-only model; see `certify`.
+        max_loss: For a regressor, the clip of its absolute error; see `certify_regression`.
+        forward: `forward(module, inputs)` gives the logits, if `module(inputs)` does not.
+        name: What the logged names start with.
+
+    Attributes:
+        certificates: The certificate of each look during `fit`, by `global_step`. Checkpoints keep them.
+    """
+
+    essential = "value", "estimate", "certified"
+
+    def __init__(
+        self,
+        source: Data,
+        target: Data,
+        *,
+        lam: float = DEFAULT_LAM,
+        delta: float = DEFAULT_DELTA,
+        rows: Rows = "in_hand",
+        reference: nn.Module | None = None,
+        max_loss: float | None = None,
+        forward: Forward | None = None,
+        name: str = "bound",
+    ) -> None:
+        super().__init__(source, target, forward, name)
+        check_settings(lam, delta, rows, max_loss=1.0 if max_loss is None else max_loss)
+        if reference is not None and max_loss is not None:
+            raise ValueError("reference is for a classifier and max_loss for a regressor; give only one.")
+        self.reference, self.max_loss = reference, max_loss
+        self._settings: dict[str, Any] = {"lam": lam, "delta": delta, "rows": rows}
+        self.certificates: dict[int, Certificate] = {}
+        self._values: dict[int, float] = {}
+        self._looks = 0
+
+    @property
+    def best(self) -> Certificate:
+        """The certificate of the checkpoint with the lowest `bound/value`. It pays for that choice."""
+        if not self.certificates:
+            raise RuntimeError("There is no certificate yet; fit for at least one epoch.")
+        return self.certificates[min(self._values, key=self._values.__getitem__)]
+
+    def compute(self, module: LightningModule, inputs: Any) -> list[Tensor]:
+        if self.reference is None:
+            return [self.forward(module, inputs)]
+        with evaluating(self.reference.to(module.device, module.dtype)):  # type: ignore[arg-type]
+            return [self.forward(module, inputs), self.forward(self.reference, inputs)]
+
+    def measure(
+        self, trainer: Trainer, source: list[Tensor], labels: Tensor, target: list[Tensor]
+    ) -> dict[str, float]:
+        if self.max_loss is not None:
+            plain = certify_regression(source[0], labels, target[0], max_loss=self.max_loss, **self._settings)
+        else:  # without a reference, the last output is the model's own
+            references = {"reference_source_logits": source[-1], "reference_target_logits": target[-1]}
+            plain = certify(source[0], labels, target[0], **references, **self._settings)
+        look = self._looks + 1
+        paid = replace(plain, looks=look * (look + 1))
+        if trainer.state.fn == "fit":
+            self._looks = look
+            self.certificates[trainer.global_step], self._values[trainer.global_step] = paid, plain.value
+        return {"value": plain.value, "estimate": plain.estimate, "certified": paid.value, **plain.terms}
+
+    def state_dict(self) -> dict[str, Any]:
+        saved = {step: {**paid.to_dict(), "line": None} for step, paid in self.certificates.items()}
+        return {"looks": self._looks, "values": dict(self._values), "certificates": saved}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict["looks"] >= self._looks:  # loading an earlier checkpoint does not undo later looks
+            self._looks, self._values = state_dict["looks"], dict(state_dict["values"])
+            saved = state_dict["certificates"]
+            self.certificates = {step: Certificate.from_dict(saved[step]) for step in saved}
+
+
+class ShiftMonitor(DomainMonitor):
+    """Log how far a classifier's two domains lie apart, without changing the run. None of it is a guarantee.
+
+    | `shift/…` | |
+    |---|---|
+    | `divergence`, `hdh_bound` | the HΔH estimate, and its bound without the unknown joint error |
+    | `weight_ratio`, `weight_ratio_bound` | over k-means regions; the bound is capped at 1 |
+    | `unsupported_mass` | the share of target rows in regions without source rows |
+    | `lipschitz_0.25`, `_0.5`, `_1` | the share of source rows with another label within that many spreads |
+
+    Args:
+        source: As for `BoundMonitor`.
+        target: As for `BoundMonitor`.
+        features: `features(module, inputs)` gives the space to measure in. By default it is the logits.
+        num_regions: The number of k-means regions.
+        forward: `forward(module, inputs)` gives the logits, if `module(inputs)` does not.
+        name: What the logged names start with.
+    """
+
+    essential = "divergence", "hdh_bound", "weight_ratio", "weight_ratio_bound", "unsupported_mass"
+
+    def __init__(
+        self,
+        source: Data,
+        target: Data,
+        *,
+        features: Forward | None = None,
+        num_regions: int = 16,
+        forward: Forward | None = None,
+        name: str = "shift",
+    ) -> None:
+        super().__init__(source, target, forward, name)
+        self.features, self._regions = features, KMeansRegions(num_regions)
+
+    def compute(self, module: LightningModule, inputs: Any) -> list[Tensor]:
+        return [output(module, inputs) for output in (self.forward, self.features) if output]
+
+    def measure(
+        self, trainer: Trainer, source: list[Tensor], labels: Tensor, target: list[Tensor]
+    ) -> dict[str, float]:
+        logits = as_logits(source[0], "The module's output")
+        labels = as_indices(labels, "The source's labels", logits.shape[1])
+        error = float((logits.argmax(1) != labels).double().mean())
+        source_rows, target_rows = (rows.reshape(len(rows), -1).float() for rows in (source[-1], target[-1]))
+        self._regions.fit(source_rows, labels, target_rows)
+        regions = self._regions(source_rows), self._regions(target_rows)
+        divergence, ratio = (
+            diagnostics.hdh_divergence(source_rows, target_rows),
+            diagnostics.weight_ratio(*regions),
+        )
+        spread = float(source_rows.double().var(0).sum().sqrt()) or 1.0
+        curve = diagnostics.lipschitzness(source_rows, labels, [1 / (spread * size) for size in _DISTANCES])
+        return {
+            "divergence": divergence,
+            "hdh_bound": papers.hdh_bound(error, divergence).value,
+            "weight_ratio": ratio,
+            "weight_ratio_bound": min(1.0, papers.weight_ratio_bound(error, ratio).value),
+            "unsupported_mass": diagnostics.unsupported_mass(*regions),
+            **{f"lipschitz_{size:g}": share for size, share in zip(_DISTANCES, curve, strict=True)},
+        }
