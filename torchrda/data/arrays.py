@@ -1,0 +1,168 @@
+"""Arrays, in memory and in NumPy or svmlight files."""
+
+import io
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchrda.data.domain import Domain, row_numbers
+from torchrda.data.images import Images
+
+MAX_FEATURES = 2**24
+CHUNK = 2**22  # numbers checked at a time
+UNREADABLE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError)
+
+
+def read_npz(path: Path, *, labelled: bool) -> Domain:
+    """An archive of `X` and, if labelled, `y`."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            names = archive.files
+            inputs = archive["X"] if "X" in names else None
+            try:
+                labels = archive["y"] if "y" in names else None
+            except UNREADABLE:
+                if labelled:
+                    raise
+                labels = None
+    except UNREADABLE as error:
+        raise _unreadable(path) from error
+    if inputs is None or (labelled and labels is None):
+        raise ValueError(
+            f"{path} holds {names}, but no {'X' if inputs is None else 'y'}. "
+            "Save it with numpy.savez(path, X=features, y=labels)."
+        )
+    return from_arrays(inputs, labels, str(path), labelled=labelled)
+
+
+def read_npy(path: Path, *, labelled: bool) -> Domain:
+    """A memory-mapped NAME.npy, whose labels are in NAME.labels.npy."""
+    beside, labels = path.with_suffix(".labels.npy"), None
+    try:
+        labels = np.array(_mapped(beside))
+    except FileNotFoundError:
+        if labelled:
+            raise FileNotFoundError(f"{path} has no labels. Save them beside it as {beside.name}.") from None
+    except ValueError:
+        if labelled:
+            raise
+    return from_arrays(_mapped(path), labels, str(path), labelled=labelled)
+
+
+def read_svmlight(path: Path, *, labelled: bool) -> Domain:
+    """Lines of `label index:value ...`. Index i is always column i, so that all files agree."""
+    from sklearn.datasets import load_svmlight_file
+
+    lines = path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines()
+    rows = [words for line in lines if (words := line.partition(b"#")[0].split(maxsplit=1))]
+    # Labels are kept from scikit-learn, which would demand them and turn them into floats.
+    labels = [b"" if b":" in words[0] else words.pop(0) for words in rows]
+    content = io.BytesIO(b"\n".join(b" ".join([b"0", *words]) for words in rows))
+    try:
+        inputs = load_svmlight_file(content, dtype=np.float32, zero_based=True)[0]
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"{path} must have lines of 'label index:value ...', but: {error}") from error
+    names = np.array([label.decode(errors="replace") for label in labels], str)
+    return from_arrays(inputs, names if any(labels) else None, str(path), labelled=labelled)
+
+
+def from_arrays(inputs: Any, labels: Any, name: str, *, labelled: bool) -> Domain:
+    """Features (N, D), dense or sparse, or images (N, H, W), (N, H, W, C) or (N, C, H, W)."""
+    sparse = hasattr(inputs, "tocsr")
+    if not sparse:
+        inputs = as_array(inputs)
+    if inputs.dtype.kind not in "biuf":
+        raise ValueError(f"The features of {name} must be numbers, not {inputs.dtype}. Or give a table.")
+    if 0 in inputs.shape:
+        raise ValueError(f"{name} is empty: its shape is {inputs.shape}. Give it rows and features.")
+    if inputs.ndim not in (2, 3, 4):
+        raise ValueError(f"{name} has shape {inputs.shape}. Give it the shape (rows, features), or images.")
+    if inputs.shape[1] > MAX_FEATURES:
+        raise ValueError(f"{name} has {inputs.shape[1]:,} features. Reduce them to at most {MAX_FEATURES:,}.")
+    if sparse:
+        from scipy.sparse import csr_matrix
+
+        inputs = csr_matrix(inputs)
+    _check_finite(inputs, name)
+    ids, labels = row_numbers(inputs.shape[0]), check_labels(labels, inputs.shape[0], name, labelled=labelled)
+    if inputs.ndim > 2:
+        return Domain(_images(inputs, name), ids, labels, "images", name)
+    return Domain(inputs, ids, labels, "sparse" if sparse else "features", name)
+
+
+def as_array(values: Any) -> np.ndarray:
+    """An array from a tensor on any device, or from anything that NumPy takes."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if "bfloat16" in str(values.dtype) else values
+    return np.asanyarray(values)
+
+
+def check_labels(labels: Any, rows: int, name: str, *, labelled: bool) -> np.ndarray | None:
+    """One label for each row. Unfit labels are an error if they are needed, and else are set aside."""
+    if labels is None:
+        return None
+    labels = as_array(labels)
+    if labels.shape in ((rows,), (rows, 1), (1, rows)):
+        return (
+            np.char.decode(labels.ravel(), errors="replace") if labels.dtype.kind == "S" else labels.ravel()
+        )
+    if labelled:
+        raise ValueError(
+            f"{name} has {rows} rows, but labels of shape {labels.shape}. Give one for each row."
+        )
+    return None
+
+
+def _mapped(path: Path) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(path, mode="c")
+    except UNREADABLE as error:
+        raise _unreadable(path) from error
+
+
+def _unreadable(path: Path) -> ValueError:
+    return ValueError(
+        f"{path} is damaged, or holds pickled objects, which are never loaded. "
+        "Save it again with NumPy, as arrays of numbers or of dtype str."
+    )
+
+
+def _check_finite(inputs: Any, name: str) -> None:
+    if inputs.dtype.kind != "f":
+        return
+    sparse = hasattr(inputs, "indptr")
+    values = inputs.data[:, None] if sparse else inputs
+    step = max(CHUNK // int(np.prod(values.shape[1:])), 1)
+    for start in range(0, len(values), step):
+        with np.errstate(over="ignore"):
+            finite = np.isfinite(values[start : start + step].astype(np.float32, copy=False))
+        if not finite.all():
+            row = start + np.argwhere(~finite)[0, 0]
+            row = np.searchsorted(inputs.indptr, row, "right") - 1 if sparse else row
+            raise ValueError(
+                f"Row {row} of {name} has a NaN or infinite feature. Fill it in or remove the row."
+            )
+
+
+def _images(pixels: np.ndarray, name: str) -> Images:
+    if pixels.ndim == 4:
+        if pixels.shape[1] in (1, 3) and pixels.shape[3] not in (1, 3):
+            pixels = pixels.transpose(0, 2, 3, 1)
+        if pixels.shape[3] not in (1, 3, 4):
+            raise ValueError(
+                f"{name} has shape {pixels.shape}. Give images of 1, 3 or 4 channels, or flatten it."
+            )
+        pixels = pixels[..., 0] if pixels.shape[3] == 1 else pixels
+    if pixels.dtype != np.uint8:
+        low, high = float(pixels.min()), float(pixels.max())
+        if low < 0 or high > 255 or (high > 1 and pixels.dtype.kind == "f" and (pixels % 1).any()):
+            raise ValueError(
+                f"The images of {name} range from {low:g} to {high:g}. Give whole numbers from 0 to 255 or "
+                "fractions from 0 to 1; or, if these are features, flatten them to (rows, features)."
+            )
+        pixels = np.rint(pixels * (255.0 if high <= 1 else 1.0)).astype(np.uint8)
+    return Images(pixels)

@@ -1,0 +1,92 @@
+"""Making domains agree, and joining them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from torchrda.data.datasets import Inputs
+from torchrda.data.domain import Domain
+from torchrda.data.images import Images
+
+DESCRIPTIONS = {"sparse": "sparse features", "table": "a table", "dataset": "a Dataset"}
+
+
+def align(source: Domain, other: Domain) -> Domain:
+    """`other` with the kind, width and columns of `source`.
+
+    For tables, it warns of each column that alone tells the two apart.
+    """
+    aligned = _conform(source, other)
+    if source.kind == "table":
+        from torchrda.data.columns import warn_of_telling_columns
+
+        warn_of_telling_columns(source, aligned)
+    return aligned
+
+
+def concatenate(domains: Sequence[Domain]) -> Domain:
+    """The rows of all `domains` in turn. It has labels if each of them has."""
+    if not domains:
+        raise ValueError("There is no domain. Give at least one.")
+    if len(domains) == 1:
+        return domains[0]
+    first = domains[0]
+    if first.kind == "sparse":
+        first = _widened(first, max(each.inputs.shape[1] for each in domains if each.kind == "sparse"))
+    if first.kind == "table":
+        from torchrda.data.columns import with_categories_of
+
+        first = with_categories_of(first, domains)
+    parts = [first.inputs, *(_conform(first, each).inputs for each in domains[1:])]
+    labels = [each.labels for each in domains if each.labels is not None]
+    return Domain(
+        _join(parts, first.kind),
+        np.concatenate([each.ids for each in domains]),
+        np.concatenate(labels) if len(labels) == len(domains) else None,
+        first.kind,
+        " + ".join(each.name for each in domains),
+    )
+
+
+def _conform(source: Domain, other: Domain) -> Domain:
+    if other.kind != source.kind:
+        kinds = [DESCRIPTIONS.get(each.kind, each.kind) for each in (source, other)]
+        raise ValueError(
+            f"{source.name} is {kinds[0]}, but {other.name} is {kinds[1]}. Give both in one form."
+        )
+    if source.kind == "table":
+        from torchrda.data.columns import match_columns
+
+        return match_columns(source, other)
+    if source.kind == "sparse":  # a file names only the columns that it uses
+        return _widened(other, source.inputs.shape[1])
+    if source.kind == "features" and source.inputs.shape[1] != other.inputs.shape[1]:
+        raise ValueError(
+            f"The domains differ in width: {source.name} has {source.inputs.shape[1]} features, and "
+            f"{other.name} has {other.inputs.shape[1]}. Compute both in the same way."
+        )
+    return other
+
+
+def _widened(domain: Domain, width: int) -> Domain:
+    inputs = domain.inputs.copy()
+    inputs.resize(len(domain), width)
+    return replace(domain, inputs=inputs)
+
+
+def _join(parts: list[Any], kind: str) -> Any:
+    if kind == "sparse":
+        from scipy.sparse import vstack
+
+        return vstack(parts, format="csr")
+    if kind == "table":
+        import pandas as pd
+
+        return pd.concat(parts, ignore_index=True)
+    if kind == "images":
+        return Images([item for part in parts for item in part.items])
+    if kind == "dataset":
+        return Inputs([row for part in parts for row in part.rows])
+    return [text for part in parts for text in part] if kind == "text" else np.concatenate(parts)

@@ -1,0 +1,60 @@
+"""The rows of one domain."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
+
+import numpy as np
+
+Kind = Literal["features", "sparse", "images", "table", "text", "dataset"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Domain:
+    """Rows of input, each with an id and perhaps a label.
+
+    Attributes:
+        inputs: By `kind`: "features", a 2-D array that may be memory-mapped; "sparse", a CSR matrix;
+            "images", `Images`; "table", a DataFrame of float64 numbers and str categories; "text", a list
+            of str; "dataset", a map-style data set of inputs without their labels.
+        ids: A str for each row.
+        labels: As the user wrote them; float64 for regression. A missing one is "" or NaN.
+        name: What messages call the domain.
+    """
+
+    inputs: Any
+    ids: np.ndarray
+    labels: np.ndarray | None
+    kind: Kind
+    name: str
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        labelled = "unlabelled" if self.labels is None else "labelled"
+        return f"Domain({self.name!r}, {self.kind}, {len(self)} {labelled} rows)"
+
+    def take(self, rows: Any) -> Self:
+        """The domain of `rows`: indices, a mask or a slice."""
+        if not isinstance(rows, slice):
+            rows = np.asarray(rows) if len(rows) else np.empty(0, np.int64)
+        indices = np.arange(len(self))[rows]
+        if self.kind == "table":
+            inputs = self.inputs.iloc[indices].reset_index(drop=True)
+        elif self.kind == "text":
+            inputs = [self.inputs[index] for index in indices]
+        elif self.kind in ("images", "dataset"):
+            inputs = self.inputs.take(indices)
+        else:
+            inputs = self.inputs[rows]
+        labels = None if self.labels is None else self.labels[indices]
+        return replace(self, inputs=inputs, ids=self.ids[indices], labels=labels)
+
+    def unlabelled(self) -> Self:
+        """The same rows without their labels."""
+        return replace(self, labels=None)
+
+
+def row_numbers(count: int) -> np.ndarray:
+    """The ids "0", "1", ..."""
+    return np.arange(count).astype(f"U{len(str(count))}")

@@ -1,0 +1,43 @@
+"""The settings for reading tables."""
+
+from dataclasses import dataclass
+
+
+@dataclass(kw_only=True)
+class ReadOptions:
+    """How to read a table. Column names match in any letter case.
+
+    Args:
+        label: The column of labels. By default the one named "label".
+        id: The column that identifies each row in the predictions. By default rows are numbered from 0.
+        text: The column of text. If it is given, no other column is a feature.
+        drop: Columns to leave out.
+        categorical: Columns of categories, however much they look like numbers.
+        separator: The character between columns. By default it is found in each file.
+        decimal: The decimal mark, "." or ",", for files whose numbers leave it open.
+        encoding: The text encoding. By default UTF-8.
+        header: The row of the column names, from 1; by default it is found in each file. With 0 there is
+            none, and the columns are named 0, 1, 2 and so on.
+        missing: Marks of a missing value, besides the usual ones.
+    """
+
+    label: str | int | None = None
+    id: str | int | None = None
+    text: str | int | None = None
+    drop: list[str | int] | str | int | None = None
+    categorical: list[str | int] | str | int | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    header: int | None = None
+    missing: list[str | float] | str | float | None = None
+
+    def __post_init__(self) -> None:
+        if self.separator in ("\\t", "tab"):
+            self.separator = "\t"
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise ValueError(f"--data.separator must be one character or 'tab', but is {self.separator!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError(f"--data.decimal must be '.' or ',', but is {self.decimal!r}.")
+        if self.header is not None and self.header < 0:
+            raise ValueError(f"--data.header is a row number from 1, or 0 for none, but is {self.header}.")

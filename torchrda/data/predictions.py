@@ -1,0 +1,41 @@
+"""The file of predictions."""
+
+import csv
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchrda._files import atomic_path
+from torchrda.data.labels import NUMBER
+
+FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+def write_predictions(path: str | Path, columns: Mapping[str, Any]) -> None:
+    """Write `columns` of equal length as CSV in UTF-8, atomically.
+
+    Text that a spreadsheet would run as a formula gets a leading apostrophe. Numbers never do.
+    """
+    with (
+        atomic_path(Path(path)) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(_cell, columns))
+        writer.writerows(zip(*(map(_cell, _values(each)) for each in columns.values()), strict=True))
+
+
+def _values(column: Any) -> Any:
+    # A NumPy float32 prints its shortest digits, which it would not as a Python float.
+    return column if isinstance(column, list | tuple) else np.asarray(column)
+
+
+def _cell(value: Any) -> str:
+    if not isinstance(value, str):
+        return "" if value is None or value != value else str(value)
+    bare = value.strip()
+    number = NUMBER.fullmatch(bare.lower().replace(",", ".", 1))
+    formula = value.startswith(("\t", "\r")) or (bare.startswith(FORMULA_STARTS) and not number)
+    return f"'{value}" if formula else value

@@ -1,0 +1,124 @@
+"""One way in for every kind of input."""
+
+import difflib
+import os
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from torchrda.data.arrays import check_labels, from_arrays, read_npy, read_npz, read_svmlight
+from torchrda.data.datasets import from_dataset
+from torchrda.data.domain import Domain, row_numbers
+from torchrda.data.folders import read_folder
+from torchrda.data.images import SUFFIXES, image_files
+from torchrda.data.labels import is_missing
+from torchrda.data.named import NAMES, data_folder, find_named
+from torchrda.data.options import ReadOptions
+
+ARRAY_READERS = {".npz": read_npz, ".npy": read_npy} | dict.fromkeys(
+    (".svmlight", ".svm", ".libsvm"), read_svmlight
+)
+TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".list", ".lst", ".parquet", ".pq", "")
+
+
+def read_domain(
+    what: Any,
+    options: ReadOptions | None = None,
+    *,
+    labelled: bool,
+    task: Literal["classification", "regression"] = "classification",
+) -> Domain:
+    """Read a domain.
+
+    Args:
+        what: A path, also one relative to $TORCHRDA_DATA; the name of a data set; inputs (an array, a sparse
+            matrix, a DataFrame or a list of texts); a pair of inputs and labels; a Dataset; or a Domain.
+        labelled: Whether labels are needed. Then rows without one are left out, with a warning. Otherwise
+            labels are returned if they can be read, and have no effect on the rest.
+
+    >>> read_domain("demo/source", labelled=True)
+    Domain('demo/source', features, 1000 labelled rows)
+    """
+    if task not in ("classification", "regression"):
+        raise ValueError(f"task must be 'classification' or 'regression', but is {task!r}.")
+    options, regression = options or ReadOptions(), task == "regression"
+    if isinstance(what, str | os.PathLike):
+        what = _locate(os.fspath(what))
+    if isinstance(what, Path):
+        domain = _read_path(what, options, labelled=labelled, regression=regression)
+    else:
+        domain = _read_object(what, options, labelled=labelled, regression=regression)
+    if regression and domain.labels is not None and domain.labels.dtype != np.float64:
+        from torchrda.data.numbers import numeric_labels
+
+        domain = replace(domain, labels=numeric_labels(domain.labels, domain.name, options, strict=labelled))
+    missing = np.ones(len(domain), bool) if domain.labels is None else is_missing(domain.labels)
+    if not labelled:
+        return domain.unlabelled() if missing.all() else domain
+    if missing.all():
+        raise ValueError(f"{domain.name} has no labels. Give a label with each row.")
+    if missing.any():
+        warnings.warn(f"{missing.sum()} rows of {domain.name} have no label and were left out.", stacklevel=2)
+        return domain.take(~missing)
+    return domain
+
+
+def _locate(name: str) -> Path | Domain:
+    if not name.strip():
+        raise ValueError("The path of a domain is empty. Give a file, a folder or the name of a data set.")
+    path = Path(name).expanduser()
+    if path.exists():
+        return path
+    if path.as_posix() in NAMES:
+        return find_named(path.as_posix())
+    if (data_folder() / path).exists():
+        return data_folder() / path
+    close = difflib.get_close_matches(name, NAMES, n=1, cutoff=0.8)
+    where = "" if path.is_absolute() else f", here or in {data_folder()}"
+    remedy = f"Did you mean {close[0]!r}?" if close else "Check the path."
+    raise FileNotFoundError(f"{name} does not exist{where}. {remedy}")
+
+
+def _read_path(path: Path, options: ReadOptions, *, labelled: bool, regression: bool) -> Domain:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return read_folder(path, labelled=labelled)
+    if suffix in ARRAY_READERS:
+        return ARRAY_READERS[suffix](path, labelled=labelled)
+    if suffix in SUFFIXES:
+        return Domain(image_files([path]), np.array([path.name]), None, "images", str(path))
+    if suffix not in TABLES:
+        raise ValueError(
+            f"Cannot read {path}: {suffix} files are not supported. Give an image folder or a .csv, .tsv, "
+            ".parquet, .txt, .npz, .npy or .svmlight file."
+        )
+    from torchrda.data.tables import read_table
+
+    return read_table(path, options, labelled=labelled, regression=regression)
+
+
+def _read_object(what: Any, options: ReadOptions, *, labelled: bool, regression: bool) -> Domain:
+    if isinstance(what, Domain):
+        return what
+    inputs, labels = what if isinstance(what, tuple) and len(what) == 2 else (what, None)
+    if hasattr(inputs, "columns"):
+        from torchrda.data.tables import from_frame
+
+        domain = from_frame(inputs, options, labelled=labelled and labels is None, regression=regression)
+    elif isinstance(inputs, list) and inputs and all(isinstance(text, str) for text in inputs):
+        domain = Domain(inputs, row_numbers(len(inputs)), None, "text", "the list of texts")
+    elif hasattr(inputs, "__array__") or hasattr(inputs, "tocsr") or isinstance(inputs, list):
+        domain = from_arrays(inputs, None, "the array", labelled=labelled)
+    elif hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__") and not isinstance(inputs, dict):
+        domain = from_dataset(inputs, labelled=labelled)
+    else:
+        raise TypeError(
+            f"Cannot read a domain from a {type(inputs).__name__}. "
+            "Give a path, an array, a pair (X, y), a DataFrame or a Dataset that has a length."
+        )
+    if labels is None:
+        return domain
+    return replace(domain, labels=check_labels(labels, len(domain), domain.name, labelled=labelled))

@@ -1,0 +1,103 @@
+"""What every encoder offers."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from torchrda.encoders.cache import FeatureCache
+from torchrda.encoders.inputs import content_keys, kind_of
+
+PREPROCESSING_VERSION = 1  # raise it when decoding or resizing changes, so that cached features expire
+
+
+class Encoder(nn.Module):
+    """Maps rows of input to (N, D) features.
+
+    Attributes:
+        out_features: D.
+        pretrained: Whether the features are of use without training.
+    """
+
+    out_features: int
+    pretrained = True
+    costly = False  # then `encode` takes small batches and caches them
+
+    def spec(self) -> dict[str, Any]:
+        """Plain values from which `restore_encoder` builds this encoder again, but for its weights."""
+        raise NotImplementedError
+
+    def dataset(self, inputs: Any) -> Any:
+        """A map-style data set whose batches `forward` takes."""
+        raise NotImplementedError
+
+    def encode(self, inputs: Any) -> Any:
+        """The float32 features of all rows, in evaluation mode and without gradients."""
+        dataset = self.dataset(inputs)
+        features = np.empty((len(dataset), self.out_features), np.float32)
+        keys = content_keys(inputs) if self.costly else None
+        if keys is None:
+            for rows, batch in self._batches(inputs, dataset, range(len(dataset))):
+                features[rows] = batch
+        else:
+            cache = FeatureCache(self._fingerprint())
+            cache.fill(features, keys, lambda rows: self._batches(inputs, dataset, rows))
+        return features
+
+    def _batches(self, inputs: Any, dataset: Any, rows: Sequence[int]) -> Iterator[tuple[list[int], Any]]:
+        """Encode `rows` batch by batch."""
+        kind = kind_of(inputs)
+        device = next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
+        size = (8 if device.type == "cpu" else 64) if self.costly else 128
+        if kind == "text":  # texts of like length need little padding
+            rows = sorted(rows, key=lambda row: -len(inputs[row]))
+        batches = [list(rows[start : start + size]) for start in range(0, len(rows), size)]
+        loaded = _load(dataset, batches, ahead=self.costly and kind == "images")
+        with evaluating(self), tqdm(total=len(rows), desc="Encoding", unit="row", delay=2) as progress:
+            for batch_rows, batch in zip(batches, loaded, strict=True):
+                with torch.no_grad(), torch.autocast(device.type, enabled=False):
+                    features = self(batch.to(device)).float().cpu()
+                if not features.isfinite().all():
+                    row = batch_rows[int((~features.isfinite()).any(1).nonzero()[0])]
+                    raise ValueError(f"Row {row} has NaN or infinite features. Check it, and the encoder.")
+                yield batch_rows, features.numpy()
+                progress.update(len(batch_rows))
+
+    def _fingerprint(self) -> str:
+        """A hash of all that decides the features of a given row."""
+        digest = hashlib.sha256(json.dumps([PREPROCESSING_VERSION, self.spec()], sort_keys=True).encode())
+        for tensor in self.state_dict().values():
+            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each submodule gets its own mode back."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, mode in modes:
+            part.training = mode
+
+
+def _load(dataset: Any, batches: list[list[int]], *, ahead: bool) -> Iterator[Tensor]:
+    """Stack each batch. With `ahead`, threads decode the next while the caller works on this one."""
+    if not ahead:
+        yield from (torch.stack([torch.as_tensor(dataset[row]) for row in rows]) for rows in batches)
+        return
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        pending = pool.map(dataset.__getitem__, batches[0])
+        for rows in [*batches[1:], []]:
+            ready, pending = pending, pool.map(dataset.__getitem__, rows)
+            yield torch.stack(list(ready))

@@ -1,0 +1,106 @@
+"""Encoders by name, and from what a checkpoint keeps of them."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from torchrda.encoders.base import Encoder
+from torchrda.encoders.inputs import kind_of, require_kind, row_shape
+from torchrda.encoders.networks import Network, cnn, mlp, wrap_module
+from torchrda.encoders.plain import Identity
+from torchrda.encoders.table import Table
+from torchrda.encoders.text import Sentence, Tfidf
+from torchrda.encoders.vision import Dinov2, Timm
+
+DEFAULTS = {"images": "resnet50.a1_in1k", "text": "sentence", "table": "table"}
+SHORT_NAMES = {"dinov2": "facebook/dinov2-small", "sentence": "sentence-transformers/all-MiniLM-L6-v2"}
+OWN_NAMES = ["auto", "identity", "mlp", "cnn", "table", "tfidf", *SHORT_NAMES]
+CNN_SIZE = 32  # larger images are shrunk to it, unless a size is given
+MAX_IMAGE_SIZE = 2048
+
+
+def build_encoder(
+    encoder: str | nn.Module, source: Any, target: Any = None, *, image_size: int | None = None
+) -> Encoder:
+    """The encoder of that name, set up for the `source` inputs.
+
+    Args:
+        encoder: "auto" (by the kind of input), "identity", "mlp", "cnn", "table", "tfidf", "dinov2",
+            "sentence", a timm model's name, the hub name or folder of a sentence model or a DINOv2 model,
+            or a module that maps a batch to features.
+        target: The target's inputs, if any. Only TF-IDF uses them, so that it knows the target's words.
+        image_size: The side of the square to which images are resized.
+    """
+    if image_size is not None and not 1 <= image_size <= MAX_IMAGE_SIZE:
+        raise ValueError(f"image_size must lie between 1 and {MAX_IMAGE_SIZE}, but is {image_size}.")
+    if isinstance(encoder, Encoder):
+        return encoder
+    if isinstance(encoder, nn.Module):
+        return wrap_module(encoder, _front(source, target, image_size), source)
+    kind = kind_of(source)
+    if encoder == "auto":
+        images = kind == "dataset" and len(row_shape(source)) == 3
+        encoder = DEFAULTS.get("images" if images else kind, "identity")
+    if encoder in ("table", "tfidf"):
+        require_kind(source, "table" if encoder == "table" else "text", encoder=encoder)
+    if encoder in ("identity", "table", "tfidf"):
+        return _front(source, target, image_size)
+    if encoder == "mlp":
+        front = _front(source, target, image_size)
+        return Network("mlp", front, mlp(front.out_features))
+    if encoder == "cnn":
+        require_kind(source, "images", "dataset", encoder="cnn")
+        shape = row_shape(source, image_size or (CNN_SIZE if max(row_shape(source)) > CNN_SIZE else None))
+        return Network("cnn", Identity(shape), cnn(shape))
+    return _pretrained(encoder, source, image_size)
+
+
+def restore_encoder(spec: dict[str, Any], module: nn.Module | None = None) -> Encoder:
+    """The encoder that gave `spec`, ready for `load_state_dict`. It needs no network.
+
+    Args:
+        module: If the encoder was the user's own module, one of the same architecture.
+    """
+    settings = dict(spec)
+    name = settings.pop("type")
+    if name in ("mlp", "cnn", "module"):
+        front = restore_encoder(spec["front"])
+        if name != "module":
+            module = mlp(front.out_features) if name == "mlp" else cnn(tuple(spec["front"]["shape"]))
+        if module is None:
+            raise ValueError(
+                "This model's encoder is your own module. Load it from Python, passing one like it."
+            )
+        return Network(name, front, module, spec["out_features"])
+    classes = {each.__name__.lower(): each for each in (Identity, Table, Tfidf, Sentence, Timm, Dinov2)}
+    if name not in classes:
+        raise ValueError(f"This version of torchrda has no encoder {name!r}. Upgrade it.")
+    return classes[name](**settings)
+
+
+def _front(source: Any, target: Any, image_size: int | None) -> Encoder:
+    """The weightless encoder that turns this kind of input into numbers."""
+    kind = kind_of(source)
+    if kind == "text":
+        return Tfidf.fit([*source, *(target or [])])
+    return Table.fit(source) if kind == "table" else Identity(row_shape(source, image_size))
+
+
+def _pretrained(name: str, source: Any, image_size: int | None) -> Encoder:
+    full_name = SHORT_NAMES.get(name, name).removeprefix("timm/")
+    if not name.startswith("timm/") and ("/" in full_name or Path(full_name).is_dir()):
+        if "dinov2" in Path(full_name).name.lower():
+            require_kind(source, "images", "dataset", encoder=name)
+            return Dinov2.load(full_name, image_size)
+        require_kind(source, "text", encoder=name)
+        return Sentence.load(full_name)
+    import timm
+
+    if not timm.is_model(full_name):
+        close = difflib.get_close_matches(full_name, [*OWN_NAMES, *timm.list_models()], n=1)
+        remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(OWN_NAMES)} or a timm model."
+        raise ValueError(f"There is no encoder {name!r}. {remedy}")
+    require_kind(source, "images", "dataset", encoder=name)
+    return Timm.load(full_name, image_size)

@@ -1,0 +1,67 @@
+"""The kinds of input, as encoders see them."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+Shape = tuple[int, ...]
+
+
+def kind_of(inputs: Any) -> str:
+    """One of "features", "sparse", "table", "images", "text" and "dataset"."""
+    if isinstance(inputs, np.ndarray | Tensor):
+        return "features"
+    for attribute, kind in (("tocsr", "sparse"), ("iloc", "table"), ("shaped", "images")):
+        if hasattr(inputs, attribute):
+            return kind
+    return "text" if isinstance(inputs, list | tuple) and isinstance(inputs[0], str) else "dataset"
+
+
+def require_kind(inputs: Any, *kinds: str, encoder: str) -> str:
+    """The kind of `inputs`, if it is one of `kinds`."""
+    kind = kind_of(inputs)
+    if kind in kinds:
+        return kind
+    text = kind == "table" and "text" in kinds
+    remedy = "Name the text column with --data.text" if text else "Give it such input, or use another encoder"
+    raise ValueError(f"The encoder {encoder!r} takes {' or '.join(kinds)}, not {kind} input. {remedy}.")
+
+
+def row_shape(inputs: Any, image_size: int | None = None) -> Shape:
+    """The shape of one row. Images are made square if `image_size` is given."""
+    kind = kind_of(inputs)
+    if kind == "images":
+        return (inputs.shape[0], image_size, image_size) if image_size else inputs.shape
+    return tuple(torch.as_tensor(inputs[0]).shape if kind == "dataset" else inputs.shape[1:])
+
+
+def content_keys(inputs: Any) -> list[str] | None:
+    """A hash of each row's content. A user's Dataset has none, as it may change from call to call."""
+    kind = kind_of(inputs)
+    if kind == "text":
+        return [hashlib.sha256(text.encode()).hexdigest() for text in inputs]
+    return inputs.keys() if kind == "images" else None
+
+
+def unit_range(batch: Tensor) -> Tensor:
+    """Bytes of images as floats in [0, 1]. Anything else is the user's own preparation, and stays."""
+    return batch / 255 if batch.dtype == torch.uint8 and batch.ndim == 4 else batch
+
+
+class Rows(Dataset[Tensor]):
+    """The rows of a dense or sparse matrix, as float32 tensors."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix = matrix
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+    def __getitem__(self, index: int) -> Tensor:
+        row = self.matrix[int(index)]
+        dense = row.toarray().ravel() if hasattr(row, "toarray") else np.asarray(row)
+        return torch.from_numpy(dense.astype(np.float32))

@@ -1,0 +1,58 @@
+"""Encoders without weights."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torchrda.encoders.base import Encoder
+from torchrda.encoders.inputs import Rows, require_kind, row_shape, unit_range
+
+
+class Identity(Encoder):
+    """Features as they are, and images as their pixels in [0, 1]."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.shape = tuple(shape)
+        self.out_features = math.prod(shape)
+
+    def spec(self) -> dict[str, Any]:
+        return {"type": "identity", "shape": list(self.shape)}
+
+    def dataset(self, inputs: Any) -> Any:
+        kind = require_kind(inputs, "features", "sparse", "images", "dataset", encoder="identity")
+        if kind == "images" and len(self.shape) == 3:
+            return inputs.shaped(self.shape)
+        if kind == "sparse" and len(self.shape) == 1:  # a file names only the columns that it uses
+            inputs = inputs.tocsr().astype(np.float32)
+            inputs.resize(inputs.shape[0], self.out_features)
+        if (shape := row_shape(inputs)) != self.shape:
+            sizes = [" × ".join(map(str, each)) for each in (shape, self.shape)]
+            raise ValueError(
+                f"These rows have {sizes[0]} features, but the source's have {sizes[1]}. "
+                "Prepare them as the source was prepared."
+            )
+        return inputs if kind == "dataset" else Rows(inputs)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return unit_range(batch).reshape(len(batch), -1).float()
+
+    def encode(self, inputs: Any) -> Any:
+        if not isinstance(rows := self.dataset(inputs), Rows):
+            return super().encode(inputs)
+        if hasattr(inputs, "tocsr"):
+            return rows.matrix
+        return np.asarray(inputs, np.float32).reshape(len(inputs), -1)
+
+
+class Vectoriser(Encoder):
+    """An encoder that works outside torch: subclasses write `encode`, and `forward` passes its rows on."""
+
+    def dataset(self, inputs: Any) -> Rows:
+        return Rows(self.encode(inputs))
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return batch

@@ -1,0 +1,95 @@
+"""Pretrained image encoders."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from torchrda.encoders.base import Encoder
+from torchrda.encoders.hub import empty_transformer, fetching, load_transformer
+from torchrda.encoders.inputs import require_kind, row_shape, unit_range
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+IMAGE_SIZE = 224
+
+
+class ImageEncoder(Encoder):
+    """Resizes whole images to a square and normalises them. Floats are taken as already normalised."""
+
+    costly = True
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, size: int, mean: Sequence[float], std: Sequence[float]) -> None:
+        super().__init__()
+        self.size = size
+        self.register_buffer("mean", torch.tensor(mean).expand(3).reshape(3, 1, 1).clone())
+        self.register_buffer("std", torch.tensor(std).expand(3).reshape(3, 1, 1).clone())
+
+    def dataset(self, inputs: Any) -> Any:
+        if require_kind(inputs, "images", "dataset", encoder=self.spec()["type"]) == "images":
+            return inputs.shaped((3, self.size, self.size))
+        if len(shape := row_shape(inputs)) != 3 or shape[0] not in (1, 3):
+            raise ValueError(f"The Dataset must give images of shape (3, H, W), but gives {shape}.")
+        return inputs
+
+    def normalise(self, batch: Tensor) -> Tensor:
+        if batch.dtype == torch.uint8:
+            batch = (unit_range(batch) - self.mean) / self.std
+        return batch.expand(-1, 3, -1, -1).to(self.mean.dtype).contiguous(memory_format=torch.channels_last)
+
+
+class Timm(ImageEncoder):
+    """A timm model without its classifier."""
+
+    def __init__(self, architecture: str, size: int, options: dict[str, Any], model: Any = None) -> None:
+        import timm
+
+        if not timm.is_model(architecture) or ":" in architecture:
+            raise ValueError(f"This timm has no model {architecture!r}. Upgrade it: pip install -U timm.")
+        model = timm.create_model(architecture, num_classes=0, **options) if model is None else model
+        super().__init__(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+        self.architecture, self.options = architecture, options
+        self.model = model.to(memory_format=torch.channels_last)
+        self.out_features = getattr(model, "head_hidden_size", model.num_features)
+
+    @classmethod
+    def load(cls, name: str, size: int | None) -> Self:
+        import timm
+
+        with fetching(name):
+            config = timm.models.get_pretrained_cfg(name)
+            fixed = bool(config and config.fixed_input_size)
+            options = {"img_size": size} if fixed and size else {}
+            model = timm.create_model(name, pretrained=True, num_classes=0, **options)
+        size = size or (config.input_size[-1] if fixed else IMAGE_SIZE)
+        return cls(name, size, options, model)
+
+    def spec(self) -> dict[str, Any]:
+        return {"type": "timm", "architecture": self.architecture, "size": self.size, "options": self.options}
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.model(self.normalise(batch))
+
+
+class Dinov2(ImageEncoder):
+    """The class token of DINOv2 (Oquab et al. 2023)."""
+
+    def __init__(self, config: str, size: int, model: nn.Module | None = None) -> None:
+        super().__init__(size, IMAGENET_MEAN, IMAGENET_STD)
+        self.config = config
+        self.model: Any = empty_transformer(config) if model is None else model
+        self.model.embeddings.mask_token.requires_grad_(False)  # unused, and DDP would wait for it
+        self.out_features = self.model.config.hidden_size
+
+    @classmethod
+    def load(cls, name: str, size: int | None) -> Self:
+        model, config = load_transformer(name)
+        return cls(config, size or IMAGE_SIZE, model)
+
+    def spec(self) -> dict[str, Any]:
+        return {"type": "dinov2", "config": self.config, "size": self.size}
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return self.model(pixel_values=self.normalise(batch)).pooler_output
