@@ -1,6 +1,7 @@
 """The settings for reading tables."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(kw_only=True)
@@ -41,3 +42,8 @@ class ReadOptions:
             raise ValueError(f"--data.decimal must be '.' or ',', but is {self.decimal!r}.")
         if self.header is not None and self.header < 0:
             raise ValueError(f"--data.header is a row number from 1, or 0 for none, but is {self.header}.")
+
+
+def as_list(setting: Any) -> list[Any]:
+    """A setting that may be given as nothing, as one value or as several."""
+    return [] if setting is None else list(setting) if isinstance(setting, list | tuple) else [setting]

@@ -107,7 +107,7 @@ def _read_object(what: Any, options: ReadOptions, *, labelled: bool, regression:
     if hasattr(inputs, "columns"):
         from torchrda.data.tables import from_frame
 
-        domain = from_frame(inputs, options, labelled=labelled and labels is None, regression=regression)
+        domain = from_frame(inputs, options, labelled and labels is None, regression)
     elif isinstance(inputs, list) and inputs and all(isinstance(text, str) for text in inputs):
         domain = Domain(inputs, row_numbers(len(inputs)), None, "text", "the list of texts")
     elif hasattr(inputs, "__array__") or hasattr(inputs, "tocsr") or isinstance(inputs, list):

@@ -1,0 +1,85 @@
+"""The columns of two tables, side by side."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from torchrda.data.domain import Domain
+from torchrda.data.labels import NUMBER, label_key
+
+TELLING = 0.98  # the balanced accuracy at which a column tells the domains apart
+MIN_ROWS = 10  # with fewer, any column may do so by chance
+
+
+def category_text(value: str | float) -> str:
+    """One spelling for each category. Codes such as 7, "07" and "7.0" agree, as spreadsheets rewrite them."""
+    key = label_key(value)
+    return label_key(float(key)) if len(key) < 16 and NUMBER.fullmatch(key) else key
+
+
+def match_columns(source: Domain, other: Domain) -> Domain:
+    """`other` with the columns of `source`, in their order and of their types."""
+    if absent := [name for name in source.inputs if name not in other.inputs]:
+        shown = ", ".join(map(repr, absent[:5])) + (", ..." if len(absent) > 5 else "")
+        raise ValueError(
+            f"{other.name} lacks columns that {source.name} has: {shown}. Add them or name them in "
+            "--data.drop; if its header was missed, set --data.header or --data.separator."
+        )
+    columns = {}
+    for name, model in source.inputs.items():
+        column = other.inputs[name]
+        if _is_numeric(column) and not _is_numeric(model):
+            column = column.map(category_text)
+        elif _is_numeric(model) and not _is_numeric(column):
+            if model.notna().any():
+                raise ValueError(
+                    f"The column {name!r} holds numbers in {source.name}, but text such as "
+                    f"{column.max()[:40]!r} in {other.name}. Name that in --data.missing, or the column in "
+                    "--data.categorical."
+                )
+            column = pd.Series(np.nan, column.index)
+        columns[name] = column
+    return replace(other, inputs=pd.DataFrame(columns))
+
+
+def with_categories_of(first: Domain, domains: Sequence[Domain]) -> Domain:
+    """`first`, where a column that it leaves empty holds categories if it does in any of `domains`."""
+    tables = [each.inputs for each in domains if each.kind == "table"]
+    empty = [name for name, column in first.inputs.items() if column.isna().all()]
+    names = [name for name in empty if any(name in each and not _is_numeric(each[name]) for each in tables)]
+    return replace(first, inputs=first.inputs.assign(**dict.fromkeys(names, "")))
+
+
+def warn_of_telling_columns(source: Domain, other: Domain) -> None:
+    """Warn of the columns from which alone one can tell the domain of nearly every row."""
+    if min(len(source), len(other)) < MIN_ROWS:
+        return
+    scores = {name: _separation(column, other.inputs[name]) for name, column in source.inputs.items()}
+    if telling := [name for name, score in scores.items() if score >= TELLING]:
+        shown = ", ".join(map(repr, telling[:10])) + (
+            f" and {len(telling) - 10} more" if telling[10:] else ""
+        )
+        subject = f"Each of the columns {shown}" if telling[1:] else f"The column {shown}"
+        warnings.warn(
+            f"{subject} alone tells {source.name} from {other.name}, so what is learnt from it may not carry "
+            "over. If it is an id, a date or a site, name it in --data.id or --data.drop.",
+            stacklevel=3,
+        )
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return column.dtype.kind == "f"
+
+
+def _separation(first: pd.Series, second: pd.Series) -> float:
+    """The best balanced accuracy in telling two samples apart: by category, or by an interval of numbers."""
+    if not _is_numeric(first):
+        gaps = first.value_counts(normalize=True).sub(second.value_counts(normalize=True), fill_value=0)
+        return 0.5 + gaps.abs().sum() / 4
+    samples = [np.sort(each.to_numpy()) for each in (first, second)]  # NaN sorts last, as one more value
+    points = np.concatenate(samples)
+    below = [np.searchsorted(each, points, "right") / len(each) for each in samples]
+    return 0.5 + np.ptp(below[0] - below[1]) / 2
