@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy import stats
 
-from torchrda.bounds import audit, certify, certify_losses, certify_regression
+from torchrda.bounds import Certificate, audit, certify, certify_losses, certify_regression
 
 
 def sample(rows, gap=3.0, classes=4):
@@ -59,6 +59,7 @@ def test_line_rises_to_one_and_agrees_with_largest_lam(certificate):
 def test_result_is_plain_json(certificate):
     saved = certificate.to_dict()
     assert json.loads(json.dumps(saved, allow_nan=False)) == saved
+    assert Certificate.from_dict(saved).line == certificate.line
 
 
 def test_looks_divide_delta():
@@ -85,6 +86,15 @@ def test_tied_margins_do_not_hide_a_change_of_mix():
     for unsure in (100, 900):
         result = certify(logits(200, 9800), labels, logits(unsure, 1000 - unsure), lam=0)
         assert result.terms["source_error"] == pytest.approx(unsure / 2000)
+
+
+def test_a_change_of_class_shares_is_seen():
+    def draw(rows, share):  # the model is right whenever it says 0, and half the time when it says 1
+        predicted = (torch.rand(rows) < share).long()
+        return torch.eye(2)[predicted] * torch.rand(rows, 1), predicted * torch.randint(2, (rows,))
+
+    result = certify(*draw(4000, 0.1), draw(4000, 0.9)[0], lam=0)
+    assert result.source_error < 0.1 and 0.45 < result.value < 0.55
 
 
 def test_a_target_unlike_every_source_row_is_vacuous():

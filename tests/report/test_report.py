@@ -79,6 +79,7 @@ def test_every_section_shows_and_markup_stays_text(show, width, pictures):
         data,
         metrics={**data.metrics, "oracle": {MARKUP: 1}},
         source_name=MARKUP,
+        classes=[MARKUP, 7, 0.5],
         target_name="</title>" + MARKUP,
         decisions=[MARKUP],
         warnings=[MARKUP],
@@ -95,7 +96,7 @@ def test_every_section_shows_and_markup_stays_text(show, width, pictures):
     sections = page.eval_on_selector_all("section", "all => all.map(section => section.id)")
     assert " ".join(sections) == "verdict warnings guard line terms regions map curves rows oracle"
     assert page.locator("#planted").count() == 0
-    for part in ("header", "#warnings", "#guard", "#map", "#curves", "#rows", "#oracle"):
+    for part in ("header", "#warnings", "#guard", "#regions", "#map", "#curves", "#rows", "#oracle"):
         assert MARKUP in page.inner_text(part)
 
 

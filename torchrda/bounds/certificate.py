@@ -1,4 +1,4 @@
-"""The certificate: a limit on the target loss, from losses and region indices."""
+"""The certificate: a limit on the target loss, and what can be read from it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from torchrda.bounds._inputs import Array, as_indices, as_losses, check_not_empty, check_same_rows
 from torchrda.bounds.limits import (
     Floats,
     check_delta,
@@ -17,13 +16,12 @@ from torchrda.bounds.limits import (
     realised_limit,
     weighted_limit,
 )
-from torchrda.functional import cell_statistics, check_lam, worst_case_loss
+from torchrda.functional import check_lam, worst_case_loss
 
 Rows = Literal["in_hand", "future"]
 
 DEFAULT_LAM = 0.1
 DEFAULT_DELTA = 0.05
-MAX_REGIONS = 10_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,7 +65,7 @@ class Certificate:
     _source_rows: Floats
     _source_totals: Floats
     _target_rows: Floats
-    _descriptions: tuple[str, ...] = ()
+    _names: tuple[tuple[str, int | None], ...]
 
     def __repr__(self) -> str:
         settings = f"lam={self.lam}, delta={self.delta}, rows={self.rows!r}"
@@ -125,7 +123,8 @@ class Certificate:
         region has no source rows. `source_sampling` lifts these to their limit, `shift` is what λ adds,
         and `target_sampling` pays for the luck of the target rows.
         """
-        measured = _reweighted(self._source_totals, self._source_rows, self._mass)
+        mass, totals, counts = self._supported
+        measured = mass @ (totals / counts)
         limit = self._source_limit(np.array([self.delta / self.looks]))
         steps = [measured, measured + self._unsupported, limit[0], _shifted(limit, self.lam)[0]]
         sizes = np.diff([0, *np.minimum(self.max_loss * np.array(steps), self.value), self.value])
@@ -134,10 +133,14 @@ class Certificate:
 
     @property
     def regions(self) -> list[dict[str, Any]]:
-        """A table with one row for each region that holds any rows. `pandas.DataFrame` takes it as it is."""
+        """A table with one row for each region that holds any rows. `pandas.DataFrame` takes it as it is.
+
+        `predicted` is the index of the class that the region is confined to, or None.
+        """
         return [
             {
-                "region": self._descriptions[index] if self._descriptions else str(index),
+                "region": self._names[index][0],
+                "predicted": self._names[index][1],
                 "source_rows": int(count),
                 "target_rows": int(self._target_rows[index]),
                 "source_mass": float(count / self._source_rows.sum()),
@@ -176,7 +179,7 @@ class Certificate:
             _source_rows=counts,
             _source_totals=(counts * errors / saved["max_loss"]).round(6),
             _target_rows=target_rows,
-            _descriptions=tuple(row["region"] for row in saved["regions"]),
+            _names=tuple((row["region"], row["predicted"]) for row in saved["regions"]),
         )
 
     @property
@@ -215,75 +218,6 @@ class Certificate:
         return self._source_limit(source_levels), target_levels
 
 
-def certify_losses(
-    source_losses: Array,
-    source_regions: Array,
-    target_regions: Array,
-    *,
-    lam: float = DEFAULT_LAM,
-    delta: float = DEFAULT_DELTA,
-    rows: Rows = "in_hand",
-    looks: int = 1,
-    max_loss: float = 1.0,
-) -> Certificate:
-    """Bound the mean target loss, over regions of your own.
-
-    Neither the model nor the regions may have seen the source rows. For `rows="future"` they may not have
-    seen the target rows either. See `Certificate` for the assumption and the proof.
-
-    Args:
-        source_losses: The loss of each held-out source row, in [0, `max_loss`], (N,). Give errors as
-            booleans, which get the tighter binomial limits.
-        source_regions: The region of each of those rows, (N,).
-        target_regions: The region of each target row, (M,).
-        lam: The assumed λ.
-        delta: The chance that the bound may fail although the assumption holds.
-        rows: "in_hand" bounds the loss on these target rows, "future" the expected loss on new ones.
-        looks: If these source rows chose the model, the number of candidates, fixed before the first look.
-        max_loss: The largest loss that any row can have.
-
-    >>> wrong = torch.arange(1000) % 20 == 0
-    >>> certify_losses(wrong, torch.arange(1000) // 500, torch.arange(4000) % 2, lam=0)
-    Certificate(value=0.069, estimate=0.05, lam=0.0, delta=0.05, rows='in_hand')
-    """
-    check_settings(lam, delta, rows, looks, max_loss)
-    losses = as_losses(source_losses, max_loss)
-    source, target = (
-        as_indices(source_regions, "source_regions"),
-        as_indices(target_regions, "target_regions"),
-    )
-    check_same_rows(source_losses=losses, source_regions=source)
-    check_not_empty(source, target)
-    binary, losses = losses.dtype == torch.bool and max_loss == 1, losses.double()
-    size = 1 + max(int(source.max()), int(target.max()))
-    if size > MAX_REGIONS:
-        raise ValueError(
-            f"A region index is {size - 1}; number the regions from 0, and use at most {MAX_REGIONS}."
-        )
-    source = source.to(losses.device)
-    cells = cell_statistics(
-        (losses / max_loss).clamp(max=1), source, torch.zeros_like(source), num_regions=size, num_labels=1
-    )
-    counts, totals, target_rows = (
-        part.flatten().cpu().double().numpy()
-        for part in (cells.count, cells.total, target.bincount(minlength=size))
-    )
-    mass = target_rows / target_rows.sum()
-    guess = _reweighted(totals, counts, mass) + mass[counts == 0].sum()
-    return Certificate(
-        lam=float(lam),
-        delta=float(delta),
-        rows=rows,
-        looks=int(looks),
-        max_loss=float(max_loss),
-        loss="error rate" if binary else "loss",
-        estimate=float(max_loss * guess),
-        _source_rows=counts,
-        _source_totals=totals,
-        _target_rows=target_rows,
-    )
-
-
 def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss: float = 1.0) -> None:
     """Refuse settings for which a certificate has no meaning."""
     check_lam(lam)
@@ -299,11 +233,6 @@ def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss
 def is_vacuous(value: float, max_loss: float) -> bool:
     """Whether a bound is too close to the largest loss to say anything."""
     return value >= 0.99 * max_loss
-
-
-def _reweighted(totals: Floats, counts: Floats, mass: Floats) -> float:
-    """Σ T_i e_i over the regions that have source rows."""
-    return float(mass @ (totals / counts.clip(min=1)))
 
 
 def _shifted(errors: Floats, lam: float) -> Floats:

@@ -24,8 +24,8 @@ def certify(
 ) -> Certificate:
     """Bound the target error of any classifier, without target labels.
 
-    Rows are grouped into regions by their margin. If, in each region, the target is a λ-shift of the source
-    in whether the model is right, then with probability 1 − δ
+    Rows are grouped into regions by their margin and, up to 10 classes, by the predicted class. If, in each
+    region, the target is a λ-shift of the source in whether the model is right, then with probability 1 − δ
 
         target error  ≤  λ + (1−λ) Σ_i T_i e_i  +  sampling terms,
 
@@ -66,10 +66,18 @@ def certify(
     labels = as_indices(source_labels, "source_labels", source.shape[1])
     check_same_rows(source_logits=source, source_labels=labels)
     predicted, source_margins = margins(source, _reference(reference_source_logits, source, "source"))
-    _, target_margins = margins(target, _reference(reference_target_logits, target, "target"))
+    target_predicted, target_margins = margins(target, _reference(reference_target_logits, target, "target"))
     wrong = predicted != labels.to(predicted.device)
     return certify_scores(
-        wrong, source_margins, target_margins, name="margin", lam=lam, delta=delta, rows=rows, looks=looks
+        wrong,
+        (source_margins, target_margins),
+        classes=(predicted, target_predicted),
+        num_classes=source.shape[1],
+        name="margin",
+        lam=lam,
+        delta=delta,
+        rows=rows,
+        looks=looks,
     )
 
 

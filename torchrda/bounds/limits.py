@@ -103,7 +103,7 @@ def divide_level(level: float, first_spread: float, second_spread: float) -> tup
 def _shapes(spreads: Floats) -> Floats:
     """Shapes in proportion to the variances. A lone limit gets 1, at which the best price loses nothing."""
     variances = (spreads / spreads.max()) ** 2
-    return np.maximum(variances * min(2, variances.sum()), _SMALLEST_SHAPE)
+    return np.maximum(variances * min(4, variances.sum()), _SMALLEST_SHAPE)
 
 
 def _divergence(p: Floats, q: Floats) -> Floats:

@@ -46,8 +46,7 @@ def certify_regression(
     losses = (source - labels).abs().clamp(max=max_loss)
     certificate = certify_scores(
         losses,
-        source,
-        target,
+        (source, target),
         name="prediction",
         lam=lam,
         delta=delta,

@@ -17,6 +17,7 @@ class ReportData:
             the figure that stands beside `NAME`.
         source_name: What to call the source.
         target_name: What to call the target.
+        classes: The names of the classes, by index.
         adapted: False for a model that was trained on the source alone.
         decisions: What the guard did and why, in sentences.
         warnings: Whatever else the reader must know, in sentences.
@@ -34,6 +35,7 @@ class ReportData:
     metrics: Mapping[str, Any]
     source_name: str = "source"
     target_name: str = "target"
+    classes: Sequence[Any] = ()
     adapted: bool = True
     decisions: Sequence[str] = ()
     warnings: Sequence[str] = ()

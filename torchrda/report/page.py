@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from decimal import ROUND_CEILING, Context, Decimal
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from torchrda.report import figures
@@ -43,6 +45,7 @@ def render_report(data: ReportData) -> str:
     reason, rows = doubtful_rows(data, classification=classification)
     mapped = all(x is not None and x.shape[0] for x in (data.source_features, data.target_features))
     curves = [(name, points) for name, points in data.curves.items() if len(points[0])][:_MOST_CURVES]
+    split = [region for region in bound["regions"] if region["predicted"] is not None]
     page = environment.get_template("report.html").render(
         data=data,
         bound=bound,
@@ -50,6 +53,8 @@ def render_report(data: ReportData) -> str:
         source_error=data.metrics.get("source_error"),
         line=figures.bound_line(bound, percent=classification),
         tolerances=_tolerances(bound),
+        ranges=_pooled(bound["regions"], "region"),
+        predicted=_pooled(sorted(split, key=itemgetter("predicted")), "predicted"),
         map=figures.domain_map(data.source_features, data.target_features) if mapped else None,
         curves={name: figures.curve(*points) for name, points in curves},
         reason=reason,
@@ -64,6 +69,21 @@ def _tolerances(bound: Mapping[str, Any]) -> list[tuple[float, float | None]]:
     line = list(zip(bound["line"]["lam"], bound["line"]["value"], strict=True))
     tolerances = [share * bound["max_loss"] for share in _TOLERANCES]
     return [(most, max((lam for lam, value in line if value <= most), default=None)) for most in tolerances]
+
+
+def _pooled(regions: list[dict[str, Any]], key: str) -> list[dict[str, Any]]:
+    """Add up neighbouring rows of the region table that agree in `key`."""
+    pooled = []
+    for name, group in groupby(regions, itemgetter(key)):
+        rows = list(group)
+        sums = {
+            c: sum(row[c] for row in rows)
+            for c in ("source_rows", "target_rows", "source_mass", "target_mass")
+        }
+        losses = sum(row["source_rows"] * (row["source_error"] or 0) for row in rows)
+        error = losses / sums["source_rows"] if sums["source_rows"] else None
+        pooled.append({"name": name, "source_error": error, **sums})
+    return pooled
 
 
 def _oracle_rows(oracle: Mapping[str, Any], classification: bool) -> list[tuple[str, str, str]]:

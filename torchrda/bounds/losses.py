@@ -1,0 +1,79 @@
+"""The certificate for any bounded loss, over given regions."""
+
+import numpy as np
+import torch
+
+from torchrda.bounds._inputs import Array, as_indices, as_losses, check_not_empty, check_same_rows
+from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
+from torchrda.functional import cell_statistics
+
+MAX_REGIONS = 10_000
+
+
+def certify_losses(
+    source_losses: Array,
+    source_regions: Array,
+    target_regions: Array,
+    *,
+    lam: float = DEFAULT_LAM,
+    delta: float = DEFAULT_DELTA,
+    rows: Rows = "in_hand",
+    looks: int = 1,
+    max_loss: float = 1.0,
+) -> Certificate:
+    """Bound the mean target loss, over regions of your own.
+
+    Neither the model nor the regions may have seen the source rows. For `rows="future"` they may not have
+    seen the target rows either. See `Certificate` for the assumption and the proof.
+
+    Args:
+        source_losses: The loss of each held-out source row, in [0, `max_loss`], (N,). Give errors as
+            booleans, which get the tighter binomial limits.
+        source_regions: The region of each of those rows, (N,).
+        target_regions: The region of each target row, (M,).
+        lam: The assumed λ.
+        delta: The chance that the bound may fail although the assumption holds.
+        rows: "in_hand" bounds the loss on these target rows, "future" the expected loss on new ones.
+        looks: If these source rows chose the model, the number of candidates, fixed before the first look.
+        max_loss: The largest loss that any row can have.
+
+    >>> wrong = torch.arange(1000) % 20 == 0
+    >>> certify_losses(wrong, torch.arange(1000) // 500, torch.arange(4000) % 2, lam=0)
+    Certificate(value=0.069, estimate=0.05, lam=0.0, delta=0.05, rows='in_hand')
+    """
+    check_settings(lam, delta, rows, looks, max_loss)
+    losses = as_losses(source_losses, max_loss)
+    source, target = (
+        as_indices(source_regions, "source_regions"),
+        as_indices(target_regions, "target_regions"),
+    )
+    check_same_rows(source_losses=losses, source_regions=source)
+    check_not_empty(source, target)
+    binary, losses = losses.dtype == torch.bool and max_loss == 1, losses.double()
+    size = 1 + max(int(source.max()), int(target.max()))
+    if size > MAX_REGIONS:
+        raise ValueError(
+            f"A region index is {size - 1}; number the regions from 0, and use at most {MAX_REGIONS}."
+        )
+    source = source.to(losses.device)
+    cells = cell_statistics(
+        (losses / max_loss).clamp(max=1), source, torch.zeros_like(source), num_regions=size, num_labels=1
+    )
+    counts, totals, target_rows = (
+        part.flatten().cpu().double().numpy()
+        for part in (cells.count, cells.total, target.bincount(minlength=size))
+    )
+    guess = target_rows @ np.where(counts > 0, totals / counts.clip(min=1), 1) / target_rows.sum()
+    return Certificate(
+        lam=float(lam),
+        delta=float(delta),
+        rows=rows,
+        looks=int(looks),
+        max_loss=float(max_loss),
+        loss="error rate" if binary else "loss",
+        estimate=float(max_loss * guess),
+        _source_rows=counts,
+        _source_totals=totals,
+        _target_rows=target_rows,
+        _names=tuple((str(index), None) for index in range(size)),
+    )
