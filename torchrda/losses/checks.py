@@ -1,0 +1,42 @@
+"""Checks on the arguments of a loss. Those on shapes are free; those on values wait for the device."""
+
+from torch import Tensor
+
+
+def check_rows(domain: str, outputs: Tensor, **others: Tensor | None) -> None:
+    """Refuse arguments of one domain that differ in their number of rows."""
+    for name, tensor in others.items():
+        if tensor is not None and tensor.shape[:1] != outputs.shape[:1]:
+            raise ValueError(
+                f"{domain}_{name} must have one entry for each of the {len(outputs)} {domain} rows, "
+                f"but has shape {tuple(tensor.shape)}."
+            )
+
+
+def check_features(source: Tensor | None, target: Tensor | None) -> None:
+    """Refuse features of one domain alone, or of two widths."""
+    if (source is None) != (target is None):
+        raise ValueError("Pass both source_features and target_features, or neither.")
+    if source is not None and target is not None and source.shape[1:] != target.shape[1:]:
+        raise ValueError(
+            f"The domains' features differ in width: {tuple(source.shape)} and {tuple(target.shape)}. "
+            "Take both from the same layer."
+        )
+
+
+def check_finite(**tensors: Tensor | None) -> None:
+    """Refuse NaN and infinity."""
+    for name, tensor in tensors.items():
+        if tensor is not None and not tensor.detach().isfinite().all():
+            raise ValueError(f"{name} holds NaN or infinity. Check the inputs, or lower the learning rate.")
+
+
+def check_indices(name: str, indices: Tensor | None, low: int, count: int) -> None:
+    """Refuse indices outside [low, count)."""
+    if indices is not None and indices.numel():
+        least, most = (int(end) for end in indices.aminmax())
+        if least < low or most >= count:
+            raise ValueError(
+                f"{name} must lie between {low} and {count - 1}, but include {least if least < low else most}. "
+                "Number them from 0, and check how many the loss was told to expect."
+            )
