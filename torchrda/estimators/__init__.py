@@ -1,3 +1,5 @@
 from torchrda.estimators.classifier import LambdaShiftClassifier
+from torchrda.estimators.regressor import LambdaShiftRegressor
+from torchrda.estimators.programs import LambdaShiftLasso, LambdaShiftRidge, LambdaShiftSVC
 
-__all__ = ["LambdaShiftClassifier"]
+__all__ = ["LambdaShiftClassifier", "LambdaShiftRegressor", "LambdaShiftLasso", "LambdaShiftRidge", "LambdaShiftSVC"]

@@ -10,12 +10,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torchrda.solvers.newton import factor
-from torchrda.solvers.programs import Program, sum_by
+from torchrda.solvers.newton import Cholesky, Primal, add_gram, factor
+from torchrda.solvers.programs import Program
 from torchrda.solvers.working_set import WorkingSet
 
 MAX_ITERATIONS = 200
-PATIENCE = 25  # steps without a better point before giving up
+PATIENCE = 15  # steps without a better point, once rounding may be the cause
+EAGER = 20  # steps after which the working set only grows, and by half whenever a constraint is violated
 NEAR = 0.7  # admit a constraint whose slack is below this share of the typical slack
 FADED = 0.03  # drop one whose dual is below this share of the mean dual
 
@@ -42,40 +43,45 @@ def minimise(program: Program, features: Tensor, tolerance: float) -> Iterate:
     least, found = torch.inf, 0
     dropped = features.new_zeros(len(features) * program.num_sides, dtype=torch.bool)
     for iteration in range(MAX_ITERATIONS):
-        overshoot = 0.0
+        risks = program.region_risks(point.t, point.u)
+        slopes = program.slopes(risks)
+        objective = abs(float(slopes @ risks)) / program.power + float(point.theta[:, :-1].norm()) ** 2 / 2
+        negligible, price = 0.1 * tolerance * objective, float(slopes.norm(1))
         if iteration and len(point.work.index) < len(dropped):
-            point, overshoot = _revise(point, features, dropped)
-        dual, primal, error = _residuals(point, overshoot)
-        if error < least:
-            best, least, found = point, error, iteration
-        if not error > tolerance or (least < 1e-4 and iteration > found + PATIENCE):
+            point = _revise(point, features, dropped, negligible / price, eager=iteration > EAGER)
+        dual, primal, error = _residuals(point, slopes, price, objective)
+        if error < 0.9 * least * objective or error <= tolerance * objective:
+            best, least, found = point, error / objective, iteration
+        if not error > tolerance * objective or (least < 1e-6 and iteration > found + PATIENCE):
             break
         try:
-            point = _step(point, dual, primal)
+            point = _step(point, dual, primal, negligible)
         except torch.linalg.LinAlgError:
             break
     return best
 
 
-def _start(program: Program, features: Tensor) -> Iterate:
-    """Begin at a rough least-squares fit, with the constraints that are worst there."""
+def _least_squares(program: Program, features: Tensor) -> Tensor:
+    """A rough fit to a sample of the rows, (Q, D+1)."""
     sample = slice(None, None, 1 + len(features) // (8 * features.shape[1] + 1000))
     rows, wanted = features[sample], program.ideal_scores()[sample]
     narrow = rows.shape[1] <= len(rows)
-    gram = rows.T @ rows if narrow else rows @ rows.T
+    basis = rows if narrow else rows.T
+    gram = rows.new_zeros(basis.shape[1], basis.shape[1])
+    add_gram(gram, basis, rows.new_ones(len(basis)))
     gram.diagonal().add_(0.1 * gram.diagonal().mean())
-    lower = torch.linalg.cholesky(gram)
-    fit = (
-        torch.cholesky_solve(rows.T @ wanted, lower)
-        if narrow
-        else rows.T @ torch.cholesky_solve(wanted, lower)
-    )
-    theta = fit.T.contiguous()
+    factored = Cholesky(gram)
+    fit = factored.backward(factored.forward(rows.T @ wanted if narrow else wanted))
+    return (fit if narrow else rows.T @ fit).T.contiguous()
 
-    violations = program.violations(features @ fit)
-    worst = theta.new_zeros(program.num_groups).scatter_reduce_(
-        0, program.row_group, violations.amax(1), "amax"
-    )
+
+def _start(program: Program, features: Tensor) -> Iterate:
+    """Begin at a least-squares fit, with the constraints that are worst there."""
+    theta = _least_squares(program, features)
+    scores = features @ theta.T
+    violations = program.violations(scores)
+    worst = theta.new_zeros(program.num_groups)
+    worst.scatter_reduce_(0, program.row_group, violations.amax(1), "amax")
     size = int((worst > 0).sum()) + 3 * min(theta.numel(), len(features)) // 2 + 16
     if size < 0.8 * violations.numel():
         distance = (worst[program.row_group, None] - violations).view(-1)
@@ -84,62 +90,73 @@ def _start(program: Program, features: Tensor) -> Iterate:
         index = torch.arange(violations.numel(), device=features.device)
     work = WorkingSet(program, features, index)
 
-    t = worst + program.unit
-    pulls = sum_by(program.group_cell, work.pull * t, program.num_cells)
-    u = torch.zeros_like(program.cost).scatter_reduce_(0, program.cell_region, pulls, "amax") + program.unit
-    s = work.apply(work.scores(theta), t, u)
-    s[: len(index)] -= work.margins
-    slopes = program.slopes(program.region_risks(t, u))
-    return Iterate(work, theta, t, u, s, 10 * program.unit * slopes.sum() / len(s) / s)
+    # The gap starts at the least objective of a few multiples of the fit. On separable rows that is far
+    # below C, which saves a third of the iterations.
+    penalty = float(program.penalty(theta[:, :-1]))
+    bound = min(float(program.risk(k * scores)) + k**2 * penalty for k in (1, 2.5, 6))
+    product = 2 * bound / sum(work.bands)
+    slopes = program.slopes(torch.full_like(program.cost, (bound / float(program.cost.sum())) ** 0.5))
+    rows = theta.new_full((len(index),), product / program.unit)
+    cells = (slopes / program.cell_region.bincount())[program.cell_region]
+    groups = slopes[program.group_region] * program.group_share + work.pull * cells[program.group_cell]
+    z = torch.cat([rows, groups.index_add_(0, work.groups, rows, alpha=-1), cells]).clamp_(min=rows[0])
+    s = product / z
+    return Iterate(work, theta, s.split(work.bands)[1], torch.zeros_like(slopes), s, z)
 
 
-def _residuals(point: Iterate, overshoot: float) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor, float]:
-    """The dual and the primal residual, and how far from optimal they may leave the objective, relatively."""
+def _residuals(
+    point: Iterate, slopes: Tensor, price: float, objective: float
+) -> tuple[Primal, Tensor, float]:
+    """The dual and the primal residual, and how far from optimal they and the gap may leave the objective.
+
+    `slopes` is the objective's derivative in each region's risk, and `price` their sum.
+    """
     work, program = point.work, point.work.program
-    weight = point.theta[:, :-1]
-    risks = program.region_risks(point.t, point.u)
-    slopes = program.slopes(risks)
     r_theta, r_t, r_u = work.transpose(point.z)
-    r_theta[:, :-1] -= weight
+    r_weight = r_theta[:, :-1].sub_(point.theta[:, :-1])
     r_t.addcmul_(slopes.index_select(0, program.group_region), program.group_share, value=-1)
     r_u -= slopes
-    primal = point.s - work.apply(work.scores(point.theta), point.t, point.u)
-    primal[: len(work.index)] += work.margins
-
-    objective = float(slopes @ risks) / program.power + float(weight.norm()) ** 2 / 2
+    shortfall = work.apply(work.scores(point.theta), point.t, point.u).neg_()
+    shortfall[: len(work.index)].add_(work.margins)
     error = (
         float(point.s @ point.z)
-        + float(r_theta[:, :-1].norm()) ** 2 / 2
-        + float(torch.cat([r_theta[:, -1], r_t, r_u]).norm(1)) * program.unit
-        + float(slopes.sum()) * max(overshoot, float((primal - point.s).max()))
+        + float(r_weight.norm()) ** 2 / 2
+        + float(r_theta[:, -1].norm(1)) * program.unit
+        + float(torch.cat([r_t, r_u]).abs_() @ torch.cat([point.t, point.u]).abs_().add_(objective / price))
+        + price * max(float(shortfall.max()), 0)
     )
-    return (r_theta, r_t, r_u), primal, error / objective
+    return (r_theta, r_t, r_u), shortfall.add_(point.s), error
 
 
-def _reach(point: Iterate, ds: Tensor, dz: Tensor) -> float:
-    """The longest step that keeps s and z positive."""
-    return 1 / max(-float((ds / point.s).min()), -float((dz / point.z).min()), 1e-9)
-
-
-def _step(point: Iterate, dual: tuple[Tensor, Tensor, Tensor], primal: Tensor) -> Iterate:
+def _step(point: Iterate, dual: Primal, primal: Tensor, least_gap: float) -> Iterate:
     s, z = point.s, point.z
     newton, gap = factor(point.work, z / s), float(s @ z)
-    aim = primal - s
-    _, moved, dz = newton.solve(dual, aim)
-    ds = moved - primal
-    step = min(1, _reach(point, ds, dz))
-    centring = (float(s.add(ds, alpha=step) @ z.add(dz, alpha=step)) / gap) ** 3
 
-    # Scaling the second-order term by the predictor's step saves a third of the iterations.
-    dx, moved, dz = newton.solve(dual, aim.addcdiv_(centring * gap / len(s) - step * ds * dz, z))
-    ds = moved - primal
-    step = min(1, 0.995 * _reach(point, ds, dz))
+    def direction(aim: Tensor) -> tuple[float, Primal, Tensor, Tensor]:
+        """The longest step, up to 1, that keeps s and z positive; then dx, ds and dz."""
+        dx, moved, dz = newton.solve(dual, aim)
+        ds = moved.sub_(primal)
+        return 0.999 / max(-float((ds / s).min()), -float((dz / z).min()), 0.999), dx, ds, dz
+
+    def products(step: float) -> Tensor:
+        return s.add(ds, alpha=step).mul_(z.add(dz, alpha=step))
+
+    aim = primal - s
+    step, dx, ds, dz = direction(aim)
+    centre = max(gap * (float(products(step).sum()) / gap) ** 3, least_gap) / len(s)
+    # In full, the second-order term overshoots after a short predictor step.
+    step, dx, ds, dz = direction(aim.addcdiv_(centre - step * ds * dz, z))
+    if step < 0.7:  # Gondzio's corrector pulls in the products that would block a longer step
+        trial = products(min(1, 1.3 * step + 0.25))
+        pull = (trial.clamp(0.1 * centre, 10 * centre) - trial).clamp_(min=-10 * centre)
+        if (corrected := direction(aim.addcdiv_(pull, z)))[0] > step:
+            step, dx, ds, dz = corrected
     old = point.theta, point.t, point.u, s, z
     return Iterate(point.work, *(a.add(b, alpha=step) for a, b in zip(old, (*dx, ds, dz), strict=True)))
 
 
-def _revise(point: Iterate, features: Tensor, dropped: Tensor) -> tuple[Iterate, float]:
-    """Update the working set and `dropped`. Also return the largest violation outside the old set."""
+def _revise(point: Iterate, features: Tensor, dropped: Tensor, negligible: float, *, eager: bool) -> Iterate:
+    """Update the working set and `dropped`. The worst violation is always admitted, unless `negligible`."""
     work, program, n = point.work, point.work.program, len(point.work.index)
     s, z = point.s[:n], point.z[:n]
     violations = program.violations(features @ point.theta.T)
@@ -147,17 +164,20 @@ def _revise(point: Iterate, features: Tensor, dropped: Tensor) -> tuple[Iterate,
     mean_dual, mean_product = float(z.mean()), float(s @ z) / n
     typical = mean_product / mean_dual
 
-    kept = (z > FADED * mean_dual) | (slacks[work.index] < typical / FADED) | dropped[work.index]
-    near = (slacks.index_fill_(0, work.index, torch.inf) < NEAR * typical).nonzero()[:, 0]
+    kept = (z > FADED * mean_dual) | (slacks[work.index] < typical / FADED) | dropped[work.index] | eager
+    # Near the end, only violated constraints are admitted: each newcomer upsets the dual residual.
+    limit = NEAR * typical if typical > 1e-3 * program.unit else -negligible
+    slacks.index_fill_(0, work.index, torch.inf)
+    near = (slacks < (torch.inf if eager and slacks.min() < -negligible else limit)).nonzero()[:, 0]
     if not len(near) and int(kept.sum()) > 0.9 * n:
-        return point, 0.0
+        return point
     if len(near) > n // 2 + 16:
         near = near[slacks[near].topk(n // 2 + 16, largest=False, sorted=False).indices]
     dropped[work.index[~kept]] = True
 
     slacks = slacks[near]
-    new_s = slacks.abs().clamp_(min=typical)
+    new_s = slacks.abs().clamp_(min=2 * typical)
     new_z = (mean_product / new_s).maximum((slacks < 0) * z.new_tensor(0.1 * mean_dual))
     work = WorkingSet(program, features, torch.cat([work.index[kept], near]))
     s, z = torch.cat([s[kept], new_s, point.s[n:]]), torch.cat([z[kept], new_z, point.z[n:]])
-    return Iterate(work, point.theta, point.t, point.u, s, z), -float(slacks.min()) if len(near) else 0.0
+    return Iterate(work, point.theta, point.t, point.u, s, z)

@@ -26,9 +26,12 @@ def factor(work: WorkingSet, D: Tensor) -> Newton:
     """Factor the system in the order that takes fewer operations."""
     program = work.program
     n, p = len(work.index), program.num_scores * work.features.shape[1]
-    rest = program.num_scores + program.num_groups + program.num_regions
-    by_weights = 1.5 * (n + program.num_cells) * p**2 + p**3 / 3
-    by_rows = n**3 / 3 + n**2 * rest + 2 * (n + program.num_cells) * rest**2 + rest**3 / 3
+    coupled = program.num_scores + program.num_groups
+    rest = coupled + program.num_regions
+    by_weights = (
+        1.3 * (min(n, len(program.labels)) + program.num_cells + program.num_regions) * p**2 + p**3 / 3
+    )
+    by_rows = n**3 / 3 + n**2 * coupled + 2 * n * coupled**2 + 2 * program.num_cells * rest**2 + rest**3 / 3
     return RowSpace(work, D) if by_rows < by_weights else WeightSpace(work, D)
 
 
@@ -53,21 +56,19 @@ class Cholesky:
         return self.backward(self.forward(vector.reshape(-1, 1)))[:, 0]
 
 
-def upper_gram(rows: Tensor) -> Tensor:
-    """The upper half of rowsᵀ·rows. Torch has no symmetric product, so it is taken in strips."""
-    size = rows.shape[1]
-    gram = rows.new_zeros(size, size)
-    width = max(64, size // 8)
-    for start in range(0, size, width):
-        gram[start : start + width, start:] = rows[:, start : start + width].T @ rows[:, start:]
-    return gram
+def add_gram(matrix: Tensor, rows: Tensor, weights: Tensor) -> None:
+    """Add rowsᵀ·diag(weights)·rows to the upper half of `matrix`, in strips: torch has no symmetric product."""
+    width = max(48, len(matrix) // 8)
+    for start in range(0, len(matrix), width):
+        strip = rows[:, start : start + width] * weights[:, None]
+        matrix[start : start + width, start:].addmm_(strip.T, rows[:, start:])
 
 
 class WeightSpace:
     """Eliminates t and u, one small block per region, and factors a matrix of the size of θ.
 
-    Each elimination replaces vectors by their distances from a weighted mean, so what is left is
-    H + BᵀB, and B has a row for each row constraint, each cell and (for ridge) each region.
+    Each constraint acts as a spring of stiffness D, so the blocks reduce by the rules for springs in
+    parallel and in series. What is left is AᵀDA, and one correction of rank one for each cell and region.
     """
 
     def __init__(self, work: WorkingSet, D: Tensor) -> None:
@@ -79,39 +80,47 @@ class WeightSpace:
         self.springs = 1 / (1 / cells).index_add_(0, program.group_cell, work.pull * self.give)
         self.region_springs = sum_by(program.cell_region, self.springs, program.num_regions)
 
-        n, (num_scores, width) = len(work.index), (program.num_scores, work.features.shape[1])
-        B = D.new_empty(n + program.num_cells + (program.power - 1) * program.num_regions, num_scores * width)
-        root = self.D_rows.sqrt()
-        scaled = (root[:, None] * work.coefficients)[:, :, None]
-        torch.mul(scaled, work.features[:, None], out=B[:n].view(n, num_scores, width))
-        weighted = root[:, None] * B[:n]
-
-        def by(index: Tensor, weights: Tensor, size: int) -> Tensor:
-            return sum_by(index, totals * weights[:, None], size)
-
-        used, position = work.groups.unique(return_inverse=True)
-        totals = sum_by(position, weighted, len(used))
-        shrink = 1 / (self.stiffness + (self.stiffness * floors).sqrt())
-        torch.index_select(totals, 0, position, out=weighted)
-        B[:n].addcmul_(weighted, (root * shrink[work.groups])[:, None], value=-1)
-
-        means = by(program.group_cell[used], self.give[used], program.num_cells)
-        centres = sum_by(program.cell_region, self.springs[:, None] * means, program.num_regions)
-        means -= (centres / self.region_springs[:, None])[program.cell_region]
-        torch.mul(means, self.springs.sqrt()[:, None], out=B[n : n + program.num_cells])
+        Q, width = program.num_scores, work.features.shape[1]
+        matrix = D.new_zeros(Q * width, Q * width)
+        if program.cell == "max":
+            coefficients = work.coefficients
+            sums = work.sums(work.groups, self.D_rows, program.num_cells)
+            weights, scale = self.springs * self.give**2 - 1 / self.stiffness, self.give
+        else:  # a group is one row, so eliminating its t only shifts the row's coefficients
+            totals = sum_by(work.groups, self.D_rows[:, None] * work.coefficients, program.num_groups)
+            shifts = totals / (self.stiffness + (self.stiffness * floors).sqrt())[:, None]
+            coefficients = work.coefficients - shifts[work.groups]
+            pulls = self.D_rows * self.give[work.groups]
+            sums = work.sums(program.group_cell[work.groups], pulls, program.num_cells)
+            weights, scale = self.springs, 1
+        self._add_rows(matrix, coefficients)
+        centres = sum_by(program.cell_region, (self.springs * scale)[:, None] * sums, program.num_regions)
+        corrections = [(sums, weights), (centres, -1 / self.region_springs)]
 
         if program.power == 2:  # the square of each region's risk adds one rank to its block
             self.response = self._solve_linear(program.group_share, torch.ones_like(program.cost))
             self.softness = 1 / (2 * program.cost) + program.region_risks(*self.response)
-            risks = by(program.group_region[used], self.response[0][used], program.num_regions)
-            B[n + program.num_cells :] = risks / self.softness.sqrt()[:, None]
+            pulls = self.D_rows * self.response[0][work.groups]
+            risks = work.sums(program.group_region[work.groups], pulls, program.num_regions)
+            corrections.append((risks, 1 / self.softness))
+        add_gram(matrix, *map(torch.cat, zip(*corrections, strict=True)))
 
-        matrix = upper_gram(B)
-        matrix.diagonal().view(num_scores, width)[:, :-1] += 1
-        if num_scores > 1:
+        matrix.diagonal().view(Q, width)[:, :-1] += 1
+        if Q > 1:
             biases = matrix[width - 1 :: width, width - 1 :: width]
             biases += biases.diagonal().mean()
         self.cholesky = Cholesky(matrix)
+
+    def _add_rows(self, matrix: Tensor, coefficients: Tensor) -> None:
+        """Add Σ D·(c ⊗ x)(c ⊗ x)ᵀ to the upper half of `matrix`."""
+        if coefficients.shape[1] == 1:
+            add_gram(matrix, self.work.features, self.D_rows * coefficients[:, 0] ** 2)
+            return
+        features, position = self.work.distinct  # the constraints of one row share its x·xᵀ
+        width, weighted = features.shape[1], self.D_rows[:, None] * coefficients
+        for score, strip in enumerate(matrix.split(width)):
+            mixes = sum_by(position, weighted[:, score, None] * coefficients[:, score:], len(features))
+            strip[:, score * width :].addmm_(features.T, (mixes[:, :, None] * features[:, None]).flatten(1))
 
     def _solve_linear(self, r_t: Tensor, r_u: Tensor) -> tuple[Tensor, Tensor]:
         program = self.work.program
@@ -147,33 +156,32 @@ class RowSpace:
     """
 
     def __init__(self, work: WorkingSet, D: Tensor) -> None:
-        self.work = work
-        n = len(work.index)
-        self.D_rest = D[n:]
-        (kernel, G_rows), (self.G_rest, hessian) = work.dense, work.program.dense
+        program, n = work.program, len(work.index)
+        Q, G = program.num_scores, program.num_groups
+        self.work, self.D_rows, self.D_rest, self.sizes = work, D[:n], D[n:], [Q, G, program.num_regions]
+        (kernel, G_rows), (self.G_rest, hessian) = work.dense, program.dense
         matrix = kernel.clone()
         matrix.diagonal().add_(1 / D[:n])
         self.rows = Cholesky(matrix)
         self.coupling = self.rows.forward(G_rows)
-        Q, G = work.program.num_scores, work.program.num_groups
-        matrix = torch.addmm(hessian, self.coupling.T, self.coupling)
         cells = self.G_rest[G:]
-        matrix.addmm_(cells.T * self.D_rest[G:], cells).diagonal()[Q : Q + G].add_(self.D_rest[:G])
+        matrix = torch.addmm(hessian, cells.T * self.D_rest[G:], cells)
+        matrix[: Q + G, : Q + G].addmm_(self.coupling.T, self.coupling).diagonal()[Q:].add_(self.D_rest[:G])
         if Q > 1:
             matrix[:Q, :Q] += matrix.diagonal()[:Q].mean()
         self.rest = Cholesky(matrix)
-        self.sizes = [Q, G, work.program.num_regions]
 
     def solve(self, r: Primal, e: Tensor) -> tuple[Primal, Tensor, Tensor]:
-        work, n = self.work, len(self.coupling)
+        work, (n, coupled) = self.work, self.coupling.shape
         r_weights = r[0].clone()
         r_weights[:, -1] = 0
         half = self.rows.forward((e[:n] - work.scores(r_weights))[:, None])[:, 0]
-        right = torch.cat([r[0][:, -1], r[1], r[2]]).addmv_(self.coupling.T, half)
-        rest = self.rest.solve(right.addmv_(self.G_rest.T, self.D_rest * e[n:]))
-        dz = self.rows.backward(half.addmv_(self.coupling, rest, alpha=-1)[:, None])[:, 0]
+        right = torch.cat([r[0][:, -1], r[1], r[2]]).addmv_(self.G_rest.T, self.D_rest * e[n:])
+        right[:coupled].addmv_(self.coupling.T, half)
+        rest = self.rest.solve(right)
+        dz = self.rows.backward(half.addmv_(self.coupling, rest[:coupled], alpha=-1)[:, None])[:, 0]
         bias, t, u = rest.split_with_sizes(self.sizes)
         theta = r_weights.add_(work.combine(dz))
         theta[:, -1] = bias
-        moved = work.apply(work.scores(theta), t, u)
+        moved = torch.cat([e[:n] - dz / self.D_rows, self.G_rest @ rest])
         return (theta, t, u), moved, torch.cat([dz, self.D_rest * (e[n:] - moved[n:])])

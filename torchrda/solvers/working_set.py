@@ -24,7 +24,7 @@ class WorkingSet:
     """
 
     def __init__(self, program: Program, features: Tensor, index: Tensor) -> None:
-        self.program, self.index = program, index
+        self.program, self.source, self.index = program, features, index
         self.rows = index // program.num_sides
         self.coefficients, self.margins = program.constraints(self.rows, index % program.num_sides)
         self.features = features.index_select(0, self.rows)
@@ -58,10 +58,26 @@ class WorkingSet:
         u = sum_by(program.cell_region, cells, program.num_regions)
         return self.combine(rows), t.index_add_(0, self.groups, rows), u
 
+    def sums(self, index: Tensor, weights: Tensor, size: int) -> Tensor:
+        """The rows of A, times `weights`, added up by `index`: (size, Q·(D+1))."""
+        Q = self.program.num_scores
+        entry, score = self.coefficients.nonzero().T
+        places, values = torch.stack([index[entry] * Q + score, entry]), self.coefficients[entry, score]
+        spread = torch.sparse_coo_tensor(
+            places, weights[entry] * values, (size * Q, len(index)), check_invariants=False
+        )
+        return (spread @ self.features).view(size, -1)
+
+    @cached_property
+    def distinct(self) -> tuple[Tensor, Tensor]:
+        """The features of each row that has a constraint here, and each constraint's place among them."""
+        rows, position = self.rows.unique(return_inverse=True)
+        return self.source[rows], position
+
     @cached_property
     def dense(self) -> tuple[Tensor, Tensor]:
-        """The weights' part of A·Aᵀ, and the first band of G on (b, t, u). For small working sets only."""
+        """The weights' part of A·Aᵀ, and the first band of G on (b, t). For small working sets only."""
         program, plain = self.program, self.features[:, :-1]
         kernel = (plain @ plain.T).mul_(self.coefficients @ self.coefficients.T)
-        rest = plain.new_zeros(len(plain), program.num_groups + program.num_regions)
+        rest = plain.new_zeros(len(plain), program.num_groups)
         return kernel, torch.cat([self.coefficients, rest.scatter_(1, self.groups[:, None], 1.0)], 1)
