@@ -101,7 +101,8 @@ def _start(program: Program, features: Tensor) -> Iterate:
     groups = slopes[program.group_region] * program.group_share + work.pull * cells[program.group_cell]
     z = torch.cat([rows, groups.index_add_(0, work.groups, rows, alpha=-1), cells]).clamp_(min=rows[0])
     s = product / z
-    return Iterate(work, theta, s.split(work.bands)[1], torch.zeros_like(slopes), s, z)
+    _, t, cell_slacks = s.split(work.bands)
+    return Iterate(work, theta, t, torch.zeros_like(slopes).scatter_reduce_(0, program.cell_region, cell_slacks, "amax"), s, z)
 
 
 def _residuals(
