@@ -16,7 +16,7 @@ INVISIBLE = dict.fromkeys(map(ord, "\u200b\ufeff"))
 
 def fold(text: str) -> str:
     """What is left of a name when letter case, stray spaces and Unicode composition are set aside."""
-    return " ".join(unicodedata.normalize("NFC", text).translate(INVISIBLE).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).translate(INVISIBLE).casefold().split())
 
 
 def label_key(label: Any) -> str:
@@ -26,6 +26,7 @@ def label_key(label: Any) -> str:
     if isinstance(label, float) and label.is_integer():
         label = int(label)
     key = fold(str(label))
+    key = key[:-1] if key.endswith(".") and key[-2:-1].isalnum() else key
     return whole[1] if (whole := WHOLE.fullmatch(key)) else key
 
 

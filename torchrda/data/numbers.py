@@ -14,6 +14,7 @@ SPACING = "[ '’\u00a0\u202f]"
 OTHER_MARK = {".": ",", ",": "."}
 # A number with a sign of currency, a limit, a unit or brackets, or with its separators out of place.
 NUMBER_LIKE = r"[-+(<>≤≥~=$€£¥' ]*[0-9.,]*[0-9][0-9.,' ]*[-)%$€£¥ ]*|-?inf(inity)?"
+DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}"
 WITH_UNIT = r"([a-z]{3} )?[-+]?[0-9.,]*[0-9] ?[a-z°µ/²]{0,6}"
 FEW = 12  # with more distinct values than this, "12 kg" is a number and not a category
 
@@ -44,7 +45,7 @@ class Cells:
         """Whether at least half the cells, or most of the many distinct values, are meant as numbers."""
         like = self.reads["."] | self.reads[","]
         if not (like | self.absent).all():
-            like = like | self._matches(NUMBER_LIKE)
+            like = like | (self._matches(NUMBER_LIKE) & ~self._matches(DATE))
             if (units := self._matches(WITH_UNIT)).sum() > FEW:
                 like = like | units
         if not like.any():

@@ -68,7 +68,7 @@ def from_frame(
     kind: Kind = "table"
     parsed: list[Cells] = []
     if text is not None:
-        kind, inputs = "text", _strings(text).tolist()
+        kind, inputs = "text", _strings(text).str.normalize("NFC").tolist()
     elif (paths := next((each for each in columns.values() if names_images(each)), None)) is not None:
         kind, ids = "images", _strings(paths).to_numpy(str)
         inputs = listed_images(_strings(paths), path.parent if path else Path(), name)
