@@ -3,14 +3,11 @@
 from torch import Tensor
 
 
-def check_rows(domain: str, outputs: Tensor, **others: Tensor | None) -> None:
+def check_rows(domain: str, **tensors: Tensor | None) -> None:
     """Refuse arguments of one domain that differ in their number of rows."""
-    for name, tensor in others.items():
-        if tensor is not None and tensor.shape[:1] != outputs.shape[:1]:
-            raise ValueError(
-                f"{domain}_{name} must have one entry for each of the {len(outputs)} {domain} rows, "
-                f"but has shape {tuple(tensor.shape)}."
-            )
+    shapes = {f"{domain}_{name}": tuple(each.shape) for name, each in tensors.items() if each is not None}
+    if len({shape[:1] for shape in shapes.values()}) > 1:
+        raise ValueError(f"These must have one entry for each {domain} row, but their shapes are {shapes}.")
 
 
 def check_features(source: Tensor | None, target: Tensor | None) -> None:

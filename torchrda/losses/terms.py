@@ -8,6 +8,7 @@ from torchrda.functional import (
     CellStatistics,
     lambda_shift_risk,
     multiclass_hinge,
+    region_mass,
     shares,
     worst_case_loss,
 )
@@ -15,13 +16,13 @@ from torchrda.functional import (
 ROW_LOSSES = {"hinge": multiclass_hinge, "cross_entropy": lambda logits: -logits.log_softmax(1)}
 
 
-def region_weights(source_counts: Tensor, target_counts: Tensor, dtype: torch.dtype) -> Tensor:
-    """T, (K,), from the rows in each region. `target_counts` is led by the rows that no region admits.
+def region_weights(source_counts: Tensor, target_regions: Tensor, dtype: torch.dtype) -> Tensor:
+    """T, (K,), from the number of source rows in each region and the region of each target row.
 
-    Nothing is known of those, so they are spread as the source is.
+    Nothing is known of the target rows that no region admits, so they are spread as the source is.
     """
-    mass = shares(target_counts, dtype)
-    return mass[1:] + (1 - mass[1:].sum()) * shares(source_counts, dtype)
+    mass = region_mass(target_regions + 1, len(source_counts) + 1, dtype=dtype)
+    return mass[1:] + mass[0] * shares(source_counts, dtype)
 
 
 def source_term(

@@ -1,0 +1,135 @@
+"""`torchrda fit`, `predict` and `certify`. Nothing heavy is imported until a command runs."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from torchrda.cli import summary
+
+BAD_INPUT, TOLERANCE_MISSED, INTERRUPTED = 2, 1, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="torchrda", description="Adapt a model to new data, and bound its error there.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    fit = commands.add_parser(
+        "fit", help="train, certify and write a run's folder", allow_abbrev=False, add_help=False
+    )
+    fit.add_argument("--config", "-c", help="a YAML file, or the name of a shipped config, such as demo.yaml")
+    fit.add_argument("--out", help="the run's folder (default: a new one under runs/)")
+    fit.add_argument(
+        "--source-only", "--source_only", action="store_true", help="train the same recipe without the target"
+    )
+    fit.add_argument("--resume", action="store_true", help="go on with an interrupted run")
+    fit.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
+    fit.add_argument("--help", "-h", action="store_true", help="list these flags and every setting")
+    fit.set_defaults(action=_fit, parser=fit)
+
+    reading = "Settings for reading tables, such as --data.separator, replace the run's."
+    predict = commands.add_parser(
+        "predict", help="predict new rows with a run's model", epilog=reading, allow_abbrev=False
+    )
+    certify = commands.add_parser(
+        "certify",
+        help="bound a run's error on new rows",
+        epilog=f"{reading} The exit status is 0 if the tolerance holds, 1 if not, and 2 for bad input.",
+        allow_abbrev=False,
+    )
+    for command, action in (predict, _predict), (certify, _certify):
+        command.add_argument("run", metavar="RUN", help="the run's folder")
+        command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's target")
+        command.set_defaults(action=action)
+    predict.add_argument("--out", default="predictions.csv", help="the file to write (default: %(default)s)")
+    predict.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
+    certify.add_argument("--tolerance", type=float, help="the largest acceptable error, such as 0.2")
+    certify.add_argument("--lam", "--bound.lam", type=float, help="the λ to assume (default: the run's)")
+    certify.add_argument(
+        "--delta", "--bound.delta", type=float, help="the chance of failure (default: the run's)"
+    )
+    certify.add_argument(
+        "--future", action="store_true", help="bound further rows like NEW, which the run must not have seen"
+    )
+    return parser
+
+
+def _settings(words: list[str]) -> dict[str, str]:
+    """`--name value` and `--name=value` pairs."""
+    settings, rest = {}, iter(words)
+    for word in rest:
+        name, equals, value = word.partition("=")
+        if not name.startswith("--"):
+            raise ValueError(f"{word!r} is not a setting. Write settings as --name value, and quote spaces.")
+        if not equals and (value := next(rest, "--")).startswith("--"):
+            raise ValueError(f"{name} needs a value, or is a misspelt flag. See --help.")
+        settings[name[2:]] = value
+    return settings
+
+
+def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    from torchrda import runs
+
+    if arguments.help:
+        print(arguments.parser.format_help(), runs.config.describe_settings(), sep="\n")
+        return 0
+    if arguments.source_only:
+        settings["model.source_only"] = True
+    run = runs.fit(
+        arguments.config, settings, out=arguments.out, overwrite=arguments.overwrite, resume=arguments.resume
+    )
+    if run.model.trainer.is_global_zero:
+        print(summary.of_run(run.metrics, run.folder))
+    return 0
+
+
+def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    out = Path(arguments.out).expanduser()
+    if out.is_dir() or (out.exists() and not arguments.overwrite):
+        raise FileExistsError(f"{out} exists. Name another file with --out, or add --overwrite.")
+    from torchrda import runs
+    from torchrda.data import write_predictions
+
+    predictions = runs.load(arguments.run).predict(arguments.new, **runs.config.read_options(settings))
+    write_predictions(out, dict(predictions.items()))
+    print(f"Wrote {len(predictions):,} predictions to {out}.")
+    return 0
+
+
+def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    from torchrda import runs
+
+    rows: Any = "future" if arguments.future else "in_hand"
+    options = {"lam": arguments.lam, "delta": arguments.delta, **runs.config.read_options(settings)}
+    certificate, tolerance = (
+        runs.load(arguments.run).certify(arguments.new, rows=rows, **options),
+        arguments.tolerance,
+    )
+    print(summary.of_certificate(certificate, tolerance))
+    return TOLERANCE_MISSED if tolerance is not None and certificate.value > tolerance else 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status. TORCHRDA_DEBUG=1 shows the traceback of an error."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        try:
+            arguments, rest = _parser().parse_known_args(argv)
+            return arguments.action(arguments, _settings(rest))
+        except KeyboardInterrupt:
+            print("\nInterrupted. To go on with a fit, run it again with --resume.", file=sys.stderr)
+            return INTERRUPTED
+        except (ValueError, TypeError, OSError, ImportError) as error:
+            if os.environ.get("TORCHRDA_DEBUG"):
+                raise
+            print(
+                f"error: {str(error).strip().splitlines()[-1].removeprefix('ValueError: ')}", file=sys.stderr
+            )
+            return BAD_INPUT

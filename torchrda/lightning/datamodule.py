@@ -1,0 +1,129 @@
+"""The data of a run: a labelled source and an unlabelled target."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from lightning.pytorch import LightningDataModule
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from torchrda.data import Domain, ReadOptions, align, class_names, concatenate, label_indices, read_domain
+from torchrda.lightning.batches import Batch, Batches, StepSampler
+
+
+class DomainDataModule(LightningDataModule):
+    """Reads the domains, and serves a `LambdaShiftModule` with batches of both.
+
+    The target's labels, if its files have any, are dropped as it is read. Each domain is passed over at its
+    own pace, so their sizes may differ greatly. An epoch is one pass over the larger.
+
+    Args:
+        source: The labelled rows: class folders, a table, an image list, an .npz or svmlight file, or the name
+            of a data set. From Python also a Dataset of (input, label) or a pair (X, y). A list is several
+            source domains.
+        target: The unlabelled rows, in the same form. Images may lie in one flat folder.
+        labelled_target: A few target rows with labels. They are used in training, and never scored.
+        task: Whether the labels are classes or numbers.
+        holdout: The share of the source that is kept out of training, to certify the model.
+        batch_size: Source rows in a batch, over all devices. By default it suits the model.
+        target_batch_size: Target rows in a batch. By default as many.
+        num_workers: Processes that load batches.
+        seed: For the held-out rows and the order of the batches.
+        options: How to read tables.
+
+    Attributes:
+        classes: The labels as the user wrote them, in the order of the logits. None for regression.
+        source, held_out, target, labelled_target: The domains. `source` is the rows to train on.
+    """
+
+    def __init__(
+        self,
+        source: Any,
+        target: Any,
+        *,
+        labelled_target: Any = None,
+        task: Literal["classification", "regression"] = "classification",
+        holdout: float = 0.25,
+        batch_size: int | None = None,
+        target_batch_size: int | None = None,
+        num_workers: int = 0,
+        seed: int = 0,
+        options: ReadOptions | None = None,
+    ) -> None:
+        super().__init__()
+        if not 0 <= holdout < 1:
+            raise ValueError(f"holdout is a share of the source, from 0 to below 1, but is {holdout}.")
+        if any(size is not None and size < 2 for size in (batch_size, target_batch_size)):
+            raise ValueError("batch_size and target_batch_size must be at least 2.")
+        self.task, self.seed, self.num_workers = task, seed, num_workers
+        self.batch_size, self.target_batch_size = batch_size, target_batch_size
+
+        parts = source if isinstance(source, list) else [source]
+        sources = [read_domain(part, options, labelled=True, task=task) for part in parts]
+        whole = concatenate(sources)
+        self.classes = class_names(whole.labels) if task == "classification" else None
+        self.target = align(whole, read_domain(target, options, labelled=False, task=task).unlabelled())
+        self.labelled_target: Domain | None = None
+        if labelled_target is not None:
+            self.labelled_target = align(
+                whole, read_domain(labelled_target, options, labelled=True, task=task)
+            )
+            self.labels(self.labelled_target)  # refuses unknown classes now, not after the encoding
+
+        held = self._held_out(self.labels(whole), holdout)
+        self.source, self.held_out = whole.take(~held), whole.take(held)
+        self.groups = np.repeat(np.arange(len(sources)), [len(each) for each in sources])[~held]
+
+    def labels(self, domain: Domain) -> Tensor:
+        """The labels of `domain` as class indices or, for regression, numbers."""
+        if self.classes is None:
+            return torch.tensor(domain.labels, dtype=torch.float32)
+        indices = label_indices(domain.labels, self.classes)
+        if (indices < 0).any():
+            unknown = np.asarray(domain.labels)[indices < 0].tolist()[0]
+            raise ValueError(
+                f"{domain.name} has the class {unknown!r}, which the source lacks. Correct or remove it."
+            )
+        return torch.from_numpy(indices)
+
+    def _held_out(self, labels: Tensor, share: float) -> np.ndarray:
+        """A random share of the rows, as a mask. Each class keeps a row to train on."""
+        order = np.random.default_rng(self.seed).permutation(len(labels))
+        held = np.zeros(len(labels), bool)
+        held[order[: math.ceil(share * len(labels))]] = True
+        classes = labels.numpy() if self.classes else np.zeros(len(labels))
+        last = np.unique(classes[order[::-1]], return_index=True)[1]
+        held[order[::-1][last]] = False
+        return held
+
+    def train_dataloader(self) -> DataLoader[Batch]:
+        trainer = self.trainer
+        if trainer is None or not hasattr(trainer.lightning_module, "recipe"):
+            raise TypeError("A DomainDataModule serves a LambdaShiftModule: pass both to Trainer.fit.")
+        recipe: Any = trainer.lightning_module.recipe
+        batches: Batches = recipe.batches
+        count = self.batch_size or recipe.batch_size
+        sizes, counts = (len(batches.source), len(batches.target)), (count, self.target_batch_size or count)
+        length = max(math.ceil(size / count) for size, count in zip(sizes, counts, strict=True))
+        accumulated = trainer.accumulate_grad_batches
+        if trainer.max_steps > 0 and trainer.max_epochs in (None, -1):
+            length = trainer.max_steps * accumulated  # one epoch, hence one progress bar
+        sampler = StepSampler(
+            sizes,
+            counts,
+            length=length,
+            done=lambda: trainer.global_step * accumulated,
+            seed=self.seed,
+            rank=trainer.global_rank,
+            world_size=trainer.world_size,
+        )
+        return DataLoader(batches, batch_size=None, sampler=sampler, num_workers=self.num_workers)
+
+    def predict_dataloader(self) -> DataLoader[Tensor]:
+        """The target rows, in order."""
+        if self.trainer is None:
+            raise TypeError("A DomainDataModule serves a LambdaShiftModule: pass both to Trainer.predict.")
+        encoder: Any = self.trainer.lightning_module.encoder
+        return DataLoader(encoder.dataset(self.target.inputs), batch_size=64, num_workers=self.num_workers)
