@@ -5,7 +5,7 @@ import pytest
 import torch
 from sklearn.svm import SVC
 
-from torchrda.solvers import solve_lasso, solve_ridge, solve_svm
+from torchrda.solvers import interior_point, solve_lasso, solve_ridge, solve_svm
 
 cp = pytest.importorskip("cvxpy")
 pytest.importorskip("cvxpylayers")
@@ -170,3 +170,13 @@ def test_gradients_agree_between_back_ends_and_with_finite_differences(kind, cel
         step = 1e-5 * torch.randn_like(X)
         ahead, behind = (value(X + sign * step, "native", tolerance=1e-11) for sign in (1, -1))
     assert (native * step).sum().item() == pytest.approx((ahead - behind).item() / 2, rel=2e-3)
+
+
+@pytest.mark.parametrize("kind", ["binary", "multiclass", "ridge"])
+def test_starting_from_a_sample_reaches_the_same_optimum(kind, monkeypatch):
+    X, y, _, regions, mass = instance(6, kind, rows=4500)
+    warm = solve(kind, X, y, regions, mass, cell="mean")
+    monkeypatch.setattr(interior_point, "_start", interior_point.cold_start)
+    cold = solve(kind, X, y, regions, mass, cell="mean")
+    assert not torch.equal(warm.weight, cold.weight)
+    assert warm.objective.item() == pytest.approx(cold.objective.item(), rel=1e-7)

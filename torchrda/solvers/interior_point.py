@@ -5,32 +5,19 @@ and drops those whose dual has faded. A constraint is dropped at most once, so t
 method stops only when *all* constraints hold.
 """
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 
-from torchrda.solvers.newton import Cholesky, Primal, add_gram, factor
+from torchrda.solvers.newton import Primal, factor
 from torchrda.solvers.programs import Program
-from torchrda.solvers.working_set import WorkingSet
+from torchrda.solvers.start import cold_start, warm_start
+from torchrda.solvers.working_set import Iterate, WorkingSet
 
 MAX_ITERATIONS = 200
 PATIENCE = 15  # steps without a better point, once rounding may be the cause
 EAGER = 20  # steps after which the working set only grows, and by half whenever a constraint is violated
 NEAR = 0.7  # admit a constraint whose slack is below this share of the typical slack
 FADED = 0.03  # drop one whose dual is below this share of the mean dual
-
-
-@dataclass(frozen=True)
-class Iterate:
-    """A point with the slacks s and duals z of its working set. θ is (Q, D+1), the bias last."""
-
-    work: WorkingSet
-    theta: Tensor
-    t: Tensor
-    u: Tensor
-    s: Tensor
-    z: Tensor
 
 
 def minimise(program: Program, features: Tensor, tolerance: float) -> Iterate:
@@ -61,48 +48,13 @@ def minimise(program: Program, features: Tensor, tolerance: float) -> Iterate:
     return best
 
 
-def _least_squares(program: Program, features: Tensor) -> Tensor:
-    """A rough fit to a sample of the rows, (Q, D+1)."""
-    sample = slice(None, None, 1 + len(features) // (8 * features.shape[1] + 1000))
-    rows, wanted = features[sample], program.ideal_scores()[sample]
-    narrow = rows.shape[1] <= len(rows)
-    basis = rows if narrow else rows.T
-    gram = rows.new_zeros(basis.shape[1], basis.shape[1])
-    add_gram(gram, basis, rows.new_ones(len(basis)))
-    gram.diagonal().add_(0.1 * gram.diagonal().mean())
-    factored = Cholesky(gram)
-    fit = factored.backward(factored.forward(rows.T @ wanted if narrow else wanted))
-    return (fit if narrow else rows.T @ fit).T.contiguous()
-
-
 def _start(program: Program, features: Tensor) -> Iterate:
-    """Begin at a least-squares fit, with the constraints that are worst there."""
-    theta = _least_squares(program, features)
-    scores = features @ theta.T
-    violations = program.violations(scores)
-    worst = theta.new_zeros(program.num_groups)
-    worst.scatter_reduce_(0, program.row_group, violations.amax(1), "amax")
-    size = int((worst > 0).sum()) + 3 * min(theta.numel(), len(features)) // 2 + 16
-    if size < 0.8 * violations.numel():
-        distance = (worst[program.row_group, None] - violations).view(-1)
-        index = distance.topk(size, largest=False, sorted=False).indices
-    else:
-        index = torch.arange(violations.numel(), device=features.device)
-    work = WorkingSet(program, features, index)
-
-    # The gap starts at the least objective of a few multiples of the fit. On separable rows that is far
-    # below C, which saves a third of the iterations.
-    penalty = float(program.penalty(theta[:, :-1]))
-    bound = min(float(program.risk(k * scores)) + k**2 * penalty for k in (1, 2.5, 6))
-    product = 2 * bound / sum(work.bands)
-    slopes = program.slopes(torch.full_like(program.cost, (bound / float(program.cost.sum())) ** 0.5))
-    rows = theta.new_full((len(index),), product / program.unit)
-    cells = (slopes / program.cell_region.bincount())[program.cell_region]
-    groups = slopes[program.group_region] * program.group_share + work.pull * cells[program.group_cell]
-    z = torch.cat([rows, groups.index_add_(0, work.groups, rows, alpha=-1), cells]).clamp_(min=rows[0])
-    s = product / z
-    _, t, cell_slacks = s.split(work.bands)
-    return Iterate(work, theta, t, torch.zeros_like(slopes).scatter_reduce_(0, program.cell_region, cell_slacks, "amax"), s, z)
+    # Under the cell mean the iterations grow with the rows, unless a solve on a sample leads the way.
+    if program.cell == "mean" and len(features) > max(3000, 8 * program.num_scores * features.shape[1]):
+        rows, sample = program.sample(8)
+        if 4 * len(rows) < len(features) and not sample.is_trivial():
+            return warm_start(program, features, minimise(sample, features[rows], 1e-2))
+    return cold_start(program, features)
 
 
 def _residuals(

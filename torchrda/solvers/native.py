@@ -6,14 +6,15 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from torchrda.solvers.interior_point import Iterate, minimise
+from torchrda.solvers.interior_point import minimise
 from torchrda.solvers.newton import factor
 from torchrda.solvers.programs import Program, sum_by
+from torchrda.solvers.working_set import Iterate
 
 
 def solve_native(program: Program, features: Tensor, tolerance: float) -> tuple[Tensor, Tensor, Tensor]:
     """Return θ, (Q, D+1), and the working constraints, as row · R + side, with their duals."""
-    with torch.inference_mode():  # a third less overhead on each small operation
+    with torch.inference_mode():  # less overhead on each small operation
         point = minimise(program, features.detach(), tolerance)
     index = point.work.index
     return _Implicit.apply(features, point), index.clone(), point.z[: len(index)].clone()

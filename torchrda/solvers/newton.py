@@ -57,7 +57,7 @@ class Cholesky:
 
 
 def add_gram(matrix: Tensor, rows: Tensor, weights: Tensor) -> None:
-    """Add rowsᵀ·diag(weights)·rows to the upper half of `matrix`, in strips: torch has no symmetric product."""
+    """Add rowsᵀ·diag(weights)·rows to the upper half of `matrix`, in strips, as torch has no syrk."""
     width = max(48, len(matrix) // 8)
     for start in range(0, len(matrix), width):
         strip = rows[:, start : start + width] * weights[:, None]

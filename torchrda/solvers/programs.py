@@ -11,6 +11,7 @@ mean. Each row has R constraints (its *sides*) on its Q scores.
 
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -29,6 +30,11 @@ from torchrda.functional import (
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     """Add up the rows of `values` that share an `index`."""
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+
+
+def max_by(index: Tensor, values: Tensor, size: int) -> Tensor:
+    """The largest of the `values` that share an `index`, but at least 0."""
+    return values.new_zeros(size).scatter_reduce_(0, index, values, "amax")
 
 
 class Program(ABC):
@@ -85,6 +91,18 @@ class Program(ABC):
     def ideal_scores(self) -> Tensor:
         """Scores that have no loss, (N, Q)."""
         return self.labels[:, None]
+
+    def is_trivial(self) -> bool:
+        """Whether all labels are equal, so that a constant has no loss."""
+        return bool((self.labels == self.labels[0]).all())
+
+    def sample(self, stride: int) -> tuple[Tensor, Self]:
+        """One in `stride` of the rows of each cell, rounded up, and the program on them."""
+        cells, order = self.group_cell[self.row_group].sort(stable=True)
+        ranks = torch.arange(len(cells), device=cells.device) - torch.searchsorted(cells, cells)
+        rows = order[ranks % stride == 0]
+        data = self.labels[rows], self.bins[rows], self.regions[rows], self.cost
+        return rows, type(self)(*data, lam=self.lam, C=1, cell=self.cell)
 
     def region_risks(self, t: Tensor, u: Tensor) -> Tensor:
         """r, from the groups' losses t and from u = λ max_v l_iv."""
@@ -205,8 +223,7 @@ class Ridge(Program):
         """Includes −Σ B_i² / 4CT_i, for the least B_i of which a λ-shift of σ_i covers each cell's duals."""
         groups = sum_by(self.row_group[index // self.num_sides], duals, self.num_groups) / self.group_weight
         cells, shape = self.regions * self.num_bins + self.bins, (self.num_regions, self.num_bins)
-        need = duals.new_zeros(shape)
-        need.view(-1).scatter_reduce_(0, cells, groups[self.row_group], "amax")
+        need = max_by(cells, groups[self.row_group], shape[0] * shape[1]).view(shape)
         sigma = shares(cell_counts(self.regions, self.bins, *shape), duals.dtype)
         order = (need / sigma).nan_to_num(-1).argsort(1, descending=True)
         limits = self.lam + (1 - self.lam) * sigma.gather(1, order).cumsum(1)

@@ -166,7 +166,7 @@ def _solve(program: Program, features: Tensor, rows: Tensor, backend: Backend, t
     design[:, :-1] -= centre
 
     duals, gap = centre.new_zeros(len(features)), 0.0
-    if (program.labels == program.labels[0]).all():  # a constant has no loss
+    if program.is_trivial():
         theta = 0 * design[:1]
         theta[0, -1] += program.labels[0]
         objective, collapsed = 0 * theta.sum(), True

@@ -1,5 +1,6 @@
 """The constraints that the interior-point method currently works with, as a linear map."""
 
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -81,3 +82,15 @@ class WorkingSet:
         kernel = (plain @ plain.T).mul_(self.coefficients @ self.coefficients.T)
         rest = plain.new_zeros(len(plain), program.num_groups)
         return kernel, torch.cat([self.coefficients, rest.scatter_(1, self.groups[:, None], 1.0)], 1)
+
+
+@dataclass(frozen=True)
+class Iterate:
+    """A point with the slacks s and duals z of its working set. θ is (Q, D+1), the bias last."""
+
+    work: WorkingSet
+    theta: Tensor
+    t: Tensor
+    u: Tensor
+    s: Tensor
+    z: Tensor
