@@ -6,25 +6,103 @@ from torch.nn.functional import normalize
 
 from torchrda.regions.base import DataSizedModule
 
+_TABLE_WIDTH = 64  # up to here, columns are separate measurements and the length of a row has meaning
+_DENSE_COMPONENTS, _SPARSE_COMPONENTS = 512, 256
+_SPARSE_COLUMNS = 30_000  # the commonest; the basis has a dense row for each
+
 
 class Components(DataSizedModule):
+    """Scale rows by their kind and project them on their leading principal components.
+
+    A table (64 columns at most) is standardised on the source. Wider rows get unit length, and sparse
+    counts become log(1 + count) · idf before that. Either way the mean squared length is about 1.
+    """
+
+    scale: Tensor
+    logarithm: Tensor
+    columns: Tensor
     basis: Tensor
     centre: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("basis", torch.empty(0, 0))
-        self.register_buffer("centre", torch.empty(0))
+        self.register_buffer("logarithm", torch.tensor(False))
+        self.register_buffer("columns", torch.empty(0, dtype=torch.long))
+        for name in ("scale", "basis", "centre"):
+            self.register_buffer(name, torch.empty(0))
 
-    def _scaled(self, rows: Tensor) -> Tensor:
-        if rows.is_sparse:
-            rows = rows.to_dense().log1p()
-        return normalize(rows) if rows.shape[1] > 64 else rows
+    @property
+    def width(self) -> int:
+        return len(self.scale)
 
-    def fit(self, rows: Tensor) -> None:
+    @property
+    def is_table(self) -> bool:
+        return self.width <= _TABLE_WIDTH
+
+    def fit(self, rows: Tensor, num_source: int, generator: torch.Generator) -> None:
+        """Fit on the `rows` of both domains, dense or sparse, of which the source's come first."""
+        count, width = rows.shape
+        self.scale, self.centre = (
+            torch.ones(width, device=rows.device),
+            torch.zeros(width, device=rows.device),
+        )
+        self.columns = torch.arange(width, device=rows.device)
+        self.logarithm.fill_(False)
+        if self.is_table:
+            rows = rows.to_dense()
+            source = rows[:num_source].double()
+            spread = source.std(0, correction=0)
+            self.scale = torch.where(spread > 0, 1 / (spread * width**0.5), 0).float()
+            self.centre = rows.double().mean(0).float()
+        elif rows.is_sparse:
+            values = rows.values()
+            frequency = rows.indices()[1][values != 0].bincount(minlength=width)
+            self.columns = frequency.argsort(descending=True, stable=True)[:_SPARSE_COLUMNS].sort().values
+            if ((values >= 0) & (values == values.round())).all():
+                self.logarithm.fill_(True)
+                self.scale = 1 + ((1 + count) / (1 + frequency)).log()
         rows = self._scaled(rows)
-        self.centre = rows.mean(0)
-        self.basis = torch.svd_lowrank(rows - self.centre, min(512, *rows.shape))[2]
+        mean = rows.sum(0).to_dense() / count
+        self.basis = _principal_axes(rows, mean, generator)
+        if not self.is_table:
+            self.centre = mean @ self.basis
 
     def forward(self, rows: Tensor) -> Tensor:
-        return (self._scaled(rows) - self.centre) @ self.basis
+        """(N, D), dense or sparse → (N, components), centred."""
+        projected = self._scaled(rows) @ self.basis
+        return projected if self.is_table else projected - self.centre
+
+    def _scaled(self, rows: Tensor) -> Tensor:
+        if self.is_table:
+            return (rows.to_dense() - self.centre) * self.scale
+        values = rows.values() if rows.is_sparse else rows
+        if self.logarithm:
+            values = values.sign() * values.abs().log1p()
+        if rows.is_sparse:
+            row, column = rows.indices()
+            values = values.double() * self.scale[column]
+            lengths = values.new_zeros(len(rows)).index_add(0, row, values.square()).sqrt()
+            values = (values / lengths.clamp(min=1e-300)[row]).float()
+            rows = torch.sparse_coo_tensor(
+                rows.indices(), values, rows.shape, is_coalesced=True, check_invariants=False
+            )
+        else:
+            largest = values.abs().amax(1, keepdim=True).clamp(min=1e-37)  # squares could overflow
+            rows = normalize(values / largest * self.scale)
+        return rows if len(self.columns) == self.width else rows.index_select(1, self.columns)
+
+
+def _principal_axes(rows: Tensor, mean: Tensor, generator: torch.Generator) -> Tensor:
+    """The leading eigenvectors of the covariance, (D, components), by randomised subspace iteration."""
+    count, width = rows.shape
+    wanted = min(_SPARSE_COMPONENTS if rows.is_sparse else _DENSE_COMPONENTS, count, width)
+    transposed = rows.T.coalesce() if rows.is_sparse else rows.T
+    if width <= 2 * wanted:
+        axes = torch.eye(width, device=rows.device)
+    else:
+        axes = torch.randn(width, wanted + wanted // 4, generator=generator).to(rows.device)
+        for _ in range(3):
+            axes = torch.linalg.qr(transposed @ (rows @ axes - mean @ axes))[0].contiguous()
+    projected = rows @ axes - mean @ axes
+    rotation = torch.linalg.eigh((projected.T @ projected).double())[1].flip(1)[:, :wanted]
+    return axes @ rotation.float()

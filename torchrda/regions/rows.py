@@ -16,6 +16,21 @@ def is_sparse(rows: Rows) -> bool:
     return rows.layout != torch.strided if isinstance(rows, Tensor) else hasattr(rows, "tocsr")
 
 
+def check_rows(rows: Rows, name: str, width: int | None = None) -> Rows:
+    """Refuse a wrong shape, and make the rows `sliceable`."""
+    if not hasattr(rows, "shape"):
+        raise TypeError(
+            f"The {name} must be a tensor, an array or a sparse matrix, not {type(rows).__name__}."
+        )
+    if len(rows.shape) != 2 or 0 in rows.shape:
+        raise ValueError(
+            f"The {name} must be a matrix with rows and columns, but has shape {tuple(rows.shape)}."
+        )
+    if width is not None and rows.shape[1] != width:
+        raise ValueError(f"The {name} has {rows.shape[1]} columns and the source {width}: encode them alike.")
+    return sliceable(rows)
+
+
 def sliceable(rows: Rows) -> Rows:
     """Sparse rows as a SciPy CSR matrix, the one sparse format whose rows are cheap to pick."""
     if not is_sparse(rows):
@@ -45,6 +60,13 @@ def read(rows: Rows, index: slice | Tensor, device: torch.device) -> Tensor:
     if not (block.values() if block.is_sparse else block).isfinite().all():
         raise ValueError("The features hold NaN or infinite values: impute them or drop those rows.")
     return block
+
+
+def stack(blocks: list[Tensor]) -> Tensor:
+    """All `blocks` as one tensor, which is sparse if the first is."""
+    if blocks[0].is_sparse:
+        return torch.cat([block.to_sparse_coo() for block in blocks]).coalesce()
+    return torch.cat([block.to_dense() for block in blocks])
 
 
 def chunks(count: int) -> Iterator[slice]:

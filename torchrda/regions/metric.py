@@ -1,0 +1,93 @@
+"""The learned metric, and the prototypes of the regions in it."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.linalg import solve_triangular
+from torch.nn.functional import normalize, pad
+
+_RIDGE = 0.1  # of the mean variance within classes
+_NOISE_RIDGE = 0.3
+_SHARPNESS = 10.0  # cosine → logit
+_KMEANS_STEPS = 3
+
+
+class Moments(NamedTuple):
+    """Weighted sums over labelled rows: of 1 (V,) and of x (V, D) by class, and of x xᵀ (D, D)."""
+
+    mass: Tensor
+    total: Tensor
+    square: Tensor
+
+    @classmethod
+    def of(cls, rows: Tensor, labels: Tensor, weights: Tensor, num_classes: int) -> "Moments":
+        weighted = rows * weights[:, None]
+        mass, total = (class_sums(values, labels, num_classes) for values in (weights, weighted))
+        return cls(mass.double(), total.double(), (weighted.T @ rows).double())
+
+    def merged(self, other: "Moments") -> "Moments":
+        return Moments(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
+    def means(self) -> Tensor:
+        return self.total / self.mass[:, None]
+
+    def within(self) -> Tensor:
+        """The covariance within classes."""
+        return (self.square - self.total.T @ self.means()) / self.mass.sum()
+
+
+def class_sums(values: Tensor, labels: Tensor, num_classes: int) -> Tensor:
+    return values.new_zeros(num_classes, *values.shape[1:]).index_add_(0, labels, values)
+
+
+def noise_ridge(source: Moments) -> Tensor:
+    """How far to inflate the variance of each principal component, (D,).
+
+    Fisher's F, the variance between classes over that within them, is 1 for pure noise. Averaged over
+    components of like rank, it tells where the class signal ends; inflating by 1 / (F − 1) is Wiener's
+    filter. This takes the place of choosing a number of components.
+    """
+    count, classes = source.mass.sum(), len(source.mass)
+    between = source.mass @ (source.means() - source.total.sum(0) / count).square() / (classes - 1)
+    within = source.within().diagonal().clamp(min=1e-8) * count / (count - classes).clamp(min=1)
+    rank = torch.arange(1, len(within) + 1).to(within).log()
+    ratio = (-10 * (rank[:, None] - rank).square()).softmax(1) @ (between / within)
+    return _NOISE_RIDGE / (ratio - 1).clamp(min=0.03)
+
+
+class Metric(NamedTuple):
+    """Whitens by the covariance within classes and keeps the span of the class means."""
+
+    projection: Tensor
+    origin: Tensor
+
+    @classmethod
+    def learn(cls, moments: Moments, inflation: Tensor) -> "Metric":
+        within, means = moments.within(), moments.means()
+        variances, centre = within.diagonal(), means.mean(0)
+        root = torch.linalg.cholesky(
+            within + torch.diag(_RIDGE * variances.mean() + inflation * variances + 1e-5)
+        )
+        span = solve_triangular(root, (means - centre).T, upper=False)
+        span = torch.linalg.svd(span, full_matrices=False).U[:, : len(means) - 1]
+        projection = solve_triangular(root.T, span, upper=True)
+        return cls(projection.float(), (centre @ projection).float())
+
+    def points(self, rows: Tensor) -> Tensor:
+        """Unit vectors. A constant coordinate keeps lengths apart where the means span only a line."""
+        return normalize(pad(rows @ self.projection - self.origin, (0, 1), value=1.5))
+
+
+def prototypes(source: Tensor, target: Tensor, pooled: Tensor) -> Tensor:
+    """Logits are `points @ prototypes.T`: halfway from each source class to the cluster that it attracts.
+
+    Args:
+        source: The sum of the source points of each class, (V, R).
+        target: The target points, (M, R), which spherical k-means clusters.
+        pooled: Like `source`, with the admitted target points added. The clusters start there.
+    """
+    anchors, centres = normalize(source), normalize(pooled)
+    for _ in range(_KMEANS_STEPS):
+        centres = normalize(anchors + class_sums(target, (target @ centres.T).argmax(1), len(source)))
+    return _SHARPNESS * (anchors + centres) / 2
