@@ -61,7 +61,10 @@ class Encoder(nn.Module):
             rows = sorted(rows, key=lambda row: -len(inputs[row]))
         batches = [list(rows[start : start + size]) for start in range(0, len(rows), size)]
         loaded = _load(dataset, batches, ahead=self.costly and kind == "images")
-        with evaluating(self), tqdm(total=len(rows), desc="Encoding", unit="row", delay=2) as progress:
+        with (
+            evaluating(self),
+            tqdm(total=len(rows), desc="Encoding", unit="row", delay=2, mininterval=1) as progress,
+        ):
             for batch_rows, batch in zip(batches, loaded, strict=True):
                 with torch.no_grad(), torch.autocast(device.type, enabled=False):
                     features = self(batch.to(device)).float().cpu()

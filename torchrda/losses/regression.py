@@ -14,12 +14,14 @@ from torchrda.functional import (
     lambda_shift_risk,
     shares,
 )
+from torchrda.losses.checks import check_features, check_finite, check_indices, check_rows
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.memory import Memory
 from torchrda.regions import KMeansRegions, Regions
 from torchrda.regions.reweighting import Reweighting, reweight
 
 DEFAULT_LAM = 0.0  # larger values gain little in benchmarks/regression.py, and can lose much
+MAX_GIVEN_REGIONS = 2**24
 REFRESH = 10  # calls between two updates of the regions
 
 
@@ -92,8 +94,14 @@ class LambdaShiftRegressionLoss(nn.Module):
         Or give each row's region: `source_regions` with either `target_regions`, or `region_weights` (K,),
         the ratio of target to source mass.
         """
-        if (source_features is None) != (target_features is None):
-            raise ValueError("Give both source_features and target_features, or neither.")
+        check_features(source_features, target_features)
+        check_rows(
+            "source",
+            predictions=source_predictions,
+            labels=source_labels,
+            features=source_features,
+            regions=source_regions,
+        )
         if (source_regions is None) != (target_regions is None and region_weights is None):
             raise ValueError("source_regions goes with either target_regions or region_weights.")
         source, target = source_features, target_features
@@ -112,7 +120,14 @@ class LambdaShiftRegressionLoss(nn.Module):
             source_regions,
             target_regions,
         )
-        self._check(predictions, labels, left, right, regions, placed)
+        if not len(labels):
+            raise ValueError("The source batch is empty. Give it at least one row.")
+        if self.validate:
+            check_finite(source_predictions=predictions, source_labels=labels)
+            check_finite(source_features=left, target_features=right)
+            count = MAX_GIVEN_REGIONS if region_weights is None else len(region_weights)
+            check_indices("source_regions", regions, 0, count)
+            check_indices("target_regions", placed, 0, count)
         self.terms = {}
         with torch.autocast(predictions.device.type, enabled=False):
             known_labels = self.source_memory.joined("labels", labels)
@@ -168,26 +183,6 @@ class LambdaShiftRegressionLoss(nn.Module):
     def _reweight(self, source: Tensor, target: Tensor, count: int) -> Reweighting:
         left, right = (cell_counts(each, torch.zeros_like(each), count, 1)[:, 0] for each in (source, target))
         return reweight(left, right, guard=self.guard)
-
-    def _check(self, predictions: Tensor, labels: Tensor, *others: Tensor | None) -> None:
-        left, right, regions, placed = others
-        sizes = [len(each) for each in (predictions, labels, left, regions) if each is not None]
-        if len(set(sizes)) > 1 or not sizes[0]:
-            raise ValueError(
-                f"The source's tensors must have the same number of rows, above 0, but have {sizes}."
-            )
-        if left is not None and right is not None and left.shape[1] != right.shape[1]:
-            raise ValueError(
-                f"Both domains need the same features, but have {left.shape[1]} and {right.shape[1]}."
-            )
-        if not self.validate:
-            return
-        if not all(each.isfinite().all() for each in (predictions, labels, left, right) if each is not None):
-            raise ValueError(
-                "A prediction, label or feature is NaN or infinite. Check the data and the learning rate."
-            )
-        if any((each < 0).any() for each in (regions, placed) if each is not None):
-            raise ValueError("A region index is negative. Number the regions from 0.")
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.steps)

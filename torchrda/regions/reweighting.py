@@ -11,7 +11,8 @@ from torchrda.regions.kmeans import KMeansRegions
 from torchrda.regions.rows import Rows, chunks, read, sliceable
 
 MAX_WEIGHT = 10.0  # how many times its share a region's source rows may stand for
-NO_TRUST, FULL_TRUST = 0.5, 0.8  # the coverage at which reweighting starts, and at which it is complete
+# Where reweighting starts and where it is complete: in coverage, and in standard deviations beyond chance.
+COVERAGE, EVIDENCE = (0.5, 0.8), (2.0, 4.0)
 MAX_REGIONS = 64
 ROWS_PER_REGION = 8  # source rows, on average and at least
 MAX_COMPONENTS = 512
@@ -38,8 +39,8 @@ def reweight(source_counts: Tensor, target_counts: Tensor, *, guard: bool) -> Re
     """The weights T / S that give the source the target's mass in each region, from counts of rows, (K,).
 
     The guard caps them, and shrinks them toward 1 for two reasons. Where the source covers little of the
-    target, its few rows there are outliers, not stand-ins. And the part of the difference between S and T
-    that sampling alone explains is noise (the positive-part James–Stein rule on Pearson's χ²).
+    target, its few rows there are outliers, not stand-ins. And a difference between S and T that
+    sampling alone could explain is noise.
 
     >>> reweight(torch.tensor([75, 25]), torch.tensor([25, 75]), guard=False).weights
     tensor([0.3333, 3.0000])
@@ -51,15 +52,23 @@ def reweight(source_counts: Tensor, target_counts: Tensor, *, guard: bool) -> Re
     mass, coverage = (covered if guard else target * (source > 0)), covered.sum()
     trust = (mass.sum() > 0).to(mass.dtype)
     if guard:
-        pooled = shares(source_counts + target_counts)
-        distance = ((target - source).square() / pooled.clamp(min=1e-12)).sum()
-        chance = ((pooled > 0).sum() - 1) * sum(
-            1 / n.sum().clamp(min=1) for n in (source_counts, target_counts)
-        )
-        signal = (1 - chance / distance.clamp(min=1e-12)).clamp(min=0)
-        trust = signal * ((coverage - NO_TRUST) / (FULL_TRUST - NO_TRUST)).clamp(0, 1)
+        evidence = _ramp(_deviations(source_counts, target_counts), *EVIDENCE)
+        trust = evidence * _ramp(coverage, *COVERAGE)
     ratio = mass / (mass.sum() * source).clamp(min=1e-12)
     return Reweighting(1 + trust * (ratio - 1), coverage, trust)
+
+
+def _deviations(source_counts: Tensor, target_counts: Tensor) -> Tensor:
+    """How many standard deviations Pearson's χ² lies above its mean for two samples of one distribution."""
+    pooled, gaps = shares(source_counts + target_counts), shares(target_counts) - shares(source_counts)
+    rows, others = source_counts.sum(), target_counts.sum()
+    statistic = (gaps.square() / pooled.clamp(min=1e-12)).sum() * rows * others / (rows + others)
+    freedom = ((pooled > 0).sum() - 1).clamp(min=1)
+    return (statistic - freedom) / (2 * freedom).sqrt()
+
+
+def _ramp(value: Tensor, start: float, end: float) -> Tensor:
+    return ((value - start) / (end - start)).clamp(0, 1)
 
 
 class ReweightedRegions(Regions):
@@ -155,7 +164,7 @@ class ReweightedRegions(Regions):
 
     def _describe(self, found: Reweighting, counts: Tensor) -> str:
         covers = f"The source covers {found.coverage:.0%} of the target"
-        if self.guard and found.coverage <= NO_TRUST:
+        if self.guard and found.coverage <= COVERAGE[0]:
             return (
                 f"{covers}: the domains barely overlap. Reweighting would rest on a few unusual rows, so the "
                 "source was left as it is, and the predictions extrapolate."

@@ -1,0 +1,165 @@
+import copy
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import sparse
+from torch import nn
+
+from torchrda.data import Images, read_domain
+from torchrda.encoders import augment, build_encoder, restore_encoder, table
+
+RANDOM = np.random.default_rng(0)
+FEATURES = RANDOM.normal(size=(6, 5)).astype(np.float16)
+IMAGES = Images(RANDOM.integers(256, size=(6, 28, 28), dtype=np.uint8))
+TEXTS = ["a good book", "bad", "", "a bad book " * 100, "good good", "not a good book"]
+TABLE = pd.DataFrame({"n": [1.0, 2, np.nan, 3, 2, 2], "c": ["a", "a", "", "", "b", "a"], "same": 1.0})
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    """Tiny random models, in folders of the hub's format."""
+    import transformers as hf
+
+    folder = tmp_path_factory.mktemp("models")
+    size = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "good", "bad", "book"]
+    hf.BertModel(hf.BertConfig(vocab_size=9, intermediate_size=8, **size)).save_pretrained(folder / "bert")
+    (folder / "bert" / "vocab.txt").write_text("\n".join(words))
+    hf.Dinov2Model(hf.Dinov2Config(image_size=28, patch_size=14, **size)).save_pretrained(folder / "dinov2")
+    return folder
+
+
+@pytest.fixture
+def random_timm(monkeypatch):
+    import timm
+
+    create = timm.create_model
+    monkeypatch.setattr(
+        timm, "create_model", lambda name, pretrained=False, **options: create(name, **options)
+    )
+
+
+CASES = [
+    ("auto", FEATURES),
+    ("auto", sparse.csr_matrix(FEATURES.astype(float))),
+    ("auto", TABLE),
+    ("identity", IMAGES),
+    ("tfidf", TEXTS),
+    ("mlp", FEATURES),
+    ("mlp", TABLE),
+    ("mlp", TEXTS),
+    ("cnn", IMAGES),
+    ("cnn", read_domain(torch.utils.data.TensorDataset(torch.rand(6, 3, 8, 8)), labelled=False).inputs),
+    ("test_resnet", IMAGES),
+    ("test_vit", IMAGES),
+    ("/dinov2", IMAGES),
+    ("/bert", TEXTS),
+]
+
+
+@pytest.mark.parametrize(("name", "inputs"), CASES, ids=[name for name, _ in CASES])
+def test_encode_equals_forward_and_survives_a_checkpoint(name, inputs, models, random_timm, device):
+    name = f"{models}{name}" if name.startswith("/") else name
+    encoder = build_encoder(name, inputs, None, image_size=32).to(device)
+    state = torch.get_rng_state()
+    features = encoder.encode(inputs)
+    assert encoder.training and torch.equal(state, torch.get_rng_state())
+    assert (features.shape, features.dtype) == ((6, encoder.out_features), np.float32)
+    torch.save({"spec": encoder.spec(), "state": encoder.state_dict()}, file := io.BytesIO())
+    saved = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    restored = restore_encoder(saved["spec"])
+    restored.load_state_dict(saved["state"])
+    assert restored.spec() == encoder.spec()
+    rows, restored = restored.dataset(inputs), copy.deepcopy(restored).eval()
+    one_by_one = torch.cat([restored(rows[row][None]) for row in range(6)])
+    expected = features.toarray() if sparse.issparse(features) else features
+    np.testing.assert_allclose(one_by_one.detach(), expected, atol=1e-3 if device.type == "cuda" else 1e-5)
+    if trained := [each for each in restored.parameters() if each.requires_grad]:
+        one_by_one.sum().backward()
+        assert all(each.grad is not None for each in trained)  # DDP waits for every one
+
+
+def test_sentences_are_the_mean_of_their_tokens(models):
+    import transformers as hf
+
+    tokens = hf.AutoTokenizer.from_pretrained(models / "bert")(TEXTS[0], return_tensors="pt")
+    mean = hf.AutoModel.from_pretrained(models / "bert")(**tokens).last_hidden_state[0].mean(0).detach()
+    features = build_encoder(str(models / "bert"), TEXTS).encode(TEXTS)
+    np.testing.assert_allclose(features[0], mean / mean.norm(), atol=1e-5)
+
+
+def test_tfidf_equals_scikit_learn_and_stays_sparse():
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    expected = (
+        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, min_df=2).fit(TEXTS).transform(TEXTS[:2])
+    )
+    features = build_encoder("tfidf", TEXTS[:3], TEXTS[3:]).encode(TEXTS[:2])
+    np.testing.assert_allclose(features.toarray(), expected.toarray(), atol=1e-6)
+
+
+def test_tables_use_the_statistics_of_the_source():
+    encoder = build_encoder("table", TABLE)
+    target = pd.DataFrame({"c": ["new", "a", ""], "extra": 0.0, "n": [2 + 0.4**0.5, np.nan, 2]})
+    np.testing.assert_allclose(encoder.encode(target), [[1, 0, 0], [0, 0, 1], [0, 1, 0]], atol=1e-6)
+    codes = build_encoder("table", pd.DataFrame({"c": ["1", "1", "3+", "3+", "", ""]}))
+    assert codes.encode(pd.DataFrame({"c": [1.0, np.nan, 9]})).tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
+    with pytest.raises(ValueError, match="lacks the source's column 'n'"):
+        encoder.encode(target[["c"]])
+    with pytest.raises(ValueError, match="holds numbers in the source"):
+        encoder.encode(target.assign(n="low"))
+
+
+def test_the_users_module():
+    module = nn.Sequential(nn.Conv2d(1, 2, 3), nn.BatchNorm2d(2), nn.AdaptiveAvgPool2d(1))
+    encoder = build_encoder(module, IMAGES)
+    features = encoder.encode(IMAGES)
+    assert module[1].num_batches_tracked == 0
+    np.testing.assert_allclose(features[0], module.eval()(IMAGES[0][None] / 255).detach().ravel(), atol=1e-6)
+    assert restore_encoder(encoder.spec(), module).out_features == 2
+    with pytest.raises(ValueError, match="your own module"):
+        restore_encoder(encoder.spec())
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "message"),
+    [
+        ("resnet5O", IMAGES, "Did you mean 'resnet50'"),
+        ("resnet50", FEATURES, "takes images"),
+        ("sentence", TABLE, "--data.text"),
+        ("tfidf", ["one", "two"], "No word"),
+        ("table", TABLE[["same"]], "nothing to learn"),
+        ("table", pd.DataFrame({"id": [f"p{row}" for row in range(table.MAX_CATEGORIES + 1)]}), "limit"),
+        (nn.Linear(3, 2), FEATURES, r"rows of shape \(5,\)"),
+    ],
+)
+def test_an_unfit_encoder_is_refused(name, inputs, message):
+    with pytest.raises(ValueError, match=message):
+        build_encoder(name, inputs)
+
+
+def test_a_model_that_cannot_be_loaded_gets_one_line(tmp_path):
+    with pytest.raises(OSError, match=r"^Cannot load the encoder [^\n]*$"):
+        build_encoder(str(tmp_path), TEXTS)
+
+
+def test_rows_of_another_width():
+    with pytest.raises(ValueError, match="4 features, but the source's have 5"):
+        build_encoder("identity", FEATURES).encode(FEATURES[:, :4])
+    assert build_encoder("identity", sparse.eye(3).tocsr()).encode(sparse.eye(2).tocsr()).shape == (2, 3)
+
+
+@pytest.mark.parametrize("kind", ["affine", "crop"])
+def test_augment_changes_each_image_in_its_own_way(kind, device):
+    batch = torch.zeros(8, 1, 16, 16, dtype=torch.uint8, device=device)
+    batch[..., 4:12, 4:12] = 200
+    torch.manual_seed(1)
+    changed = augment(batch, kind)
+    assert (changed.shape, changed.dtype, changed.device) == (batch.shape, batch.dtype, batch.device)
+    assert len(changed.unique(dim=0)) == 8
+    assert (changed[..., 8, 8] == 200).all()
+    torch.manual_seed(1)
+    assert torch.equal(changed, augment(batch, kind))

@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from sklearn.linear_model import Ridge
+from sklearn.utils.estimator_checks import check_estimator
+
+from torchrda.estimators import LambdaShiftRegressor
+from torchrda.losses.regression_head import RegressionHead
+from torchrda.regions import ReweightedRegions
+
+
+def curved(shift=1.0, spread=0.4, rows=600):
+    """A source and a target under one curved law, which no line fits everywhere."""
+    random = np.random.default_rng(0)
+    X, Xt = random.normal(size=(rows, 2)), random.normal([shift, 0], [spread, 1], size=(rows, 2))
+    return X, X[:, 0] ** 2 + X[:, 1] + 0.1 * random.normal(size=rows), Xt, Xt[:, 0] ** 2 + Xt[:, 1]
+
+
+def error(model, X, y):
+    return np.sqrt(np.mean((model.predict(X) - y) ** 2))
+
+
+def test_scikit_learn_conventions():
+    check_estimator(LambdaShiftRegressor(), on_skip=None)
+
+
+def test_it_helps_where_the_source_covers_the_target():
+    X, y, Xt, yt = curved()
+    model = LambdaShiftRegressor().fit(X, y, Xt)
+    assert error(model, Xt, yt) < 0.6 * error(LambdaShiftRegressor().fit(X, y), Xt, yt)
+    assert "was reweighted" in model.decisions_[0]
+    rescaled = LambdaShiftRegressor().fit(
+        X * [1e3, 1e-3] + [1e4, 0], y * 1e6 + 1e9, Xt * [1e3, 1e-3] + [1e4, 0]
+    )
+    np.testing.assert_allclose(rescaled.coef_ * [1e-3, 1e-9], model.coef_, rtol=0.02)
+
+
+@pytest.mark.parametrize(("shift", "reason"), [(5, "barely overlap"), (0, "chance")])
+def test_the_guard_falls_back_to_the_source(shift, reason):
+    X, y, Xt, _ = curved(shift)
+    model = LambdaShiftRegressor().fit(X, y, Xt if shift else X[::2])
+    np.testing.assert_allclose(model.coef_, LambdaShiftRegressor().fit(X, y).coef_, rtol=1e-5)
+    assert reason in model.decisions_[0]
+
+
+def test_labelled_target_rows_help_where_nothing_else_can():
+    X, y, Xt, yt = curved(5)
+    model = LambdaShiftRegressor().fit(X, y, Xt[10:], X_labelled=Xt[:10], y_labelled=yt[:10])
+    pooled = LambdaShiftRegressor().fit(np.vstack([X, Xt[:10]]), np.r_[y, yt[:10]])
+    assert error(model, Xt[10:], yt[10:]) < error(pooled, Xt[10:], yt[10:]) / 2
+
+
+def test_the_head_starts_as_weighted_ridge_and_training_lowers_the_risk(device):
+    X, y, Xt, _ = (torch.tensor(each, dtype=torch.float32, device=device) for each in curved())
+    y = y + 5 * (torch.rand_like(y) < 0.1)  # a few high labels, toward which the worst case leans
+    regions, head = ReweightedRegions().to(device).fit(X, y, Xt), RegressionHead().to(device)
+    rows, weights = regions.embed(X), regions.weights[regions.fitted.source]
+    head.start(rows, y, regions)
+    alpha = (head.decay / head.whitening.square().sum(0))[0].item() * len(X)
+    ridge = Ridge(alpha).fit(rows.cpu(), y.cpu(), sample_weight=weights.cpu())
+    np.testing.assert_allclose(head(rows).detach().cpu(), ridge.predict(rows.cpu()), atol=1e-4)
+
+    def objective():
+        cells = {"source_regions": regions.fitted.source, "region_weights": regions.weights}
+        return head.criterion(0.5)(head(rows), y, **cells) + head.penalty()
+
+    at_start = objective()
+    head.fit(rows, y, regions, lam=0.5)
+    assert objective() < 0.95 * at_start
+    fresh = torch.nn.ModuleList([ReweightedRegions(), RegressionHead()]).to(device)
+    fresh.load_state_dict(torch.nn.ModuleList([regions, head]).state_dict())
+    torch.testing.assert_close(fresh[1](fresh[0].embed(Xt)), head(regions.embed(Xt)))
+
+
+@pytest.mark.parametrize("lam", [0, 0.2])
+@pytest.mark.parametrize(
+    "X", [np.ones((1, 3)), np.ones((20, 3)), np.eye(3, 40), np.eye(2, dtype=np.float16)[[0, 1] * 9]]
+)
+def test_degenerate_input(X, lam):
+    np.testing.assert_allclose(LambdaShiftRegressor(lam).fit(X, np.full(len(X), 7.0), X[:1]).predict(X), 7)
+    predictions = LambdaShiftRegressor(lam).fit(X, np.arange(len(X)), X[:1]).predict(X)
+    assert ((predictions > -0.5) & (predictions < len(X) - 0.5)).all()
+
+
+def test_sparse_rows_are_as_good_as_dense_ones():
+    X = (np.random.default_rng(0).random((300, 30)) < 0.2).astype(float)
+    y = X[:, :5].sum(1)
+    assert error(LambdaShiftRegressor().fit(sparse.csr_matrix(X), y, sparse.csr_matrix(X[:99])), X, y) < 0.01
+
+
+def test_wine_comes_to_no_harm(real_data):
+    red, white = (
+        np.loadtxt(real_data("wine") / f"winequality-{colour}.csv", delimiter=";", skiprows=1)
+        for colour in ("red", "white")
+    )
+    for source, target in ((red, white), (white, red)):
+        adapted, plain = (
+            LambdaShiftRegressor().fit(source[:, :-1], source[:, -1], Xt) for Xt in (target[:, :-1], None)
+        )
+        assert error(adapted, target[:, :-1], target[:, -1]) <= 1.02 * error(
+            plain, target[:, :-1], target[:, -1]
+        )
