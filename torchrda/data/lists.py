@@ -31,7 +31,7 @@ def parse_image_list(text: str, name: str) -> pd.DataFrame:
 
 def names_images(column: pd.Series) -> bool:
     """Whether most cells of `column` are the paths of images."""
-    sample = [cell for cell in column.iloc[:100] if isinstance(cell, str) and cell.strip()]
+    sample = [cell for cell in column.array[:100] if isinstance(cell, str) and cell.strip()]
     return 2 * sum(cell.strip().lower().endswith(SUFFIXES) for cell in sample) > len(sample)
 
 

@@ -1,11 +1,13 @@
 """Numbers as people write them. A cell is read in one way or refused, never guessed."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from torchrda.data.labels import NUMBER
 from torchrda.data.options import ReadOptions, as_list
 
 MISSING = ["", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "\\n"]
@@ -16,6 +18,7 @@ OTHER_MARK = {".": ",", ",": "."}
 NUMBER_LIKE = r"[-+(<>≤≥~=$€£¥' ]*[0-9.,]*[0-9][0-9.,' ]*[-)%$€£¥ ]*|-?inf(inity)?"
 DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}"
 WITH_UNIT = r"([a-z]{3} )?[-+]?[0-9.,]*[0-9] ?[a-z°µ/²]{0,6}"
+BLOCK = 2**18  # cells parsed at a time
 FEW = 12  # with more distinct values than this, "12 kg" is a number and not a category
 
 
@@ -25,68 +28,89 @@ def _pattern(mark: str) -> str:
     return f"[-+]?({whole}({decimal}[0-9]*)?|{decimal}[0-9]+)(e[-+]?[0-9]+)?"
 
 
+def _readings(strings: np.ndarray, options: ReadOptions) -> dict[str, np.ndarray]:
+    """What each string can be. Under each decimal mark stands its value with that mark, or NaN."""
+    written = pd.Series(strings, dtype="string[pyarrow]").str.strip()
+    text = written.str.lower().str.replace("−", "-")
+    missing = text.isin([*MISSING, *(str(mark).strip().lower() for mark in as_list(options.missing))])
+    absent = (missing | text.isin(MISSING_NUMBER)).to_numpy(bool)
+
+    def matches(pattern: str) -> np.ndarray:
+        return text.str.fullmatch(f"(?:{pattern})").to_numpy(bool) & ~absent
+
+    readings = {"written": strings, "missing": missing.to_numpy(bool), "absent": absent}
+    for mark, other in OTHER_MARK.items():
+        readable = matches(_pattern(mark))
+        plain = (
+            text[readable].str.replace(f"{re.escape(other)}|{SPACING}", "", regex=True).str.replace(",", ".")
+        )
+        readings[mark] = np.full(len(text), np.nan)
+        readings[mark][readable] = plain.to_numpy(object).astype(np.float64)
+    like = ~np.isnan(readings["."]) | ~np.isnan(readings[","]) | (matches(NUMBER_LIKE) & ~matches(DATE))
+    return readings | {"like": like, "unit": matches(WITH_UNIT), "comma": matches(".*,.*")}
+
+
+def read_cells(columns: dict[str, pd.Series], options: ReadOptions) -> Iterator["Cells"]:
+    """Each column of strings, keyed by what messages call it. Short ones are parsed together, for speed."""
+    names = list(columns)
+    step = 1 + BLOCK // (1 + max(map(len, columns.values()), default=0))
+    for block in (names[start : start + step] for start in range(0, len(names), step)):
+        codes, strings = pd.factorize(np.concatenate([columns[name].to_numpy(object) for name in block]))
+        readings = _readings(strings, options)
+        for name, own in zip(block, codes.reshape(len(block), -1), strict=True):
+            places, used = pd.factorize(own)
+            yield Cells(
+                name, columns[name].index, places, {key: each[used] for key, each in readings.items()}
+            )
+
+
+@dataclass
 class Cells:
-    """One column of strings, indexed by row number. The work is done once for each distinct string."""
+    """One column: the `readings` of its distinct strings, and for each row the place of its own."""
 
-    def __init__(self, column: pd.Series, where: str, options: ReadOptions) -> None:
-        self.rows, self.where = column.index, where
-        self.codes, distinct = pd.factorize(column)
-        self.written = pd.Series(distinct, dtype="string[pyarrow]").str.strip()
-        self.text = self.written.str.lower().str.replace("−", "-")
-        self.marks = [str(mark).strip().lower() for mark in as_list(options.missing)]
-        self.missing = self.text.isin([*MISSING, *self.marks]).to_numpy(bool)
-        self.absent = self.missing | self.text.isin(MISSING_NUMBER).to_numpy(bool)
-        self.reads = {mark: self._matches(_pattern(mark)) for mark in OTHER_MARK}
-
-    def _matches(self, pattern: str) -> np.ndarray:
-        return self.text.str.fullmatch(f"(?:{pattern})").to_numpy(bool) & ~self.absent
+    where: str
+    rows: pd.Index
+    codes: np.ndarray
+    readings: dict[str, np.ndarray]
 
     def is_numeric(self) -> bool:
-        """Whether at least half the cells, or most of the many distinct values, are meant as numbers."""
-        like = self.reads["."] | self.reads[","]
-        if not (like | self.absent).all():
-            like = like | (self._matches(NUMBER_LIKE) & ~self._matches(DATE))
-            if (units := self._matches(WITH_UNIT)).sum() > FEW:
-                like = like | units
+        """Whether half the cells, or nearly all of many distinct values, are meant as numbers."""
+        like, units = self.readings["like"], self.readings["unit"]
+        like = like | units if units.sum() > FEW else like
         if not like.any():
-            return bool(self.missing.all())
-        present = ~self.absent
-        return bool(
-            2 * like[self.codes].sum() >= present[self.codes].sum() or like.sum() > FEW * (~like).sum()
-        )
+            return bool(self.readings["missing"].all())
+        present = ~self.readings["absent"][self.codes]
+        return bool(2 * like[self.codes].sum() >= present.sum() or like.sum() > FEW * (~like).sum())
 
     def cite(self, which: np.ndarray) -> str:
         """The first cell whose distinct value is in `which`, for a message."""
         first = int(np.argmax(which[self.codes]))
-        return f"Row {self.rows[first]} of {self.where} holds {self.written[self.codes[first]][:40]!r}"
+        written = self.readings["written"][self.codes[first]].strip()
+        return f"Row {self.rows[first]} of {self.where} holds {written[:40]!r}"
 
     def proves(self, mark: str) -> np.ndarray:
         """Which values are numbers only if `mark` is the decimal mark."""
-        return self.reads[mark] & ~self.reads[OTHER_MARK[mark]]
+        return ~np.isnan(self.readings[mark]) & np.isnan(self.readings[OTHER_MARK[mark]])
 
-    def numbers(self, mark: str, *, strict: bool, remedy: str = "") -> np.ndarray:
+    def numbers(self, mark: str, options: ReadOptions, *, strict: bool, remedy: str) -> np.ndarray:
         """float64, with NaN where a cell is missing or, unless `strict`, is no number."""
-        readable = self.reads[mark]
-        plain = self.text[readable].str.replace(f"{re.escape(OTHER_MARK[mark])}|{SPACING}", "", regex=True)
-        values = np.full(len(self.text), np.nan)
-        values[readable] = plain.str.replace(",", ".").to_numpy(object).astype(np.float64)
-        if strict and (unread := ~np.isfinite(values) & ~self.absent).any():
-            if (unread & self.reads[OTHER_MARK[mark]]).any():
-                raise ValueError(
-                    f"{self.cite(unread & self.reads[OTHER_MARK[mark]])}, but other numbers have the decimal "
-                    f"mark {mark!r}. Write all in one way, and name the mark with --data.decimal{remedy}."
-                )
+        if strict and (other := self.proves(OTHER_MARK[mark])).any():
+            raise ValueError(
+                f"{self.cite(other)}, but other numbers have the decimal mark {mark!r}. Write all in one "
+                f"way, and name the mark with --data.decimal{remedy}."
+            )
+        if strict and (unread := ~np.isfinite(self.readings[mark]) & ~self.readings["absent"]).any():
             raise ValueError(
                 f"{self.cite(unread)}, which is not a plain number. Mend it, or name it in "
                 f"--data.missing{remedy}."
             )
-        return without_marks(values, self.marks)[self.codes]
+        return without_marks(self.readings[mark], as_list(options.missing))[self.codes]
 
 
 def without_marks(values: np.ndarray, marks: Iterable[object]) -> np.ndarray:
     """`values` with NaN for infinities and for those `marks` that are numbers, such as -999."""
-    numeric = pd.to_numeric(pd.Series([str(mark) for mark in marks], dtype=object), errors="coerce")
-    return np.where(np.isin(values, numeric.to_numpy(float)) | np.isinf(values), np.nan, values)
+    numeric = [float(text) for mark in marks if NUMBER.fullmatch(text := str(mark).strip().lower())]
+    return np.where(np.isin(values, numeric) | np.isinf(values), np.nan, values)
 
 
 def decimal_mark(columns: list[Cells], options: ReadOptions, *, commas_likely: bool = False) -> str:
@@ -97,7 +121,8 @@ def decimal_mark(columns: list[Cells], options: ReadOptions, *, commas_likely: b
     if options.decimal:
         return options.decimal
     for cells in columns:
-        open_ = cells.reads["."] & cells.text.str.contains("[.,]" if commas_likely else ",").to_numpy(bool)
+        open_ = cells.readings["."] != cells.readings[","]
+        open_ &= ~np.isnan(cells.readings["."]) & (cells.readings["comma"] | commas_likely)
         if open_.any():
             raise ValueError(
                 f"{cells.cite(open_)}, which may be a fraction or thousands. "
@@ -117,11 +142,12 @@ def numeric_labels(
     """Labels for regression. The columns `beside` them help to settle the decimal mark."""
     if labels.dtype.kind in "biuf":
         return without_marks(np.asarray(labels, np.float64), as_list(options.missing))
-    cells = Cells(pd.Series(labels).astype(object).fillna("").astype(str), f"the labels of {name}", options)
+    strings = pd.Series(labels).astype(object).fillna("").map(str)
+    (cells,) = read_cells({f"the labels of {name}": strings}, options)
     try:
         mark = decimal_mark([cells, *beside], options)
     except ValueError:
         if strict:
             raise
         return np.full(len(labels), np.nan)
-    return cells.numbers(mark, strict=strict, remedy="; regression needs numbers as labels")
+    return cells.numbers(mark, options, strict=strict, remedy="; regression needs numbers as labels")

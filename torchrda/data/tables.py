@@ -13,7 +13,7 @@ from torchrda.data.delimited import check_width, parse_delimited, read_text
 from torchrda.data.domain import Domain, Kind, row_numbers
 from torchrda.data.labels import fold
 from torchrda.data.lists import is_image_list, listed_images, names_images, parse_image_list
-from torchrda.data.numbers import Cells, decimal_mark, numeric_labels, without_marks
+from torchrda.data.numbers import Cells, decimal_mark, numeric_labels, read_cells, without_marks
 from torchrda.data.options import ReadOptions, as_list
 
 
@@ -132,20 +132,21 @@ def _features(
 ) -> tuple[pd.DataFrame, list[Cells]]:
     """Each column as float64 numbers or as str categories, and the cells that were read as numbers."""
     categorical = {fold(str(each)) for each in as_list(options.categorical)}
-    typed, numeric = {}, {}
+    typed, strings, numeric = {}, {}, {}
     for key, column in columns.items():
         if column.dtype.kind in "iuf" and key not in categorical:
-            values = column.to_numpy(np.float64, na_value=np.nan)
-            typed[key] = without_marks(values, as_list(options.missing))
-            continue
-        strings = column.fillna("") if isinstance(column.dtype, pd.StringDtype) else _strings(column)
-        cells = Cells(strings, f"the column {key!r} of {name}", options)
+            typed[key] = without_marks(column.to_numpy(np.float64, na_value=np.nan), as_list(options.missing))
+        else:
+            clean = isinstance(column.dtype, pd.StringDtype) and not column.hasnans
+            strings[key] = column if clean else _strings(column)
+    places = {f"the column {key!r} of {name}": column for key, column in strings.items()}
+    for key, cells in zip(strings, read_cells(places, options), strict=True):
         if key not in categorical and cells.is_numeric():
             numeric[key] = cells
         else:
-            distinct = np.array([category_text(each) for each in cells.text], object)
-            typed[key] = np.where(cells.missing, "", distinct)[cells.codes]
+            distinct = np.array([category_text(each) for each in cells.readings["written"]], object)
+            typed[key] = np.where(cells.readings["missing"], "", distinct)[cells.codes]
     mark = decimal_mark(list(numeric.values()), options, commas_likely=commas_likely)
     remedy = "; or name the column in --data.categorical or --data.drop"
-    typed |= {key: cells.numbers(mark, strict=True, remedy=remedy) for key, cells in numeric.items()}
+    typed |= {key: cells.numbers(mark, options, strict=True, remedy=remedy) for key, cells in numeric.items()}
     return pd.DataFrame({key: typed[key] for key in sorted(typed)}), list(numeric.values())

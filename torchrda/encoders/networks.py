@@ -72,7 +72,7 @@ def cnn(shape: Shape) -> nn.Module:
         nn.Flatten(),
         *_dense(48 * (height // 4) * (width // 4), WIDTH),
     )
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network.to(memory_format=torch.channels_last)
 
 
 def _convolution(in_channels: int, out_channels: int, size: int) -> list[nn.Module]:

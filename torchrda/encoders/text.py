@@ -37,16 +37,15 @@ class Sentence(Encoder):
     """A transformer's tokens, averaged or the first alone as the model prescribes, at unit length."""
 
     costly = True
+    model: Any
 
-    def __init__(
-        self, config: str, tokenizer: str, first_token: bool, model: nn.Module | None = None
-    ) -> None:
+    def __init__(self, config: str, tokenizer: str, first_token: bool, model: Any = None) -> None:
         from tokenizers import Tokenizer
 
         super().__init__()
         self.config, self.first_token = config, first_token
         self.tokenizer_json, self.tokenizer = tokenizer, Tokenizer.from_str(tokenizer)
-        self.model: Any = empty_transformer(config) if model is None else model
+        self.model = empty_transformer(config) if model is None else model
         if getattr(self.model, "pooler", None) is not None:
             self.model.pooler = None  # unused, and random in some models, which would defeat the cache
         self.out_features = self.model.config.hidden_size

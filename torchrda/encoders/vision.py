@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.hub import empty_transformer, fetching, load_transformer
@@ -18,6 +18,7 @@ class ImageEncoder(Encoder):
     """Resizes whole images to a square and normalises them. Floats are taken as already normalised."""
 
     costly = True
+    model: Any
     mean: Tensor
     std: Tensor
 
@@ -76,10 +77,10 @@ class Timm(ImageEncoder):
 class Dinov2(ImageEncoder):
     """The class token of DINOv2 (Oquab et al. 2023)."""
 
-    def __init__(self, config: str, size: int, model: nn.Module | None = None) -> None:
+    def __init__(self, config: str, size: int, model: Any = None) -> None:
         super().__init__(size, IMAGENET_MEAN, IMAGENET_STD)
         self.config = config
-        self.model: Any = empty_transformer(config) if model is None else model
+        self.model = empty_transformer(config) if model is None else model
         self.model.embeddings.mask_token.requires_grad_(False)  # unused, and DDP would wait for it
         self.out_features = self.model.config.hidden_size
 
