@@ -96,7 +96,7 @@ def measure(logits, model):
     references = {
         f"reference_{domain}_logits": logits[f"reference_{domain}"] for domain in ("source", "target")
     }
-    certificate = certify(source, logits["labels"], target, **references)
+    certificate = certify(source, logits["labels"], target, **({} if prefix else references))
     error = np.mean(target.argmax(1) != logits["truth"])
     return {
         "error": error,

@@ -78,6 +78,19 @@ def test_reference_exposes_an_overconfident_model(rows):
     assert certify(source, labels, adapted, rows=rows, **references).value > error
 
 
+@pytest.mark.parametrize("tied", [False, True])
+def test_estimate_of_an_adapted_model_ignores_inflated_margins_and_counts_contradictions(tied):
+    (source, labels), target = sample(4000, gap=2), sample(4000, gap=2)[0]
+    if tied:
+        source, target = (torch.eye(4)[logits.argmax(1)] for logits in (source, target))
+    error, adapted = float((source.argmax(1) != labels).float().mean()), 4 * target
+    references = {"reference_source_logits": source, "reference_target_logits": target}
+    assert certify(source, labels, adapted, **references).estimate == pytest.approx(error, abs=0.03)
+    adapted[:800] = adapted[:800].roll(1, 1)
+    expected = error + 0.2 * (1 - error)
+    assert certify(source, labels, adapted, **references).estimate == pytest.approx(expected, abs=0.03)
+
+
 def test_tied_margins_do_not_hide_a_change_of_mix():
     def logits(unsure, sure):
         return torch.tensor([[0.1, 0.0]] * unsure + [[5.0, 0.0]] * sure)

@@ -51,7 +51,6 @@ class Certificate:
         looks: The number of models or checkpoints among which these source rows chose.
         max_loss: M. It is 1 for the error rate.
         loss: What is measured, in words.
-        estimate: The best guess at the target loss. It carries no guarantee.
     """
 
     lam: float
@@ -60,7 +59,7 @@ class Certificate:
     looks: int
     max_loss: float
     loss: str
-    estimate: float
+    _guess: float
     # By region, with losses in units of M.
     _source_rows: Floats
     _source_totals: Floats
@@ -75,6 +74,11 @@ class Certificate:
     def value(self) -> float:
         """The bound."""
         return self.at(self.lam)
+
+    @property
+    def estimate(self) -> float:
+        """The best guess at the target loss. It carries no guarantee."""
+        return min(self._guess, self.value)
 
     @property
     def vacuous(self) -> bool:
@@ -172,10 +176,8 @@ class Certificate:
         table = [(r["source_rows"], r["source_error"] or 0, r["target_rows"]) for r in saved["regions"]]
         counts, errors, target_rows = np.array(table, dtype=float).T
         return cls(
-            **{
-                name: saved[name]
-                for name in ("lam", "delta", "rows", "looks", "max_loss", "loss", "estimate")
-            },
+            **{name: saved[name] for name in ("lam", "delta", "rows", "looks", "max_loss", "loss")},
+            _guess=saved["estimate"],
             _source_rows=counts,
             _source_totals=(counts * errors / saved["max_loss"]).round(6),
             _target_rows=target_rows,

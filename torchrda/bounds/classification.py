@@ -1,12 +1,16 @@
 """The certificate of a classifier, from its logits."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
 from torchrda.bounds._inputs import Array, as_indices, as_logits, check_not_empty, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
+from torchrda.bounds.estimate import adapted_estimate
 from torchrda.bounds.scores import certify_scores
 
+_ESTIMATE_ROWS = 200_000
 _CHUNK = 1 << 20  # numbers, so that a chunk stays in the cache
 
 
@@ -68,7 +72,7 @@ def certify(
     predicted, source_margins = margins(source, _reference(reference_source_logits, source, "source"))
     target_predicted, target_margins = margins(target, _reference(reference_target_logits, target, "target"))
     wrong = predicted != labels.to(predicted.device)
-    return certify_scores(
+    certificate = certify_scores(
         wrong,
         (source_margins, target_margins),
         classes=(predicted, target_predicted),
@@ -79,6 +83,12 @@ def certify(
         rows=rows,
         looks=looks,
     )
+    if reference_source_logits is None:
+        return certificate
+    sample = target[:: 1 + len(target) // _ESTIMATE_ROWS]
+    own = margins(source, source)[1].cpu().numpy(), margins(sample, sample)[1].cpu().numpy()
+    seen = source_margins.cpu().numpy(), target_margins.cpu().numpy()
+    return replace(certificate, _guess=adapted_estimate(certificate.source_error, own, seen))
 
 
 def margins(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:

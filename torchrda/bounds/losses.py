@@ -71,7 +71,7 @@ def certify_losses(
         looks=int(looks),
         max_loss=float(max_loss),
         loss="error rate" if binary else "loss",
-        estimate=float(max_loss * guess),
+        _guess=float(max_loss * guess),
         _source_rows=counts,
         _source_totals=totals,
         _target_rows=target_rows,

@@ -12,7 +12,7 @@ from torchrda.bounds.certificate import Certificate, Rows
 from torchrda.bounds.limits import Floats
 from torchrda.bounds.losses import certify_losses
 
-_RANGES = 4
+_RANGES = 6
 _MOST_REGIONS = 30  # each costs about one source error of slack
 _FEW_CLASSES = 10
 _FEW_VALUES = 20

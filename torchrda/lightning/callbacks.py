@@ -82,9 +82,11 @@ class BoundMonitor(DomainMonitor):
     ) -> dict[str, float]:
         if self.max_loss is not None:
             plain = certify_regression(source[0], labels, target[0], max_loss=self.max_loss, **self._settings)
-        else:  # without a reference, the last output is the model's own
-            references = {"reference_source_logits": source[-1], "reference_target_logits": target[-1]}
-            plain = certify(source[0], labels, target[0], **references, **self._settings)
+        elif self.reference is None:
+            plain = certify(source[0], labels, target[0], **self._settings)
+        else:
+            references = {"reference_source_logits": source[1], "reference_target_logits": target[1]}
+            plain = certify(source[0], labels, target[0], **self._settings | references)
         look = self._looks + 1
         paid = replace(plain, looks=look * (look + 1))
         if trainer.state.fn == "fit":

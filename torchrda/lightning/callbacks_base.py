@@ -112,7 +112,7 @@ class _Rows:
                 f"{name} must be a map-style Dataset, tensors, or a DataLoader with a standard sampler, so "
                 "that each row counts once; pass the Dataset or a Subset of it."
             )
-        self.indices = range(len(self.given.dataset)) if whole else sorted({int(i) for i in sampler.indices})  # type: ignore[arg-type, union-attr]
+        self.indices = range(len(self.given.dataset)) if whole else sorted({int(i) for i in sampler.indices})  # type: ignore[arg-type, attr-defined]
         if not self.indices:
             raise ValueError(f"{name} has no rows; give the monitor some rows of each domain.")
 

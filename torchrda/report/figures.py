@@ -48,7 +48,7 @@ def domain_map(source: Any, target: Any) -> str:
     order = np.random.default_rng(0).permutation(len(points))  # so that neither domain hides the other
     colours = np.where(order < samples[0].shape[0], SOURCE, TARGET)
     axes = _axes(4.6, 3.4)
-    axes.scatter(*points[order].T, c=colours, s=9, alpha=0.6, linewidths=0, rasterized=True)
+    axes.scatter(points[order, 0], points[order, 1], c=colours, s=9, alpha=0.6, linewidths=0, rasterized=True)
     axes.set_axis_off()
     return _finish(axes)
 
