@@ -12,14 +12,15 @@ from torchrda.bounds.certificate import Certificate, Rows
 from torchrda.bounds.limits import Floats
 from torchrda.bounds.losses import certify_losses
 
-_RANGES = 6
+_FEWEST_RANGES, _MOST_RANGES = 3, 6
+_ROWS_A_REGION = 20
 _MOST_REGIONS = 30  # each costs about one source error of slack
 _FEW_CLASSES = 10
 _FEW_VALUES = 20
 
 
 def cut_points(target_scores: Floats, ranges: int) -> Floats:
-    """Edges for regions [edge, next edge). They depend on the target alone, as a certificate requires.
+    """Edges for regions [edge, next edge). They may not depend on the source rows that certify.
 
     A value that many rows share gets a region to itself, as does each of only a few distinct values: in a
     wider region the two domains could mix such values differently. Source rows beyond the target's range
@@ -55,7 +56,8 @@ def certify_scores(
         cutting, counted = order.tensor_split([max(1, count // 4)])
     classes = classes if num_classes <= _FEW_CLASSES else None
     labels = [None] if classes is None else range(num_classes)
-    edges = cut_points(scores[1][cutting].cpu().numpy(), min(_RANGES, _MOST_REGIONS // len(labels)))
+    affordable = min(len(losses) // _ROWS_A_REGION, _MOST_REGIONS) // len(labels)
+    edges = cut_points(scores[1][cutting].cpu().numpy(), min(max(affordable, _FEWEST_RANGES), _MOST_RANGES))
     regions = [torch.bucketize(part.contiguous(), part.new_tensor(edges), right=True) for part in scores]
     if classes is not None:
         regions = [band * len(labels) + part for band, part in zip(regions, classes, strict=True)]

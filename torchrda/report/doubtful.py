@@ -29,7 +29,10 @@ def doubtful_rows(data: ReportData, *, classification: bool) -> tuple[str, list[
     predictions = np.asarray(data.predictions)
     reference = predictions if data.reference_predictions is None else np.asarray(data.reference_predictions)
     confidence = None if data.confidence is None else np.asarray(data.confidence, dtype=float)
-    differs = predictions != reference
+    if classification:
+        differs = predictions != reference
+    else:  # rounding is no change
+        differs = np.abs(predictions - reference) > 1e-3 * predictions.std()
     if classification:
         doubt = 2.0 * differs - (0 if confidence is None else confidence)
         reason = "The least confident predictions"
