@@ -1,5 +1,6 @@
 """Degenerate and bad input gives a correct result, a warning or a clear error."""
 
+import random
 import sys
 
 import pytest
@@ -10,6 +11,7 @@ from torchrda.solvers import (
     CollapseWarning,
     ConvergenceWarning,
     interior_point,
+    newton,
     solve_lasso,
     solve_ridge,
     solve_svm,
@@ -114,3 +116,22 @@ def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
     with pytest.raises(ImportError, match=r"torchrda\[cvx\]"):
         solve_lasso(*data())
+
+
+def test_a_program_beyond_the_size_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(newton, "MAX_SIZE", 20)
+    assert solve_svm(*data(100, 10), cell="mean").status == "optimal"
+    with pytest.raises(ValueError, match="reduce the features"):
+        solve_svm(*data(100, 50), cell="mean")
+
+
+@pytest.mark.filterwarnings("ignore::torchrda.solvers.CollapseWarning")
+@pytest.mark.parametrize("seed", range(40))
+def test_random_scales_and_settings_converge(seed):
+    pick = random.Random(seed).choice
+    X, y, regions, mass = data(pick([3, 40, 300]), pick([1, 8, 50]))
+    X = pick([X, X.round()]) * pick([1e-2, 1, 1e2])
+    settings = {"lam": pick([0, 0.1, 1]), "C": pick([0.1, 100, 1e4]), "cell": pick(["max", "mean"])}
+    assert solve_svm(X, y, regions, mass, **settings).status == "optimal"
+    assert solve_svm(X, y + 1 - regions % 2 * y, regions, mass, num_classes=3, **settings).status == "optimal"
+    assert solve_ridge(X, X[:, 0] + y, regions, mass, **settings).status == "optimal"

@@ -14,6 +14,8 @@ from torch import Tensor
 from torchrda.solvers.programs import sum_by
 from torchrda.solvers.working_set import WorkingSet
 
+MAX_SIZE = 16_000  # of a factored matrix, which then takes 2 GB
+
 Primal = tuple[Tensor, Tensor, Tensor]
 
 
@@ -31,7 +33,12 @@ def factor(work: WorkingSet, D: Tensor) -> Newton:
     by_weights = (
         1.3 * (min(n, len(program.labels)) + program.num_cells + program.num_regions) * p**2 + p**3 / 3
     )
-    by_rows = n**3 / 3 + n**2 * coupled + 2 * n * coupled**2 + 2 * program.num_cells * rest**2 + rest**3 / 3
+    by_rows = n**3 / 3 + n**2 * coupled + 2 * n * coupled**2 + rest**3 / 3
+    if (max(n, rest) if by_rows < by_weights else p) > MAX_SIZE:
+        raise ValueError(
+            f"The program has {p:,} weights and {n:,} active constraints, but one of the two must stay "
+            f"under {MAX_SIZE:,}: reduce the features, for instance by PCA."
+        )
     return RowSpace(work, D) if by_rows < by_weights else WeightSpace(work, D)
 
 
@@ -152,21 +159,21 @@ class WeightSpace:
 class RowSpace:
     """Eliminates the weights, and factors a matrix of the size of the working set, then one for (b, t, u).
 
-    It is chosen only when the working set is not much larger than θ.
+    It is chosen only when the working set is not much larger than θ. Eliminating t into the first matrix
+    as well would be cheaper, but adds entries of order 1 / gap to it, and the last steps then stall.
     """
 
     def __init__(self, work: WorkingSet, D: Tensor) -> None:
         program, n = work.program, len(work.index)
         Q, G = program.num_scores, program.num_groups
         self.work, self.D_rows, self.D_rest, self.sizes = work, D[:n], D[n:], [Q, G, program.num_regions]
-        (kernel, G_rows), (self.G_rest, hessian) = work.dense, program.dense
+        (kernel, G_rows), (self.G_rest, sparse, hessian) = work.dense, program.dense
         matrix = kernel.clone()
         matrix.diagonal().add_(1 / D[:n])
         self.rows = Cholesky(matrix)
         self.coupling = self.rows.forward(G_rows)
-        cells = self.G_rest[G:]
-        matrix = torch.addmm(hessian, cells.T * self.D_rest[G:], cells)
-        matrix[: Q + G, : Q + G].addmm_(self.coupling.T, self.coupling).diagonal()[Q:].add_(self.D_rest[:G])
+        matrix = torch.addmm(hessian, sparse, self.D_rest[:, None] * self.G_rest)
+        matrix[: Q + G, : Q + G].addmm_(self.coupling.T, self.coupling)
         if Q > 1:
             matrix[:Q, :Q] += matrix.diagonal()[:Q].mean()
         self.rest = Cholesky(matrix)

@@ -143,8 +143,8 @@ class Program(ABC):
         return rows, *self.constraints(rows, index % self.num_sides)
 
     @cached_property
-    def dense(self) -> tuple[Tensor, Tensor]:
-        """On (b, t, u): the constraints t ≥ 0 and u ≥ λ·l, and the objective's Hessian. For few groups."""
+    def dense(self) -> tuple[Tensor, Tensor, Tensor]:
+        """On (b, t, u): the constraints t ≥ 0 and u ≥ λ·l, their sparse transpose, and the Hessian."""
         Q, G, K = self.num_scores, self.num_groups, self.num_regions
         groups, cells, regions = (torch.arange(n, device=self.cost.device) for n in (G, self.num_cells, K))
         constraints = self.cost.new_zeros(G + self.num_cells, Q + G + K)
@@ -154,7 +154,8 @@ class Program(ABC):
         risks = self.cost.new_zeros(K, Q + G + K)
         risks[self.group_region, Q + groups] = self.group_share
         risks[regions, Q + G + regions] = 1
-        return constraints, (risks.T * (2 * (self.power - 1) * self.cost)) @ risks
+        hessian = (risks.T * (2 * (self.power - 1) * self.cost)) @ risks
+        return constraints, constraints.T.to_sparse(), hessian
 
 
 class BinarySVM(Program):

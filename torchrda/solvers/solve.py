@@ -178,7 +178,7 @@ def _solve(program: Program, features: Tensor, rows: Tensor, backend: Backend, t
         with torch.no_grad():
             duals[rows] = sum_by(index // program.num_sides, z, len(rows))
             gap = abs(float(objective) - program.dual_value(design, index, z))
-            collapsed = _is_collapsed(program, float(objective), theta[:, :-1], gap)
+            collapsed = _is_collapsed(program, float(objective), theta, gap)
 
     accurate = gap <= max(100 * tolerance, 1e-6) * float(objective.detach())
     if not accurate:
@@ -203,12 +203,14 @@ def _solve(program: Program, features: Tensor, rows: Tensor, backend: Backend, t
     return Solution(weight, bias, objective, duals, gap, status, program.unsupported_mass, collapsed)
 
 
-def _is_collapsed(program: Program, objective: float, weight: Tensor, gap: float) -> bool:
+def _is_collapsed(program: Program, objective: float, theta: Tensor, gap: float) -> bool:
     """Whether the best constant predictor is as good, to a millionth of the objective."""
     noise = 1e-6 * objective
-    # By strong convexity the optimum beats any constant by ½‖w‖², which mostly saves the second solve.
-    if not program.lasso and float(program.penalty(weight)) > 4 * (noise + gap):
+    # By strong convexity the optimum beats any constant by ½‖w‖², so a large w settles it.
+    if not program.lasso and float(program.penalty(theta[:, :-1])) > 4 * (noise + gap):
         return False
-    ones = weight.new_ones(len(program.labels), 1)
+    ones = theta.new_ones(len(program.labels), 1)
+    if float(program.risk(ones * theta[:, -1])) <= objective + noise:
+        return True
     constant, _, _ = solve_native(program, ones, TOLERANCE)
     return float(program.risk(ones @ constant.T)) <= objective + noise

@@ -12,12 +12,12 @@ def cold_start(program: Program, features: Tensor) -> Iterate:
     """Begin at a least-squares fit, with equal duals on the constraints that are worst there."""
     theta = _least_squares(program, features)
     scores = features @ theta.T
-    work = _nearest(program, features, program.violations(scores), per_loss=1)
 
     # The gap starts at the least objective of a few multiples of the fit. On separable rows that is far
     # below C, which saves a third of the iterations.
     penalty = float(program.penalty(theta[:, :-1]))
-    bound = min(float(program.risk(k * scores)) + k**2 * penalty for k in (1, 2.5, 6))
+    bound, multiple = min((float(program.risk(k * scores)) + k**2 * penalty, k) for k in (1, 2.5, 6))
+    work = _nearest(program, features, program.violations(multiple * scores), per_loss=1)
     product = 2 * bound / sum(work.bands)
     slopes = program.slopes(torch.full_like(program.cost, (bound / float(program.cost.sum())) ** 0.5))
     rows = theta.new_full((len(work.index),), product / program.unit)
