@@ -25,7 +25,7 @@ METHODS = {
 
 
 def airfoil(generator, *, logarithms=True, tilt=1.0):
-    """Halves, the second resampled with weights exp(x₅ − x₁) (Tibshirani et al. 2019)."""
+    """Halves, the second resampled with weights exp(x₅ − x₁)."""
     options = ReadOptions(header=0, label=5)
     rows = read_domain("airfoil/airfoil_self_noise.dat", options, labelled=True, task="regression")
     logs = np.log(rows.inputs[["0", "4"]].to_numpy())

@@ -75,7 +75,7 @@ class Timm(ImageEncoder):
 
 
 class Dinov2(ImageEncoder):
-    """The class token of DINOv2 (Oquab et al. 2023)."""
+    """The class token of DINOv2."""
 
     def __init__(self, config: str, size: int, model: Any = None) -> None:
         super().__init__(size, IMAGENET_MEAN, IMAGENET_STD)
