@@ -1,15 +1,18 @@
 """The guard of learned regions: how far to trust the target's clusters, decided without target labels."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from torchrda.regions.logistic import SourceModel
+from torchrda.regions.neighbours import Neighbours
 
-_CLUSTERS_BELOW = 0.08  # two Gaussian classes with this error lie 2.8 standard deviations apart
-_VOICE, _PULL = 10.0, 20.0  # for each unit of overlap
-_EM_STEPS = 2  # at convergence EM would read every error of the source model as a change of shares
+_CLUSTERS_BELOW = 0.08  # two Gaussian classes with this overlap lie 2.8 standard deviations apart
+_SMOOTHING, _RIDGE = 0.55, 0.1  # where classes do not overlap
+_VOICE, _PULL, _MORE_RIDGE = 10.0, 20.0, 4.0  # for each unit of overlap
+_TEST_ROWS, _TEST_NEIGHBOURS = 1500, 5
+_EM_STEPS = 1
 
 
 @dataclass(frozen=True)
@@ -17,72 +20,106 @@ class Plan:
     """What the guard allows. The defaults are no guard at all.
 
     Attributes:
-        adapt: Whether to use clusters. If not, the source model decides alone.
-        smooth: Whether target rows are averaged with their neighbours.
+        metric: Whether to learn a metric. If not, the source model decides alone.
+        adapt: Whether target rows join the regions.
+        smoothing: How far a target row moves toward its neighbours. At 0, clusters are not sought either.
+        ridge: Added to the covariance within classes, in units of its mean variance.
         voice: The weight of the source model's logits in the regions' scores.
         pull: How firmly the regions' target mass is held to `class_shares`.
         class_shares: Their estimate for the target, (V,).
         decisions: The above in plain words.
     """
 
+    metric: bool = True
     adapt: bool = True
-    smooth: bool = True
+    smoothing: float = _SMOOTHING
+    ridge: float = _RIDGE
     voice: float = 0.0
     pull: float = 0.0
     class_shares: Tensor | None = None
-    decisions: list[str] = field(default_factory=list)
+    decisions: tuple[str, ...] = ()
 
     def bias(self, logits: Tensor) -> Tensor:
         """The bias b = pull · log(class_shares / mean softmax(logits + b)), as in unbalanced transport."""
         bias = logits.new_zeros(logits.shape[1])
-        if self.class_shares is None or not len(logits):
+        if self.class_shares is None:
             return bias
-        floor = 0.01 / len(bias)
+        floor, damping = 0.01 / len(bias), self.pull / (1 + self.pull)
         for _ in range(10):
             found = (logits + bias).softmax(1).mean(0)
-            bias = (
-                (bias + ((self.class_shares + floor) / (found + floor)).log()) * self.pull / (1 + self.pull)
-            )
+            bias = damping * (bias + ((self.class_shares + floor) / (found + floor)).log())
         return bias
 
 
 def estimate_class_shares(logits: Tensor, source_shares: Tensor) -> Tensor:
-    """The target's class shares from the source model's `logits` there: Saerens et al.'s EM, cut short."""
+    """The target's class shares from the source model's `logits` there, by one step of Saerens et al.'s EM.
+
+    At convergence, EM would read every error of the source model as a change of shares.
+    """
     shares = logits.softmax(1).mean(0)
     for _ in range(_EM_STEPS):
         shares = (logits + (shares / source_shares).log()).softmax(1).mean(0)
     return shares
 
 
-def make_plan(model: SourceModel, target: Tensor, *, is_table: bool) -> Plan:
+def domains_differ(source: Tensor, target: Tensor, *, cosine: bool, generator: torch.Generator) -> bool:
+    """Schilling's test: do rows have more neighbours in their own domain than chance would give them?"""
+    parts = [rows[torch.randperm(len(rows), generator=generator)[:_TEST_ROWS]] for rows in (source, target)]
+    left, right = map(len, parts)
+    total = left + right
+    count = min(_TEST_NEIGHBOURS, total - 1)
+    nearest = Neighbours(torch.cat(parts), count, cosine=cosine, generator=generator).nearest
+    # Only the smaller domain's rows are asked, as the larger one's neighbours are mostly its own anyway.
+    own = nearest[:left] < left if left <= right else nearest[left:] >= left
+    chance = (min(left, right) - 1) / (total - 1)
+    # Links are often mutual, which at most doubles the variance.
+    return float(own.float().mean()) - chance > 3 * (2 * chance * (1 - chance) / own.numel()) ** 0.5
+
+
+def make_plan(
+    model: SourceModel, source: Tensor, target: Tensor, *, is_table: bool, generator: torch.Generator
+) -> Plan:
     """Judge the source `model` and the `target` rows, of which there may be none.
 
     The *overlap* is the model's held-out error divided among the wrong classes: how often one class is
-    taken for a given other. The larger it is, the less clusters say about where a class ends.
+    taken for a given other. The larger it is, the less the target's clusters say about where a class ends.
     """
     classes = len(model.bias)
     overlap = model.error / (classes - 1)
     clustered = overlap < _CLUSTERS_BELOW
-    finding = f"A logistic model gets {model.error:.0%} of a class wrong on held-out source rows"
+    finding = f"On held-out source rows a logistic model gets {model.error:.0%} of the average class wrong"
     if model.error > 0.85 * (1 - 1 / classes):
-        reason = f"{finding}, little better than guessing."
-        return Plan(adapt=False, decisions=[f"Did not adapt; kept the source model. {reason}"])
+        return _fall_back(f"{finding}, which is little better than guessing.")
     if is_table and not clustered:
-        reason = f"{finding}: the classes are not clusters, and with so few columns adapting could only move the threshold blindly."
-        return Plan(adapt=False, decisions=[f"Did not adapt; kept the source model. {reason}"])
-    if not len(target):
-        return Plan(voice=_VOICE * overlap)
-    if clustered:
-        decisions = [f"Followed the target's clusters. {finding}, so any two classes are mostly apart."]
-    else:
-        decisions = [
-            f"Adapted with caution: ignored neighbours and kept the source model's vote. {finding}, "
-            "so the classes are not clusters."
-        ]
+        return _fall_back(
+            f"{finding}, so the classes are not clusters. With so few columns, adapting could only move "
+            "the threshold blindly."
+        )
+
+    plan = Plan(ridge=_RIDGE + _MORE_RIDGE * overlap, voice=min(_VOICE * overlap, 1.0))
+    if not len(target) or not domains_differ(source, target, cosine=not is_table, generator=generator):
+        return replace(plan, adapt=False, decisions=("Did not adapt: the two domains cannot be told apart.",))
+
     shares = estimate_class_shares(model.logits(target), model.class_shares)
     moved = float((shares - model.class_shares).abs().sum() / 2)
-    action = "drew the regions gently toward" if clustered else "held the regions to"
-    decisions.append(
-        f"The target's class shares seem to differ from the source's by {moved:.0%} of the rows; {action} that estimate."
+    estimate = (
+        f"estimate of the target's class shares, which differs from the source's in {moved:.0%} of the rows."
     )
-    return Plan(True, clustered, _VOICE * overlap, _PULL * overlap, shares, decisions)
+    if clustered:
+        decisions = (
+            f"Followed the target's clusters. {finding}, so any two classes lie mostly apart.",
+            f"Drew the regions gently toward an {estimate}",
+        )
+    else:
+        decisions = (
+            f"Adapted with caution, without seeking clusters. {finding}, so the classes are not clusters.",
+            f"Held the regions to an {estimate}",
+        )
+    smoothing = _SMOOTHING * (1 - overlap / (2 * _CLUSTERS_BELOW)) if clustered else 0.0
+    return replace(plan, smoothing=smoothing, pull=_PULL * overlap, class_shares=shares, decisions=decisions)
+
+
+def _fall_back(reason: str) -> Plan:
+    return Plan(
+        metric=False, adapt=False, voice=1.0, decisions=(f"Did not adapt; kept the source model. {reason}",)
+    )

@@ -17,7 +17,7 @@ from torchrda.regions.rows import Rows, check_rows, chunks, read, stack
 
 _MAX_ROWS = 50_000  # of each domain; a linear rule on 512 components gains little from more
 _KEPT_PER_CLASS = 20
-_NEIGHBOURS = 7
+_NEIGHBOURS = 5
 _LABELLED_WEIGHT = 5.0
 _ABSENT = -30.0  # the score of a label without rows
 _MAX_LAM = 0.2
@@ -116,11 +116,15 @@ class LearnedRegions(Regions):
 
     def _place(self, source: Labelled, target: Tensor, classes: Tensor, generator: torch.Generator) -> None:
         model = fit_source_model(*source, _random_ranks(source.labels, generator))
-        plan = make_plan(model, target, is_table=self.components.is_table) if self.guard else Plan()
-        self.decisions = plan.decisions if len(target) else []
-        voice = plan.voice if plan.adapt else 1.0
-        if plan.adapt:
-            rule = self._learn(source, target, voice * model.logits(target), plan, generator)
+        plan = Plan()
+        if self.guard:
+            plan = make_plan(
+                model, source.rows, target, is_table=self.components.is_table, generator=generator
+            )
+        self.decisions, voice = [*plan.decisions] if len(target) else [], plan.voice
+        if plan.metric:
+            joining = target if plan.adapt else target[:0]
+            rule = self._learn(source, joining, voice * model.logits(joining), plan, generator)
         else:
             nothing = Metric(model.weight[:, :0], model.bias[:0])
             rule = Rule(nothing, torch.zeros_like(model.bias)[:, None], torch.zeros_like(model.bias))
@@ -138,12 +142,12 @@ class LearnedRegions(Regions):
     ) -> Rule:
         source, target = source._replace(rows=self._unit(source.rows)), self._unit(target)
         # In a small target, a row has few neighbours of its own class.
-        count = min(_NEIGHBOURS, len(target) // (2 * voice.shape[1])) if plan.smooth else 0
+        count = min(_NEIGHBOURS, len(target) // (2 * voice.shape[1])) if plan.smoothing else 0
         if not count:
             return learn_rule(source, target, target, None, voice, plan)
         graph = Neighbours(target, count, cosine=not self.components.is_table, generator=generator)
         return learn_rule(
-            source, target, self._unit(target.lerp(graph.mean(target), 0.5)), graph, voice, plan
+            source, target, self._unit(target.lerp(graph.mean(target), plan.smoothing)), graph, voice, plan
         )
 
     def _calibrate(self, model: SourceModel, rows: Tensor) -> None:

@@ -7,10 +7,9 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import normalize, pad
 
-_RIDGE = 0.1  # of the mean variance within classes
 _NOISE_RIDGE = 0.3
 _SHARPNESS = 10.0  # cosine → logit
-_KMEANS_STEPS = 3
+_HEIGHT = 1.0  # of the constant coordinate, in standard deviations within a class
 
 
 class Moments(NamedTuple):
@@ -63,11 +62,12 @@ class Metric(NamedTuple):
     origin: Tensor
 
     @classmethod
-    def learn(cls, moments: Moments, inflation: Tensor) -> "Metric":
+    def learn(cls, moments: Moments, ridge: float, inflation: Tensor) -> "Metric":
+        """Each variance grows by `ridge` times their mean, and by its own `inflation`."""
         within, means = moments.within(), moments.means()
         variances, centre = within.diagonal(), means.mean(0)
         root = torch.linalg.cholesky(
-            within + torch.diag(_RIDGE * variances.mean() + inflation * variances + 1e-5)
+            within + torch.diag(ridge * variances.mean() + inflation * variances + 1e-5)
         )
         span = solve_triangular(root, (means - centre).T, upper=False)
         span = torch.linalg.svd(span, full_matrices=False).U[:, : len(means) - 1]
@@ -76,18 +76,18 @@ class Metric(NamedTuple):
 
     def points(self, rows: Tensor) -> Tensor:
         """Unit vectors. A constant coordinate keeps lengths apart where the means span only a line."""
-        return normalize(pad(rows @ self.projection - self.origin, (0, 1), value=1.5))
+        return normalize(pad(rows @ self.projection - self.origin, (0, 1), value=_HEIGHT))
 
 
-def prototypes(source: Tensor, target: Tensor, pooled: Tensor) -> Tensor:
+def prototypes(source: Tensor, target: Tensor, pooled: Tensor, steps: int) -> Tensor:
     """Logits are `points @ prototypes.T`: halfway from each source class to the cluster that it attracts.
 
     Args:
         source: The sum of the source points of each class, (V, R).
-        target: The target points, (M, R), which spherical k-means clusters.
+        target: The target points, (M, R), which `steps` of spherical k-means cluster.
         pooled: Like `source`, with the admitted target points added. The clusters start there.
     """
     anchors, centres = normalize(source), normalize(pooled)
-    for _ in range(_KMEANS_STEPS):
+    for _ in range(steps):
         centres = normalize(anchors + class_sums(target, (target @ centres.T).argmax(1), len(source)))
     return _SHARPNESS * (anchors + centres) / 2

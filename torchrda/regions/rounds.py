@@ -10,7 +10,8 @@ from torchrda.regions.guard import Plan
 from torchrda.regions.metric import Metric, Moments, class_sums, noise_ridge, prototypes
 from torchrda.regions.neighbours import Neighbours
 
-_ROUNDS = 8
+_ROUNDS = 5
+_KMEANS_STEPS = 3
 _NEIGHBOUR_VOTE = 0.3
 
 
@@ -41,7 +42,7 @@ def ranks_within(labels: Tensor, keys: Tensor) -> Tensor:
 def learn_rule(
     source: Labelled, target: Tensor, smoothed: Tensor, graph: Neighbours | None, voice: Tensor, plan: Plan
 ) -> Rule:
-    """In round k of 8, admit the surest k/8 of each region's target rows and learn the rule again.
+    """In round k of 5, admit the surest k/5 of each region's target rows and learn the rule again.
 
     The rounds see the `smoothed` target rows. The last rule is learned on the `target` rows themselves, so
     that it serves rows without neighbours. `voice` is added to the target's logits, (M, V).
@@ -52,10 +53,11 @@ def learn_rule(
 
     def learn(rows: Tensor, admitted: Tensor, regions: Tensor) -> tuple[Rule, Tensor]:
         joined = Moments.of(rows[admitted], regions[admitted], torch.ones_like(rows[admitted, 0]), classes)
-        metric = Metric.learn(moments.merged(joined), inflation)
+        metric = Metric.learn(moments.merged(joined), plan.ridge, inflation)
         points = metric.points(rows)
         sums = class_sums(metric.points(source.rows) * source.weights[:, None], source.labels, classes)
-        placed = prototypes(sums, points, sums + class_sums(points[admitted], regions[admitted], classes))
+        pooled = sums + class_sums(points[admitted], regions[admitted], classes)
+        placed = prototypes(sums, points, pooled, _KMEANS_STEPS if plan.smoothing else 0)
         logits = points @ placed.T + voice
         bias = plan.bias(logits)
         return Rule(metric, placed, bias), logits + bias
