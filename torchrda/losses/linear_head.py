@@ -7,7 +7,7 @@ from torch.nn.functional import cross_entropy
 from torchrda.losses.shift import LambdaShiftLoss
 from torchrda.regions import Partition
 
-STEPS = 200
+STEPS = 100
 BATCH_SIZE = 256  # rows of each domain
 
 

@@ -9,10 +9,9 @@ from torchrda.regions.logistic import SourceModel
 from torchrda.regions.neighbours import Neighbours
 
 _CLUSTERS_BELOW = 0.08  # two Gaussian classes with this overlap lie 2.8 standard deviations apart
-_SMOOTHING, _RIDGE = 0.55, 0.1  # where classes do not overlap
-_VOICE, _PULL, _MORE_RIDGE = 10.0, 20.0, 4.0  # for each unit of overlap
+_SMOOTHING, _RIDGE = 0.65, 0.1  # where classes do not overlap
+_VOICE, _PULL, _MORE_RIDGE = 20.0, 20.0, 4.0  # for each unit of overlap
 _TEST_ROWS, _TEST_NEIGHBOURS = 1500, 5
-_EM_STEPS = 1
 
 
 @dataclass(frozen=True)
@@ -57,9 +56,7 @@ def estimate_class_shares(logits: Tensor, source_shares: Tensor) -> Tensor:
     At convergence, EM would read every error of the source model as a change of shares.
     """
     shares = logits.softmax(1).mean(0)
-    for _ in range(_EM_STEPS):
-        shares = (logits + (shares / source_shares).log()).softmax(1).mean(0)
-    return shares
+    return (logits + (shares / source_shares).log()).softmax(1).mean(0)
 
 
 def domains_differ(source: Tensor, target: Tensor, *, cosine: bool, generator: torch.Generator) -> bool:

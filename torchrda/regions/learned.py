@@ -194,9 +194,10 @@ class LearnedRegions(Regions):
         return self.embed(features).argmax(1)
 
     def partition(self, source: Rows, labels: Tensor, target: Rows | None) -> Partition:
-        """A source row belongs to the region of its label, so each region has one label."""
+        """The regions of both domains. Each region stands for one label, so σ is the identity."""
         pure = torch.eye(self.num_regions, device=self.bias.device)
-        return Partition(labels, labels[:0] if target is None else self(target), pure)
+        regions = self(source)
+        return Partition(regions, regions[:0] if target is None else self(target), pure)
 
 
 def _check_indices(values: Any, count: int, name: str, device: torch.device) -> Tensor:

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import normalize, pad
 
-_NOISE_RIDGE = 0.3
+_NOISE_RIDGE = 0.15
 _SHARPNESS = 10.0  # cosine → logit
 _HEIGHT = 1.0  # of the constant coordinate, in standard deviations within a class
 
