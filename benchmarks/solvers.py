@@ -69,9 +69,9 @@ def error(program, design, theta, solution):
 def compare(name, data, cell, solver, rounds=1, **options):
     program, design = program_of(data, cell)
     problem, theta = formulate(program, design.numpy())
-    compiled, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
+    compiled, chain, inverse = problem.get_problem_data(solver, solver_opts=dict(options))
     (theirs, raw), (ours, solution) = race(
-        lambda: chain.solve_via_data(problem, compiled, solver_opts=options),
+        lambda: chain.solve_via_data(problem, compiled, solver_opts=dict(options)),
         lambda: solve_svm(*data, LAM, C=C, cell=cell),
         rounds,
     )
@@ -91,11 +91,20 @@ def clarabel():
 
 
 def others():
+    """Each of these open solvers that is installed."""
+    options = {
+        "CLARABEL": {"max_threads": 1},
+        "SCS": {"eps_abs": 1e-7, "eps_rel": 1e-7, "time_limit_secs": 10},
+        "OSQP": {"eps_abs": 1e-7, "eps_rel": 1e-7, "max_iter": 10**6, "time_limit": 10},
+        "HIGHS": {"time_limit": 10, "threads": 1},
+        "PIQP": {"backend": "dense"},
+        "QOCO": {},
+        "ECOS": {},
+    }
     data = instance(2000, 4)
-    compare("2,000 × 256", data, "max", "CLARABEL", max_threads=1)
-    compare("2,000 × 256", data, "max", "SCS", eps_abs=1e-7, eps_rel=1e-7, time_limit_secs=30)
-    compare("2,000 × 256", data, "max", "OSQP", eps_abs=1e-7, eps_rel=1e-7, max_iter=10**6, time_limit=30)
-    compare("2,000 × 256", data, "max", "HIGHS", time_limit=30, threads=1)
+    for solver in options:
+        if solver in cp.installed_solvers():
+            compare("2,000 × 256", data, "max", solver, **options[solver])
 
 
 def layers():
@@ -155,10 +164,9 @@ def head():
             if module.training:
                 weight.square().sum().backward()
 
+        seconds, _ = timed(step, 9 if batch else 1)
         kind = "forward and backward" if batch else "final solve"
-        print(
-            f"QPHead, {rows:,} × {width}, {classes} classes, {kind}: {timed(step, 9 if batch else 1)[0]:.3f} s"
-        )
+        print(f"QPHead, {rows:,} × {width}, {classes} classes, {kind}: {seconds:.3f} s")
 
 
 if __name__ == "__main__":

@@ -48,16 +48,16 @@ class Cholesky:
     def __init__(self, matrix: Tensor) -> None:
         for jitter in (1e-15, 1e-13, 1e-11, 1e-9, 1e-6):
             matrix.diagonal().mul_(1 + jitter)
-            self.lower, failed = torch.linalg.cholesky_ex(matrix.T)  # LAPACK's layout; reads the upper half
+            self.upper, failed = torch.linalg.cholesky_ex(matrix, upper=True)  # reads the upper half only
             if not failed:
                 return
         raise torch.linalg.LinAlgError("The Newton system is singular.")
 
     def forward(self, columns: Tensor) -> Tensor:
-        return torch.linalg.solve_triangular(self.lower, columns, upper=False)
+        return torch.linalg.solve_triangular(self.upper.T, columns, upper=False)
 
     def backward(self, columns: Tensor) -> Tensor:
-        return torch.linalg.solve_triangular(self.lower.T, columns, upper=True)
+        return torch.linalg.solve_triangular(self.upper, columns, upper=True)
 
     def solve(self, vector: Tensor) -> Tensor:
         return self.backward(self.forward(vector.reshape(-1, 1)))[:, 0]

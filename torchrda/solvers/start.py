@@ -33,13 +33,13 @@ def warm_start(program: Program, features: Tensor, coarse: Iterate) -> Iterate:
     """Begin at the solution for a sample of each cell, with every row centred. For the cell mean only."""
     scores = features @ coarse.theta.T
     violations = program.violations(scores)
-    work = _nearest(program, features, violations, per_loss=2)
+    work = _nearest(program, features, violations, per_loss=1.5)
     cells = coarse.z[-program.num_cells :]
     slopes = sum_by(program.cell_region, cells, program.num_regions)
     cells = cells.lerp(_spread(program, slopes), 0.3)
 
     # With μ = product and v = worst, t solves μ / t + μ / (t − v) = the row's cost.
-    product = 0.5 * float(program.risk(scores) + program.penalty(coarse.theta[:, :-1])) / len(features)
+    product = float(program.risk(scores) + program.penalty(coarse.theta[:, :-1])) / len(features)
     worst, ease = violations.amax(1), product / _group_costs(work, slopes, cells)
     t = worst.relu() + ease + ease**2 / (ease.hypot(worst / 2) + worst.abs() / 2)
     pulls = sum_by(program.group_cell, work.pull * t, program.num_cells)
@@ -63,11 +63,11 @@ def _least_squares(program: Program, features: Tensor) -> Tensor:
     return (fit if narrow else rows.T @ fit).T.contiguous()
 
 
-def _nearest(program: Program, features: Tensor, violations: Tensor, *, per_loss: int) -> WorkingSet:
+def _nearest(program: Program, features: Tensor, violations: Tensor, *, per_loss: float) -> WorkingSet:
     """The constraints nearest to their group's loss: `per_loss` for each group that has one, and spares."""
     losses = max_by(program.row_group, violations.amax(1), program.num_groups)
     spares = 3 * min(program.num_scores * features.shape[1], len(features)) // 2 + 16
-    size = per_loss * int((losses > 0).sum()) + spares
+    size = int(per_loss * (losses > 0).sum()) + spares
     if size >= 0.8 * violations.numel():
         return WorkingSet(program, features, torch.arange(violations.numel(), device=features.device))
     distances = (losses[program.row_group, None] - violations).view(-1)

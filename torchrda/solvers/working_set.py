@@ -80,8 +80,8 @@ class WorkingSet:
         """The weights' part of A·Aᵀ, and the first band of G on (b, t). For small working sets only."""
         program, plain = self.program, self.features[:, :-1]
         kernel = (plain @ plain.T).mul_(self.coefficients @ self.coefficients.T)
-        rest = plain.new_zeros(len(plain), program.num_groups)
-        return kernel, torch.cat([self.coefficients, rest.scatter_(1, self.groups[:, None], 1.0)], 1)
+        groups = plain.new_zeros(program.num_groups, len(plain)).scatter_(0, self.groups[None], 1.0)
+        return kernel, torch.cat([self.coefficients.T, groups]).T  # by columns, which LAPACK solves faster
 
 
 @dataclass(frozen=True)
