@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from torchrda.losses import LambdaShiftLoss
+    from torchrda.losses import LambdaShiftLoss, LambdaShiftRegressionLoss
 
-__all__ = ["LambdaShiftLoss"]
+__all__ = ["LambdaShiftLoss", "LambdaShiftRegressionLoss"]
 
 
 def __getattr__(name: str) -> Any:

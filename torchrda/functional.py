@@ -137,23 +137,25 @@ def cell_statistics(
 
 
 def worst_case_loss(
-    losses: Tensor, label_shares: Tensor, *, lam: float, empty_loss: float | None = None
+    losses: Tensor, label_shares: Tensor, *, lam: float | Tensor, empty_loss: float | None = None
 ) -> Tensor:
     """The expected loss under the worst λ-shift of σ: (1−λ) Σ_v σ_v l_v + λ max_v l_v.
 
     Args:
         losses: The loss l of each label, (..., V).
         label_shares: σ, (..., V). Where it is all zero nothing is known, so the largest loss is paid.
+        lam: λ, or a tensor of one for each row, (...,).
         empty_loss: If given, it replaces the loss of the labels whose share is 0.
 
     Returns:
         (...,)
     """
-    check_lam(lam)
+    if not isinstance(lam, Tensor):
+        check_lam(lam)
     if empty_loss is not None:
         losses = torch.where(label_shares > 0, losses, empty_loss)
     worst = losses.amax(-1)
-    expected = torch.where(label_shares.sum(-1) > 0, (label_shares * losses).sum(-1), worst)
+    expected = torch.where(label_shares.any(-1), (label_shares * losses).sum(-1), worst)
     return (1 - lam) * expected + lam * worst
 
 

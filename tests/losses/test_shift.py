@@ -58,7 +58,7 @@ def test_the_literal_objective_matches_a_loop(lam, cell):
 def test_the_target_term_matches_a_loop():
     (logits, labels, target), _ = batch()
     regions, shares = torch.randint(-1, 2, (17,)), torch.tensor([[0.9, 0.1, 0], [0, 0.2, 0.8]])
-    criterion = LambdaShiftLoss(3, 0.2, information_weight=0)
+    criterion = LambdaShiftLoss(3, 0.2, target_weight=1, information_weight=0)
     loss = criterion(logits, labels, target, target_regions=regions, label_shares=shares)
     rows = [(-row.log_softmax(0), shares[i]) for row, i in zip(target, regions, strict=True) if i >= 0]
     expected = sum(0.8 * sigma @ losses + 0.2 * losses.max() for losses, sigma in rows) / 17
@@ -199,3 +199,24 @@ def test_it_beats_cross_entropy_on_shifted_clusters():
 
     plain = accuracy(lambda logits, labels, _: cross_entropy(logits, labels))
     assert accuracy(LambdaShiftLoss(3, ramp=(30, 200))) > max(0.97, plain + 0.1)
+
+
+def settled(source, labels, target, logits):
+    criterion = LambdaShiftLoss(3, ramp=(0, 0))
+    return criterion(source[:, :3], labels, logits, source_features=source, target_features=target), criterion
+
+
+def test_the_guard_follows_new_class_shares_but_not_a_drift():
+    labels, truth = torch.arange(600) % 3, (torch.arange(600) % 10 == 0).long()
+    source, target = (6 * torch.eye(8)[each] + torch.randn(600, 8) for each in (labels, truth))
+    criterion = settled(source, labels, target, 3 * target[:, :3])[1]
+    assert criterion.terms["information"] < 0.1 and "class shares" in criterion.decisions[0]
+    drifted = source + 6 * torch.eye(8)[0] + 9 * torch.eye(8)[7]  # the model is misled toward class 0
+    criterion = settled(source, labels, drifted, 3 * drifted[:, :3])[1]
+    assert criterion.terms["information"] > 0.3 and "in full" in criterion.decisions[0]
+
+
+def test_the_guard_falls_back_where_classes_are_no_clusters():
+    source, target, labels = torch.randn(600, 8), torch.randn(600, 8) + 1, torch.randint(3, (600,))
+    loss, criterion = settled(source, labels, target, target[:, :3])
+    assert loss == criterion.terms["source"] and "0%" in criterion.decisions[0]

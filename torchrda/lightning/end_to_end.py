@@ -98,7 +98,9 @@ class EndToEndClassifier(_EndToEnd):
             self.criterion = LambdaShiftLoss.literal(num_classes, lam, regions=self._regions(), cell=cell)
         else:
             off: dict[str, Any] = (
-                {} if settings.target_term else {"target_weight": 0, "information_weight": 0}
+                {}
+                if settings.target_term
+                else {"target_weight": 0, "neighbour_weight": 0, "information_weight": 0}
             )
             options = {"regions": self._regions(), "cell": cell, "guard": settings.guard, **off}
             self.criterion = LambdaShiftLoss(num_classes, lam, **options)

@@ -1,5 +1,7 @@
 """Checks on the arguments of a loss. Those on shapes are free; those on values wait for the device."""
 
+import math
+
 from torch import Tensor
 
 
@@ -8,6 +10,17 @@ def check_rows(domain: str, **tensors: Tensor | None) -> None:
     shapes = {f"{domain}_{name}": tuple(each.shape) for name, each in tensors.items() if each is not None}
     if len({shape[:1] for shape in shapes.values()}) > 1:
         raise ValueError(f"These must have one entry for each {domain} row, but their shapes are {shapes}.")
+
+
+def check_classes(count: int, labels: Tensor, **by_class: Tensor | None) -> None:
+    """Refuse `labels` that are no class indices, and matrices without a column for each class."""
+    if labels.ndim != 1 or labels.is_floating_point() or not len(labels):
+        raise ValueError("source_labels must be a vector of whole class indices, with at least one row.")
+    for name, matrix in by_class.items():
+        if matrix is not None and matrix.shape[1:] != (count,):
+            raise ValueError(
+                f"{name} needs a column for each of the {count} classes, but is {tuple(matrix.shape)}."
+            )
 
 
 def check_features(source: Tensor | None, target: Tensor | None) -> None:
@@ -24,7 +37,8 @@ def check_features(source: Tensor | None, target: Tensor | None) -> None:
 def check_finite(**tensors: Tensor | None) -> None:
     """Refuse NaN and infinity."""
     for name, tensor in tensors.items():
-        if tensor is not None and not tensor.detach().isfinite().all():
+        # The sum is the cheap test, but it can overflow.
+        if tensor is not None and not math.isfinite(tensor.detach().sum()) and not tensor.isfinite().all():
             raise ValueError(f"{name} holds NaN or infinity. Check the inputs, or lower the learning rate.")
 
 
@@ -34,6 +48,6 @@ def check_indices(name: str, indices: Tensor | None, low: int, count: int) -> No
         least, most = (int(end) for end in indices.aminmax())
         if least < low or most >= count:
             raise ValueError(
-                f"{name} must lie between {low} and {count - 1}, but include {least if least < low else most}. "
+                f"{name} must lie between {low} and {count - 1}, but range from {least} to {most}. "
                 "Number them from 0, and check how many the loss was told to expect."
             )

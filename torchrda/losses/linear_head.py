@@ -26,7 +26,9 @@ class LinearHead(nn.Linear):
 
     def criterion(self, lam: float) -> LambdaShiftLoss:
         """The loss, to be called with the indices and label shares of `LearnedRegions.fitted`."""
-        return LambdaShiftLoss(self.out_features, lam, row_loss="hinge", information_weight=0, memory=0)
+        return LambdaShiftLoss(
+            self.out_features, lam, row_loss="hinge", target_weight=1, information_weight=0, memory=0
+        )
 
     @torch.no_grad()
     def calibrate(self, scores: Tensor) -> None:

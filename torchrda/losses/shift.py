@@ -1,7 +1,7 @@
 """The λ-shift loss for classifiers."""
 
 import copy
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor, nn
@@ -9,21 +9,26 @@ from torch import Tensor, nn
 from torchrda.functional import Cell, cell_counts, cell_statistics, check_cell, check_lam, shares
 from torchrda.losses import checks, terms
 from torchrda.losses.gather import gather_rows
+from torchrda.losses.guard import Guard, Neighbours
 from torchrda.losses.memory import Memory
 from torchrda.regions import KMeansRegions, Partition, PrototypeRegions, Regions
 
 _REFRESH = 20  # training calls between two updates of the regions
 _MAX_REGIONS = 1_000_000
 
+_Sum = tuple[dict[str, Tensor], dict[str, Any]]  # terms and their weights, by name
+
 
 class LambdaShiftLoss(nn.Module):
     """A drop-in for cross-entropy that also learns from unlabelled target rows.
 
-        loss = source + target_weight · target + information_weight · information
+    It is a weighted sum of four terms:
 
-    *source* is the paper's λ-shift risk, Σ_i T_i [(1−λ) Σ_v σ_iv l_iv + λ max_v l_iv], over the regions i and
-    labels v of the source rows. *target* is the same risk for each target row, with its region's σ.
-    *information* asks for confident target predictions that use all classes.
+    - *source*, the paper's λ-shift risk Σ_i T_i [(1−λ) Σ_v σ_iv l_iv + λ max_v l_iv] over the regions i and
+      labels v of the source rows;
+    - *target*, the same risk for each target row, with its region's σ;
+    - *neighbours*, which asks target rows that lie close together for the same prediction;
+    - *information*, which asks for confident target predictions that use all classes.
 
     The regions, T and σ come from the last `memory` rows of each domain. That memory is in the `state_dict`,
     and eval mode leaves it alone. Under DDP the rows of all ranks count.
@@ -34,10 +39,10 @@ class LambdaShiftLoss(nn.Module):
         regions: By default `PrototypeRegions`, which pair each class with the target cluster it attracts.
         cell: Whether l_iv is the "mean" loss of the cell's rows or, as in the paper, their "max".
         row_loss: The loss of one row.
-        target_weight: The weight of the target term.
-        information_weight: The weight that the information term has risen to when the `ramp` starts.
-        guard: Whether the information term allows for target class shares that differ from the source's.
-        ramp: The training calls between which the admitted share of each region grows from 0 to 1.
+        target_weight, neighbour_weight, information_weight: The full weights of those terms.
+        guard: Whether to weaken those terms if classes are no clusters, and to allow for new class shares.
+        ramp: Two counts of training calls. Up to the first, the information term rises. From there to the
+            second, the neighbour term and the admitted share of each region grow from 0 to 1.
         memory: Rows of each domain to remember.
         feature_dim: The width of the features, to size the memory up front.
         validate: False skips the checks of values, and then a call never waits for the device.
@@ -48,7 +53,7 @@ class LambdaShiftLoss(nn.Module):
     >>> criterion = LambdaShiftLoss(num_classes=3)
     >>> loss = criterion(torch.randn(8, 3), torch.randint(3, (8,)), torch.randn(5, 3))
     >>> list(criterion.terms)
-    ['source', 'target', 'information']
+    ['source', 'target', 'information', 'neighbours']
     """
 
     def __init__(
@@ -59,8 +64,9 @@ class LambdaShiftLoss(nn.Module):
         regions: Regions | None = None,
         cell: Cell = "mean",
         row_loss: Literal["cross_entropy", "hinge"] = "cross_entropy",
-        target_weight: float = 1.0,
-        information_weight: float = 0.3,
+        target_weight: float = 0.3,
+        neighbour_weight: float = 1.0,
+        information_weight: float = 0.5,
         guard: bool = True,
         ramp: tuple[int, int] = (300, 2000),
         memory: int = 1024,
@@ -78,34 +84,32 @@ class LambdaShiftLoss(nn.Module):
             raise ValueError(f"row_loss must be 'cross_entropy' or 'hinge', but is {row_loss!r}.")
         if not isinstance(regions, Regions | None):
             raise TypeError(f"regions must be a Regions module, such as KMeansRegions(64), not {regions!r}.")
-        if min(target_weight, information_weight, memory, ramp[0], ramp[1] - ramp[0]) < 0:
+        if min(target_weight, neighbour_weight, information_weight, memory, ramp[0], ramp[1] - ramp[0]) < 0:
             raise ValueError("The weights, memory and ramp must not be negative, and the ramp must rise.")
         self.num_classes, self.lam, self.cell, self.row_loss = num_classes, lam, cell, row_loss
         self.target_weight, self.information_weight = target_weight, information_weight
-        self.guard, self.ramp, self.validate = guard, ramp, validate
+        self.neighbour_weight, self.ramp, self.validate = neighbour_weight, ramp, validate
         self.regions = PrototypeRegions(num_classes) if regions is None else regions
+        self.guard, self.neighbours = Guard(num_classes) if guard else None, Neighbours()
         features, indices = torch.empty(0, feature_dim or 0), torch.empty(0, dtype=torch.long)
         self.source_memory = Memory(memory, features=features, labels=indices, regions=indices)
-        self.target_memory = Memory(memory, features=features, regions=indices)
+        self.target_memory = Memory(memory, features=features, beliefs=torch.empty(0, 0), regions=indices)
         self.steps = 0
         self.terms: dict[str, Tensor] = {}
-        self.decisions: list[str] = []
 
     @classmethod
     def literal(
         cls, num_classes: int, lam: float = 0.1, *, regions: Regions | None = None, cell: Cell = "max"
     ) -> Self:
-        """The paper's objective: the source term alone, with the hinge loss, by default on k-means regions."""
+        """The paper's objective: the source term alone, with the hinge loss, by default on k-means."""
         regions = KMeansRegions() if regions is None else regions
-        return cls(
-            num_classes,
-            lam,
-            regions=regions,
-            cell=cell,
-            row_loss="hinge",
-            target_weight=0,
-            information_weight=0,
-        )
+        off: dict[str, Any] = {"target_weight": 0, "neighbour_weight": 0, "information_weight": 0}
+        return cls(num_classes, lam, regions=regions, cell=cell, row_loss="hinge", guard=False, **off)
+
+    @property
+    def decisions(self) -> list[str]:
+        """What the guard does at present, and why, in plain words."""
+        return [] if self.guard is None else self.guard.describe()
 
     def forward(
         self,
@@ -124,157 +128,173 @@ class LambdaShiftLoss(nn.Module):
         Args:
             source_logits, target_logits: (N, V) and (M, V).
             source_labels: Class indices, (N,).
-            source_features, target_features: Where the regions lie, (N, D) and (M, D). By default the logits.
-            source_regions, target_regions: Your own region of each row, in place of `regions`. A target row
-                with −1 is in none. Without `source_regions`, the source term is the mean row loss.
-            label_shares: σ of your regions, (K, V). By default it is counted, and finding K waits for the device.
+            source_features, target_features: Where the regions lie, (N, D) and (M, D), or else the logits.
+            source_regions, target_regions: Your own region of each row, −1 for a target row in none. They
+                replace `regions`, the guard and the neighbours. Without `source_regions`, the source term is
+                the mean row loss.
+            label_shares: σ of your regions, (K, V). Without it σ is counted, which waits for the device.
         """
-        given = source_regions, target_regions, label_shares
-        self._check_shapes(
-            source_logits, source_labels, target_logits, source_features, target_features, *given
+        checks.check_classes(
+            self.num_classes,
+            source_labels,
+            source_logits=source_logits,
+            target_logits=target_logits,
+            label_shares=label_shares,
         )
-        dtype = torch.promote_types(source_logits.dtype, torch.float32)
+        checks.check_rows(
+            "source",
+            logits=source_logits,
+            labels=source_labels,
+            features=source_features,
+            regions=source_regions,
+        )
+        checks.check_rows("target", logits=target_logits, features=target_features, regions=target_regions)
+        checks.check_features(source_features, target_features)
+        if (target_regions is None) != (source_regions is None and label_shares is None):
+            raise ValueError("target_regions goes with source_regions, label_shares or both.")
         if source_features is None or target_features is None:
             source_features, target_features = source_logits, target_logits
-        source_logits, labels, target_logits, source, target, source_regions, target_regions = gather_rows(
+
+        dtype = torch.promote_types(source_logits.dtype, torch.float32)
+        source_logits, labels, logits, source, target, source_regions, target_regions = gather_rows(
             source_logits.to(dtype),
             source_labels.long(),
             target_logits.to(dtype),
             *(features.detach().flatten(1).to(dtype) for features in (source_features, target_features)),
-            *(None if regions is None else regions.long() for regions in given[:2]),
+            *(None if regions is None else regions.long() for regions in (source_regions, target_regions)),
         )
         if self.validate:
-            checks.check_indices("source_labels", labels, 0, self.num_classes)
-            checks.check_finite(source_logits=source_logits, target_logits=target_logits)
-            checks.check_finite(source_features=source, target_features=target)
             count = _MAX_REGIONS if label_shares is None else len(label_shares)
+            checks.check_indices("source_labels", labels, 0, self.num_classes)
             checks.check_indices("source_regions", source_regions, 0, count)
             checks.check_indices("target_regions", target_regions, -1, count)
+            checks.check_finite(source_logits=source_logits, target_logits=logits)
+            checks.check_finite(source_features=source, target_features=target)
         if self.source_memory["labels"].device != labels.device:
             self.to(labels.device)
 
         with torch.autocast(labels.device.type, enabled=False):
             losses = terms.ROW_LOSSES[self.row_loss](source_logits).gather(1, labels[:, None])[:, 0]
-            if not len(target_logits):
-                self.terms = {"source": losses.detach().mean()}
-                return losses.mean()
-            if target_regions is None:
-                regions = self._current_regions(source, labels, target)
-                partition, count = regions.partition(source, labels, target), regions.num_regions
+            if not len(logits):
+                found, weights = {"source": losses.mean()}, {}
+            elif target_regions is None:
+                found, weights = self._with_learned_regions(losses, labels, logits, source, target)
             else:
                 own = torch.zeros_like(labels) if source_regions is None else source_regions
-                partition = Partition(own, target_regions, label_shares)
-                count = self._count_regions(partition) if label_shares is None else len(label_shares)
-            reweigh = target_regions is None or source_regions is not None
-            loss = self._sum_terms(losses, labels, target_logits, partition, count, reweigh=reweigh)
-        if self.training:
-            kept = [{"features": rows} if target_regions is None else {} for rows in (source, target)]
-            self.source_memory.push(labels=labels, regions=partition.source, **kept[0])
-            self.target_memory.push(regions=partition.target, **kept[1])
-            self.steps += 1
-        return loss
+                found, weights = self._with_given_regions(
+                    losses, labels, logits, Partition(own, target_regions, label_shares)
+                )
+                if source_regions is None:
+                    found["source"] = losses.mean()
+        self.terms = {name: term.detach() for name, term in found.items()}
+        return sum((weights[name] * found[name] for name in found if name != "source"), found["source"])
 
-    def _sum_terms(
+    def _with_given_regions(
+        self, losses: Tensor, labels: Tensor, logits: Tensor, partition: Partition
+    ) -> _Sum:
+        if partition.label_shares is None:
+            used = (
+                self.source_memory.joined("regions", partition.source),
+                self.target_memory.joined("regions", partition.target),
+            )
+            count = 1 + int(torch.cat(used).max())
+        else:
+            count = len(partition.label_shares)
+        result = self._terms(losses, labels, logits, partition, count, guard=None), self._weights()
+        self._remember({"labels": labels, "regions": partition.source}, {"regions": partition.target})
+        return result
+
+    def _with_learned_regions(
+        self, losses: Tensor, labels: Tensor, logits: Tensor, source: Tensor, target: Tensor
+    ) -> _Sum:
+        beliefs = logits.detach().softmax(1)
+        regions, neighbours, guard = self._survey(source, labels, target, beliefs)
+        partition = regions.partition(source, labels, target)
+        found = self._terms(losses, labels, logits, partition, regions.num_regions, guard)
+        if self.neighbour_weight:
+            found["neighbours"] = terms.neighbour_term(logits, neighbours(target).to(logits))
+        weights = self._weights()
+        if guard is not None:
+            weights = {name: weight * guard.trust for name, weight in weights.items()}
+            weights["target"] *= (
+                1 - guard.share_shift
+            )  # the regions centre each domain, as if shares were equal
+        self._remember(
+            {"features": source, "labels": labels, "regions": partition.source},
+            {"features": target, "beliefs": beliefs, "regions": partition.target},
+        )
+        return found, weights
+
+    def _terms(
         self,
         losses: Tensor,
         labels: Tensor,
         logits: Tensor,
         partition: Partition,
         count: int,
-        *,
-        reweigh: bool,
-    ) -> Tensor:
-        cells, mass = self._cells(labels, partition, count, losses.dtype)
-        if reweigh:
-            batch = cell_statistics(
-                losses, partition.source, labels, num_regions=count, num_labels=self.num_classes
-            )
-            loss = terms.source_term(batch, mass, cells.any(1), self.lam, self.cell)
-        else:
-            loss = losses.mean()
-        found = {"source": loss}
-        if self.target_weight:
-            sigma = shares(cells, losses.dtype) if partition.label_shares is None else partition.label_shares
-            sigma = sigma.to(losses)[partition.target] * (partition.target >= 0)[:, None]
-            found["target"] = terms.target_term(terms.ROW_LOSSES[self.row_loss](logits), sigma, self.lam)
-            loss = loss.add(found["target"], alpha=self.target_weight)
-        if self.information_weight:
-            found["information"] = terms.information_term(logits, shares(cells.sum(0) + 1, losses.dtype))
-            loss = loss.add(
-                found["information"], alpha=self.information_weight * self._progress(0, self.ramp[0])
-            )
-        self.terms = {name: term.detach() for name, term in found.items()}
-        return loss
-
-    def _cells(
-        self, labels: Tensor, partition: Partition, count: int, dtype: torch.dtype
-    ) -> tuple[Tensor, Tensor]:
-        """The source's cell counts (K, V) and T (K,), over the memory and the batch."""
-        regions, labels = (
-            self.source_memory.joined("regions", partition.source),
-            self.source_memory.joined("labels", labels),
+        guard: Guard | None,
+    ) -> dict[str, Tensor]:
+        dtype, known = losses.dtype, self.source_memory.joined
+        cells = cell_counts(
+            known("regions", partition.source), known("labels", labels), count, self.num_classes
         )
-        cells = cell_counts(regions, labels, count, self.num_classes)
-        return cells, terms.region_weights(
+        mass = terms.region_weights(
             cells.sum(1), self.target_memory.joined("regions", partition.target), dtype
         )
-
-    def _count_regions(self, partition: Partition) -> int:
-        source = self.source_memory.joined("regions", partition.source)
-        return 1 + int(torch.cat([source, self.target_memory.joined("regions", partition.target)]).max())
-
-    def _current_regions(self, source: Tensor, labels: Tensor, target: Tensor) -> Regions:
-        """The regions, brought up to date if that is due. Before any training, eval mode gets a copy."""
-        width = self.source_memory["features"].shape[1]
-        if width not in (0, source.shape[1]):
-            raise ValueError(
-                f"The loss remembers {width} features a row, but got {source.shape[1]}. "
-                "Pass the same features in every call, and check feature_dim."
-            )
-        if self.steps and (not self.training or self.steps % _REFRESH):
-            return self.regions
-        regions = self.regions if self.training else copy.deepcopy(self.regions)
-        rows = self.source_memory.joined("features", source), self.target_memory.joined("features", target)
-        regions.update(
-            rows[0], self.source_memory.joined("labels", labels), rows[1], progress=self._progress(*self.ramp)
+        batch = cell_statistics(
+            losses, partition.source, labels, num_regions=count, num_labels=self.num_classes
         )
-        if self.training and self.source_memory.written and self.source_memory.size:
-            known = (
-                self.source_memory["features"],
-                self.source_memory["labels"],
-                self.target_memory["features"],
-            )
-            placed = regions.partition(known[0].to(source), known[1], known[2].to(source))
-            self.source_memory["regions"].copy_(placed.source)
-            self.target_memory["regions"].copy_(placed.target)
-        return regions
+        found = {"source": terms.source_term(batch, mass, cells.any(1), self.lam, self.cell)}
+        if self.target_weight:
+            sigma = shares(cells, dtype) if partition.label_shares is None else partition.label_shares
+            sigma = sigma.to(losses)[partition.target] * (partition.target >= 0)[:, None]
+            found["target"] = terms.target_term(terms.ROW_LOSSES[self.row_loss](logits), sigma, self.lam)
+        if self.information_weight:
+            expected = shares(cells.sum(0) + 1, dtype)
+            if guard is not None:
+                expected = expected.lerp(guard.class_shares.to(dtype), guard.share_shift.to(dtype))
+            found["information"] = terms.information_term(logits, expected)
+        return found
+
+    def _weights(self) -> dict[str, Any]:
+        return {
+            "target": self.target_weight,
+            "neighbours": self.neighbour_weight * self._progress(*self.ramp),
+            "information": self.information_weight * self._progress(0, self.ramp[0]),
+        }
 
     def _progress(self, start: int, end: int) -> float:
         return 1.0 if self.steps >= end else max(self.steps - start, 0) / (end - start)
 
-    def _check_shapes(self, *arguments: Tensor | None) -> None:
-        source_logits, labels, target_logits, source, target, source_regions, target_regions, sigma = (
-            arguments
-        )
-        for name, logits in (
-            ("source_logits", source_logits),
-            ("target_logits", target_logits),
-            ("label_shares", sigma),
-        ):
-            if logits is not None and logits.shape[1:] != (self.num_classes,):
-                raise ValueError(
-                    f"{name} must have one column for each of the {self.num_classes} classes, "
-                    f"but has shape {tuple(logits.shape)}."
-                )
-        if labels is None or labels.ndim != 1 or labels.is_floating_point() or not len(labels):
-            raise ValueError("source_labels must be a vector of whole class indices, with at least one row.")
-        checks.check_rows(
-            "source", logits=source_logits, labels=labels, features=source, regions=source_regions
-        )
-        checks.check_rows("target", logits=target_logits, features=target, regions=target_regions)
-        checks.check_features(source, target)
-        if (target_regions is None) != (source_regions is None and sigma is None):
-            raise ValueError("target_regions goes with source_regions, label_shares or both.")
+    def _survey(
+        self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor
+    ) -> tuple[Regions, Neighbours, Guard | None]:
+        """What is learned from the memory, updated if that is due. Before training, eval mode gets copies."""
+        left, right = self.source_memory, self.target_memory
+        if (width := left["features"].shape[1]) not in (0, source.shape[1]):
+            raise ValueError(
+                f"The loss remembers {width} features a row, but got {source.shape[1]}. "
+                "Pass the same features in every call, and check feature_dim."
+            )
+        parts = self.regions, self.neighbours, self.guard
+        if self.steps and (not self.training or self.steps % _REFRESH):
+            return parts
+        regions, neighbours, guard = parts if self.training else copy.deepcopy(parts)
+        source, labels = left.joined("features", source), left.joined("labels", labels)
+        target, beliefs = right.joined("features", target), right.joined("beliefs", beliefs)
+        regions.update(source, labels, target, progress=self._progress(*self.ramp))
+        neighbours.update(target, beliefs)
+        if guard is not None:
+            guard.update(source, labels, target, beliefs)
+        for memory, placed in zip((left, right), regions.partition(source, labels, target), strict=False):
+            memory["regions"].copy_(placed[: len(memory["regions"])])
+        return regions, neighbours, guard
+
+    def _remember(self, source: dict[str, Tensor], target: dict[str, Tensor]) -> None:
+        if self.training:
+            self.source_memory.push(**source)
+            self.target_memory.push(**target)
+            self.steps += 1
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.steps)

@@ -14,6 +14,7 @@ from torchrda.functional import (
 )
 
 ROW_LOSSES = {"hinge": multiclass_hinge, "cross_entropy": lambda logits: -logits.log_softmax(1)}
+TEMPERATURE = 2.0  # confident rows would otherwise give the information term no gradient
 
 
 def region_weights(source_counts: Tensor, target_regions: Tensor, dtype: torch.dtype) -> Tensor:
@@ -33,9 +34,8 @@ def source_term(
     `supported` marks the regions that have source rows at all. A small batch misses some of them, and
     those that it has take over their mass.
     """
-    in_batch = (mass * (statistics.count.sum(1) > 0)).sum()
-    scale = (mass * supported).sum() / in_batch.clamp(min=1e-12)
-    return scale * lambda_shift_risk(statistics.losses(cell), statistics.label_shares, mass, lam)
+    scale = (mass * supported).sum() / (mass * statistics.count.any(1)).sum().clamp(min=1e-12)
+    return lambda_shift_risk(statistics.losses(cell), statistics.label_shares, scale * mass, lam)
 
 
 def target_term(losses: Tensor, label_shares: Tensor, lam: float) -> Tensor:
@@ -46,13 +46,17 @@ def target_term(losses: Tensor, label_shares: Tensor, lam: float) -> Tensor:
     """
     leading = label_shares.amax(1)
     safe = (1 - 0.6 / leading.clamp(min=0.6)).clamp(max=lam)
-    expected, worst = (worst_case_loss(losses, label_shares, lam=end) for end in (0, 1))
-    return (expected.lerp(worst, safe) * (leading > 0)).sum() / max(len(losses), 1)
+    return worst_case_loss(losses, label_shares, lam=safe) @ (leading.sign() / len(losses))
+
+
+def neighbour_term(logits: Tensor, beliefs: Tensor) -> Tensor:
+    """The chance that a row's prediction differs from that of its neighbours, whose mean `beliefs` are given."""
+    return 1 - logits.softmax(1).flatten() @ (beliefs.flatten() / len(logits))
 
 
 def information_term(logits: Tensor, class_shares: Tensor) -> Tensor:
-    """Mean entropy of the predictions, plus the KL divergence of their mean from `class_shares`."""
-    log_p = logits.log_softmax(1)
-    p, rows = log_p.exp(), max(len(logits), 1)
-    mean = p.sum(0) / rows
-    return (mean * ((mean + 1e-8) / (class_shares + 1e-8)).log()).sum() - (p * log_p).sum() / rows
+    """Mean entropy of the softened predictions, plus the KL divergence of their mean from `class_shares`."""
+    log_p = (logits / TEMPERATURE).log_softmax(1)
+    p = log_p.exp()
+    mean = p.mean(0)
+    return mean @ ((mean + 1e-8) / (class_shares + 1e-8)).log() - p.flatten() @ log_p.flatten() / len(p)

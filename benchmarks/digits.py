@@ -1,0 +1,116 @@
+"""LambdaShiftLoss in a plain PyTorch loop on digits, beside its peers and with its parts taken away.
+
+    python benchmarks/digits.py [--methods ...] [--networks ...] [--tasks ...] [--seeds N]
+
+16 × 16 pixels, no augmentation, Adam at 0.001, 2,500 steps of 48 + 40 rows in one batch. The last weights are
+scored on all target rows. Finished runs are kept in benchmarks/results/digits, and are not computed again.
+"""
+
+import argparse
+import functools
+import itertools
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from torchrda import LambdaShiftLoss
+from torchrda.data import read_domain
+
+RESULTS = Path(__file__).parent / "results" / "digits"
+
+
+def class_confusion(logits, temperature=2.5):
+    """Minimum class confusion (Jin, Wang, Long and Wang, ECCV 2020)."""
+    p = (logits / temperature).softmax(1)
+    certainty = 1 + torch.exp(-torch.special.entr(p.detach()).sum(1, keepdim=True))
+    confusion = (certainty * p).T @ p
+    return 1 - (confusion.diagonal() / confusion.sum(1)).mean()
+
+
+def ours(**options):
+    return lambda: LambdaShiftLoss(10, **options)
+
+
+METHODS = {
+    "cross-entropy": lambda: lambda logits, labels, _, **__: cross_entropy(logits, labels),
+    "mcc": lambda: (
+        lambda logits, labels, target, **_: cross_entropy(logits, labels) + class_confusion(target)
+    ),
+    "default": ours(),
+    "no-target": ours(target_weight=0),
+    "no-neighbours": ours(neighbour_weight=0),
+    "no-information": ours(information_weight=0),
+    "lam-0": ours(lam=0),
+    "literal": lambda: LambdaShiftLoss.literal(10),
+}
+TASKS = ["usps-mnist", "mnist-usps", "usps-mnist-thinned"]
+
+
+def batch_norm():
+    def block(inputs, outputs):
+        return nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(2), nn.BatchNorm2d(outputs), nn.ReLU()
+
+    dense = nn.Flatten(), nn.Linear(512, 128), nn.BatchNorm1d(128), nn.ReLU()
+    return nn.Sequential(*block(1, 16), *block(16, 32), *dense), nn.Linear(128, 10)
+
+
+def lenet():
+    def block(inputs, outputs):
+        return nn.Conv2d(inputs, outputs, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()
+
+    dense = nn.Flatten(), nn.Linear(256, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()
+    return nn.Sequential(*block(1, 6), *block(6, 16), *dense), nn.Linear(84, 10)
+
+
+NETWORKS = {"batch-norm": batch_norm, "lenet": lenet}
+
+
+@functools.cache
+def digits(name):
+    domain = read_domain(name, labelled=True)
+    return torch.stack(list(domain.inputs.shaped((1, 16, 16)))) / 255, torch.tensor(domain.labels).long()
+
+
+def accuracy(method, network, task, seed):
+    torch.manual_seed(seed)
+    (source, labels), (target, truth) = (digits(name) for name in task.split("-")[:2])
+    if task.endswith("thinned"):  # the classes' keep-rates fall from 1 to 0.1, in random order
+        kept = torch.rand(len(truth)) < torch.logspace(0, -1, 10)[torch.randperm(10)][truth]
+        target, truth = target[kept], truth[kept]
+    (encoder, head), criterion = NETWORKS[network](), METHODS[method]()
+    model = nn.Sequential(encoder, head).to(memory_format=torch.channels_last)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    for _ in range(2500):
+        rows, others = torch.randint(len(source), (48,)), torch.randint(len(target), (40,))
+        features = encoder(torch.cat([source[rows], target[others]]))
+        (zs, zt), logits = features.split(48), head(features).split(48)
+        optimizer.zero_grad()
+        criterion(logits[0], labels[rows], logits[1], source_features=zs, target_features=zt).backward()
+        optimizer.step()
+    with torch.no_grad():
+        return 100 * (model.eval()(target).argmax(1) == truth).double().mean().item()
+
+
+def remembered(*key):
+    path = RESULTS / "_".join(map(str, key))
+    if not path.exists():
+        RESULTS.mkdir(parents=True, exist_ok=True)
+        path.write_text(str(accuracy(*key)))
+    return float(path.read_text())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, choices in ("methods", METHODS), ("networks", NETWORKS), ("tasks", TASKS):
+        parser.add_argument(f"--{name}", nargs="+", choices=list(choices), default=list(choices))
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    torch.set_flush_denormal(True)
+    print("| task | network | loss | mean | by seed |\n|---|---|---|---|---|")
+    for task, network, method in itertools.product(arguments.tasks, arguments.networks, arguments.methods):
+        scores = [remembered(method, network, task, seed) for seed in range(arguments.seeds)]
+        each = ", ".join(f"{score:.1f}" for score in scores)
+        print(f"| {task} | {network} | {method} | {np.mean(scores):.1f} | {each} |", flush=True)

@@ -1,0 +1,92 @@
+"""Accuracy through the shipped configs, as the command line runs them: a quarter of the source is held out.
+
+    python benchmarks/runs.py [SUITE ...] [--seeds N]
+
+Each run's folder is kept under benchmarks/results/runs, and is not computed again.
+"""
+
+import argparse
+import itertools
+from pathlib import Path
+
+import numpy as np
+
+from torchrda import runs
+
+RESULTS = Path(__file__).parent / "results" / "runs"
+OFFICE, DIGITS = ["amazon", "dslr", "webcam"], ["usps", "mnist"]
+REVIEWS = ["books", "dvd", "electronics", "kitchen"]
+HEART = ["cleveland", "hungarian", "switzerland", "va"]
+
+
+def pairs(names):
+    return list(itertools.permutations(names, 2))
+
+
+# name: config, the path of a domain, the pairs of domains, overrides
+SUITES = {
+    "office": ("office", "office31/{}", [("amazon", "webcam")], {}),
+    "office-qp": ("office", "office31/{}", [("amazon", "webcam")], {"model.head": "qp"}),
+    "features": ("features", "office31_resnet50/{}.npz", pairs(OFFICE), {}),
+    "usps-mnist": ("digits", "{}", [DIGITS], {}),
+    "mnist-usps": ("digits", "{}", [DIGITS[::-1]], {}),
+    "qp": ("digits_qp", "{}", [DIGITS], {}),
+    "qp-detached": ("digits_qp", "{}", [DIGITS], {"model.detach": True}),
+    "qp-no-target-term": ("digits_qp", "{}", [DIGITS], {"model.target_term": False}),
+    "heart": ("table", "heart/{}.csv", pairs(HEART), {"data.label": "disease"}),
+    "reviews": ("text", "reviews/{}.csv", pairs(REVIEWS), {"data.label": "sentiment"}),
+    "reviews-tfidf": (
+        "text",
+        "reviews/{}.csv",
+        pairs(REVIEWS),
+        {"data.label": "sentiment", "model.encoder": "tfidf"},
+    ),
+    "wine": (
+        "table",
+        "wine/winequality-{}.csv",
+        pairs(["red", "white"]),
+        {"data.label": "quality", "data.task": "regression"},
+    ),
+}
+
+
+def run(suite, source, target, seed):
+    config, path, _, overrides = SUITES[suite]
+    folder = RESULTS / suite / f"{source}-{target}-{seed}"
+    if (folder / "metrics.json").exists():
+        return runs.load(folder)
+    domains = {"data.source": path.format(source), "data.target": path.format(target)}
+    settings = {"seed": seed, "trainer.enable_progress_bar": False, **domains, **overrides}
+    return runs.fit(config, settings, out=folder, resume=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=list(SUITES), metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    print(
+        "| suite | score | source-only | adapted | worst pair's change | bound held |\n|---|---|---|---|---|---|"
+    )
+    for suite in arguments.suites:
+        found = [
+            [run(suite, *pair, seed).metrics["oracle"] for pair in SUITES[suite][2]]
+            for seed in range(arguments.seeds)
+        ]
+        held = [each["bound_holds"] for row in found for each in row]
+        for score in ["rmse"] if "rmse" in found[0][0] else ["accuracy", "balanced_accuracy"]:
+            scale, form, worst = (1, ".3f", np.max) if score == "rmse" else (100, ".1f", np.min)
+            plain, adapted = (
+                scale * np.array([[each[name] for each in row] for row in found])
+                for name in (f"source_only_{score}", score)
+            )
+            cells = [f"{x.mean():{form}} ± {x.mean(1).std():{form}}" for x in (plain, adapted)]
+            change = worst((adapted - plain).mean(0))
+            print(
+                f"| {suite} | {score} | {' | '.join(cells)} | {change:+{form}} | {sum(held)}/{len(held)} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
