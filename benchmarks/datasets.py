@@ -1,4 +1,4 @@
-"""The feature sets of the benchmarks, read from $TORCHRDA_DATA, and the shifts of class shares put on them."""
+"""The feature sets of the benchmarks, read from $TORCHRDA_DATA, and shifts of their class shares."""
 
 import os
 from collections.abc import Iterator

@@ -136,7 +136,7 @@ def scale():
         times = []
         for rows in (20_000, 200_000):
             data = instance(rows, distance)
-            seconds, solution = timed(lambda data=data, cell=cell: solve_svm(*data, LAM, C=C, cell=cell))
+            seconds, solution = timed(lambda data=data, cell=cell: solve_svm(*data, LAM, C=C, cell=cell), 3)
             times.append(seconds)
             print(f"{rows:,} × 256, distance {distance}, cell {cell}: {seconds:.2f} s, {solution.status}")
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (

@@ -56,6 +56,14 @@ def scan(seed):
     return losses.mean(1), separator_losses(*target).mean(1), torch.tensor(risks)
 
 
+def summarise(scans):
+    """The target loss of each seed's choice at each λ, and the mean of each domain's best separator."""
+    chosen = torch.stack([target[risks.argmin(1)] for _, target, risks in scans])
+    source_best = torch.stack([target[source.argmin()] for source, target, _ in scans]).mean()
+    target_best = torch.stack([target.min() for _, target, _ in scans]).mean()
+    return chosen, source_best, target_best
+
+
 def count_collapses(bins, lam):
     problems = (domains(seed, bins) for seed in range(SEEDS))
     with warnings.catch_warnings(action="ignore", category=CollapseWarning):
@@ -89,9 +97,7 @@ def plot(first_scan, chosen, source_best, target_best, path):
 
 def main(path="paper_experiment.png"):
     scans = [scan(seed) for seed in range(SEEDS)]
-    chosen = torch.stack([target[risks.argmin(1)] for _, target, risks in scans])
-    source_best = torch.stack([target[source.argmin()] for source, target, _ in scans]).mean()
-    target_best = torch.stack([target.min() for _, target, _ in scans]).mean()
+    chosen, source_best, target_best = summarise(scans)
     print(f"Target hinge loss at slope ±1, mean of {SEEDS} seeds")
     print(f"  the source's best separator  {source_best:.3f}")
     print(f"  the target's best separator  {target_best:.3f}")

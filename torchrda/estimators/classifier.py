@@ -1,6 +1,6 @@
 """The default method, on arrays."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -33,6 +33,9 @@ class LambdaShiftClassifier(ClassifierMixin, BaseEstimator):
     >>> LambdaShiftClassifier().fit(X, y, X_target=[[2.0], [3.0], [10.0]]).predict([[2.5]]).tolist()
     ['low']
     """
+
+    # With metadata routing on, a Pipeline hands these over without a call to set_fit_request.
+    __metadata_request__fit: ClassVar = {"X_target": True, "X_labelled": True, "y_labelled": True}
 
     def __init__(
         self, lam: float | Literal["auto"] = "auto", *, guard: bool = True, random_state: Any = 0

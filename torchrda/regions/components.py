@@ -53,7 +53,7 @@ class Components(DataSizedModule):
             source = rows[:num_source].double()
             spread = source.std(0, correction=0)
             self.scale = torch.where(spread > 0, 1 / (spread * width**0.5), 0).float()
-            self.centre = rows.double().mean(0).float()
+            self.centre = source.mean(0).float()
         elif rows.is_sparse:
             values = rows.values()
             frequency = rows.indices()[1][values != 0].bincount(minlength=width)

@@ -1,16 +1,19 @@
 """The guard of learned regions: how far to trust the target's clusters, decided without target labels."""
 
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 import torch
 from torch import Tensor
 
+from torchrda.functional import region_mass
 from torchrda.regions.logistic import SourceModel
 from torchrda.regions.neighbours import Neighbours
 
 _CLUSTERS_BELOW = 0.08  # two Gaussian classes with this overlap lie 2.8 standard deviations apart
 _SMOOTHING, _RIDGE = 0.65, 0.1  # where classes do not overlap
 _VOICE, _PULL, _MORE_RIDGE = 20.0, 20.0, 4.0  # for each unit of overlap
+_FAR = 5.0  # between the domains' means, in root-mean-square radii of the source
 _TEST_ROWS, _TEST_NEIGHBOURS = 1500, 5
 
 
@@ -93,12 +96,20 @@ def make_plan(
             "the threshold blindly."
         )
 
+    if len(target) and (target.mean(0) - source.mean(0)).norm() > _FAR * source.var(0).sum().sqrt():
+        return _fall_back("The domains do not overlap: check that both use the same units and encoding.")
+
     plan = Plan(ridge=_RIDGE + _MORE_RIDGE * overlap, voice=min(_VOICE * overlap, 1.0))
     if not len(target) or not domains_differ(source, target, cosine=not is_table, generator=generator):
         return replace(plan, adapt=False, decisions=("Did not adapt: the two domains cannot be told apart.",))
 
-    shares = estimate_class_shares(model.logits(target), model.class_shares)
-    moved = float((shares - model.class_shares).abs().sum() / 2)
+    logits = model.logits(target)
+    estimates = [estimate_class_shares(logits, model.class_shares)]
+    if not clustered:  # being held to the estimate must not undo a change that the source model already sees
+        estimates.append(region_mass(logits.argmax(1), classes, dtype=logits.dtype))
+    moved, shares = max(
+        ((float((x - model.class_shares).abs().sum() / 2), x) for x in estimates), key=itemgetter(0)
+    )
     estimate = (
         f"estimate of the target's class shares, which differs from the source's in {moved:.0%} of the rows."
     )

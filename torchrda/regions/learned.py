@@ -81,8 +81,9 @@ class LearnedRegions(Regions):
             source: (N, D).
             labels: Indices from 0, (N,).
             target: (M, D). With None, the same recipe runs on the source alone.
-            groups: With several source domains, the index of each row's domain, (N,). Each then counts equally.
-            labelled: A few target rows and their label indices. Each counts as five source rows.
+            groups: The index of each row's source domain, (N,). The domains then count equally.
+            labelled: A few target rows and their label indices. Each counts as five source rows, or
+                more if they prove a source model wrong.
         """
         device, generator = self.bias.device, torch.Generator().manual_seed(self.seed)
         source = check_rows(source, "source")
@@ -98,7 +99,6 @@ class LearnedRegions(Regions):
                 read(check_rows(labelled[0], "labelled target", source.shape[1]), slice(None), device)
             )
             known = torch.cat([known, _check_indices(labelled[1], len(blocks[1]), "labels", device)])
-            weights = torch.cat([weights, weights.new_full((len(blocks[1]),), _LABELLED_WEIGHT)])
         if target is not None:
             target = check_rows(target, "target", source.shape[1])
             blocks.append(read(target, _sample(labels.new_zeros(target.shape[0]), generator), device))
@@ -110,6 +110,8 @@ class LearnedRegions(Regions):
             rows = stack(blocks)
             self.components.fit(rows, len(known), generator)
             rows = self.components(rows)
+            if labelled is not None:
+                weights = _weigh_labelled(rows[: len(known)], known, weights, generator)
             self._place(Labelled(rows[: len(known)], known, weights), rows[len(known) :], classes, generator)
         self.fitted = self.partition(source, labels, target)
         return self
@@ -213,6 +215,20 @@ def _check_indices(values: Any, count: int, name: str, device: torch.device) -> 
 
 def _random_ranks(labels: Tensor, generator: torch.Generator) -> Tensor:
     return ranks_within(labels, torch.randperm(len(labels), generator=generator).to(labels.device))
+
+
+def _weigh_labelled(rows: Tensor, labels: Tensor, weights: Tensor, generator: torch.Generator) -> Tensor:
+    """Extend the source's `weights` to the labelled target rows that follow it in `rows`.
+
+    Their share of the total is the error that a source model makes on them beyond its own and beyond chance.
+    """
+    count, few = len(weights), len(rows) - len(weights)
+    classes, indices = labels[:count].unique(return_inverse=True)
+    model = fit_source_model(rows[:count], indices, weights, _random_ranks(indices, generator))
+    error = float((classes[model.logits(rows[count:]).argmax(1)] != labels[count:]).float().mean())
+    share = max(error - model.error - 0.5 / few**0.5, 0)
+    weight = max(share / (1 - share) * count / few, _LABELLED_WEIGHT)
+    return torch.cat([weights, weights.new_full((few,), weight)])
 
 
 def _sample(labels: Tensor, generator: torch.Generator) -> Tensor:

@@ -65,7 +65,7 @@ def _residuals(
     `slopes` is the objective's derivative in each region's risk, and `price` their sum.
     """
     work, program = point.work, point.work.program
-    r_theta, r_t, r_u = work.transpose(point.z)
+    r_theta, (r_t, r_u) = work.combine(point.z[: len(work.index)]), work.transpose(point.z)
     r_weight = r_theta[:, :-1].sub_(point.theta[:, :-1])
     r_t.addcmul_(slopes.index_select(0, program.group_region), program.group_share, value=-1)
     r_u -= slopes

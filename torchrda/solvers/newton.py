@@ -66,9 +66,11 @@ class Cholesky:
 def add_gram(matrix: Tensor, rows: Tensor, weights: Tensor) -> None:
     """Add rowsᵀ·diag(weights)·rows to the upper half of `matrix`, in strips, as torch has no syrk."""
     width = max(48, len(matrix) // 8)
-    for start in range(0, len(matrix), width):
-        strip = rows[:, start : start + width] * weights[:, None]
-        matrix[start : start + width, start:].addmm_(strip.T, rows[:, start:])
+    height = 1024 if rows.is_cpu else len(rows)  # so that each strip finds the rows in the cache
+    for block, scales in zip(rows.split(height), weights[:, None].split(height), strict=True):
+        for start in range(0, len(matrix), width):
+            strip = block[:, start : start + width] * scales
+            matrix[start : start + width, start:].addmm_(strip.T, block[:, start:])
 
 
 class WeightSpace:
@@ -147,9 +149,11 @@ class WeightSpace:
 
     def solve(self, r: Primal, e: Tensor) -> tuple[Primal, Tensor, Tensor]:
         work = self.work
-        r_theta, r_t, r_u = (a + b for a, b in zip(r, work.transpose(self.D * e), strict=True))
+        forces = self.D * e
+        r_t, r_u = (a + b for a, b in zip(r[1:], work.transpose(forces), strict=True))
         t, _ = self._solve_blocks(r_t, r_u)
-        theta = self.cholesky.solve(r_theta - work.combine(self.D_rows * t[work.groups])).view_as(r_theta)
+        forces = forces[: len(work.index)] - self.D_rows * t.index_select(0, work.groups)
+        theta = self.cholesky.solve(r[0] + work.combine(forces)).view_as(r[0])
         scores = work.scores(theta)
         t, u = self._solve_blocks(r_t.index_add(0, work.groups, self.D_rows * scores, alpha=-1), r_u)
         moved = work.apply(scores, t, u)

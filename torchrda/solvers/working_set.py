@@ -51,13 +51,13 @@ class WorkingSet:
         )
         return torch.cat([scores + t.index_select(0, self.groups), t, cells])
 
-    def transpose(self, z: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Gᵀ·z, split like (θ, t, u)."""
+    def transpose(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The parts of Gᵀ·z on t and on u. `combine` gives that on θ."""
         program = self.program
         rows, groups, cells = z.split_with_sizes(self.bands)
         t = torch.addcmul(groups, self.pull, cells.index_select(0, program.group_cell), value=-1)
         u = sum_by(program.cell_region, cells, program.num_regions)
-        return self.combine(rows), t.index_add_(0, self.groups, rows), u
+        return t.index_add_(0, self.groups, rows), u
 
     def sums(self, index: Tensor, weights: Tensor, size: int) -> Tensor:
         """The rows of A, times `weights`, added up by `index`: (size, Q·(D+1))."""

@@ -1,0 +1,99 @@
+"""Scores a method on all pairs of a data set, and keeps the result so that a benchmark can resume.
+
+Delete benchmarks/results/accuracy/ to measure afresh.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import joblib
+import numpy as np
+import pandas as pd
+from datasets import Task, tasks
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import recall_score
+from sklearn.preprocessing import normalize
+from tqdm import tqdm
+
+from torchrda._files import atomic_path
+from torchrda.estimators import LambdaShiftClassifier
+
+RESULTS = Path(__file__).parent / "results" / "accuracy"
+FITTED: dict[str, Any] = {}
+Method = Callable[[Task, int], np.ndarray]  # a task without target labels, and a seed → target predictions
+
+
+def fit_once(model: Any, rows: Any, labels: np.ndarray) -> Any:
+    """A model that sees no target serves every target."""
+    key = joblib.hash((model, rows, labels))
+    if key not in FITTED:
+        FITTED[key] = model.fit(rows, labels)
+    return FITTED[key]
+
+
+def default(task: Task, seed: int) -> np.ndarray:
+    model = LambdaShiftClassifier(random_state=seed).fit(task.source, task.labels, X_target=task.target)
+    return model.predict(task.target)
+
+
+def source_only(task: Task, seed: int) -> np.ndarray:
+    return fit_once(LambdaShiftClassifier(random_state=seed), task.source, task.labels).predict(task.target)
+
+
+def logistic(task: Task, seed: int) -> np.ndarray:
+    """On rows of unit length; a table comes standardised."""
+    source, target = (normalize(x) if x.shape[1] > 64 else x for x in (task.source, task.target))
+    return fit_once(LogisticRegression(C=10, max_iter=1000), source, task.labels).predict(target)
+
+
+def measure(method: Method, dataset: str, seeds: Iterable[int], condition: str = "as-is") -> pd.DataFrame:
+    """One row for each seed and pair, with accuracies in percent and CPU seconds."""
+    rows = []
+    for seed in seeds:
+        path = RESULTS / f"{method.__name__}.{dataset}.{condition}.{seed}.json"
+        if not path.exists():
+            pairs = tqdm(tasks(dataset, condition, seed), path.stem, leave=False, disable=None)
+            found = [score(method, task, seed) for task in pairs]
+            with atomic_path(path) as partial:
+                partial.write_text(json.dumps(found))
+        rows += json.loads(path.read_text())
+    return pd.DataFrame(rows)
+
+
+def score(method: Method, task: Task, seed: int) -> dict:
+    start, truth = time.process_time(), task.target_labels
+    predictions = method(task._replace(target_labels=None), seed)
+    return {
+        "seconds": time.process_time() - start,
+        "pair": task.name,
+        "seed": seed,
+        "rows": len(truth),
+        "accuracy": 100 * np.mean(predictions == truth),
+        "balanced": 100 * recall_score(truth, predictions, labels=np.unique(truth), average="macro"),
+    }
+
+
+def summary(results: pd.DataFrame) -> str:
+    """The mean accuracy, with its standard deviation over seeds."""
+    means = results.groupby("seed")["accuracy"].mean()
+    return f"{means.mean():.2f}" + (f" ± {means.std():.2f}" if len(means) > 1 else "")
+
+
+def arguments(description: str, datasets: list[str], seeds: int) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("datasets", nargs="*", default=datasets)
+    parser.add_argument("--seeds", type=int, default=seeds)
+    return parser.parse_args()
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_head(*cells: str) -> None:
+    print_row(*cells)
+    print("|---" * len(cells) + "|")

@@ -1,0 +1,105 @@
+import pickle
+
+import numpy as np
+import pytest
+import sklearn
+import torch
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+from torchrda.estimators import LambdaShiftClassifier
+from torchrda.losses import linear_head
+from torchrda.regions import Partition
+
+
+def domains(names=("cat", "dog", "owl"), count=240):
+    rng = np.random.default_rng(0)
+    means, index = 0.7 * rng.normal(size=(len(names), 70)), np.arange(count) % len(names)
+    moved = means + 0.4 * (np.roll(means, 1, 0) - means) + rng.normal(size=70)
+    source, target = (centres[index] + rng.normal(size=(count, 70)) for centres in (means, moved))
+    return source, np.array(names)[index], target
+
+
+def test_scikit_learns_checks(monkeypatch):
+    monkeypatch.setattr(linear_head, "STEPS", 3)
+    check_estimator(LambdaShiftClassifier(), on_skip=None)
+
+
+def test_it_adapts_and_predicts_unseen_rows():
+    source, labels, target = domains()
+    model = pickle.loads(pickle.dumps(LambdaShiftClassifier().fit(source, labels, X_target=target[:180])))
+    unseen = target[180:], labels[180:]
+    assert model.score(*unseen) > LambdaShiftClassifier().fit(source, labels).score(*unseen) + 0.05
+    assert model.decisions_
+    assert 0 <= model.lam_ <= 0.2
+
+
+@pytest.mark.parametrize("lam", [0, 1])
+@pytest.mark.parametrize("names", [(-1, 1), (True, False), (10, 7, 300)])
+def test_labels_come_back_as_given_at_either_end_of_lam(names, lam):
+    source, labels, _ = domains(names)
+    assert LambdaShiftClassifier(lam).fit(source, labels, source + 0.5).score(source + 0.5, labels) > 0.95
+
+
+def test_a_pipeline_transforms_the_target_too():
+    source, labels, target = domains()
+    with sklearn.config_context(enable_metadata_routing=True):
+        steps = [("scale", StandardScaler()), ("model", LambdaShiftClassifier())]
+        pipeline = Pipeline(steps, transform_input=["X_target"]).fit(
+            source + 50, labels, X_target=target + 50
+        )
+    scaled = [pipeline[0].transform(rows + 50) for rows in (source, target)]
+    expected = LambdaShiftClassifier().fit(scaled[0], labels, scaled[1]).predict_proba(scaled[1])
+    np.testing.assert_allclose(pipeline.predict_proba(target + 50), expected)
+
+
+def test_labelled_rows_and_groups_take_the_users_names():
+    source, labels, target = domains()
+    few = {"X_labelled": target[:9], "y_labelled": labels[:9]}
+    model = LambdaShiftClassifier().fit(source, labels, groups=["a"] * 40 + ["b"] * 200, **few)
+    assert model.score(target, labels) > LambdaShiftClassifier().fit(source, labels).score(target, labels)
+
+
+@pytest.mark.parametrize(
+    ("lam", "extra", "message"),
+    [
+        (2, {}, "between 0"),
+        ("best", {}, "auto"),
+        (0, {"X_target": np.ones((3, 2))}, "features"),
+        (0, {"X_labelled": np.ones((1, 70))}, "both"),
+        (0, {"X_labelled": np.ones((1, 70)), "y_labelled": ["eel"]}, "eel"),
+        (0, {"groups": [1]}, "groups"),
+    ],
+)
+def test_bad_input_is_named(lam, extra, message):
+    source, labels, _ = domains()
+    with pytest.raises(ValueError, match=message):
+        LambdaShiftClassifier(lam).fit(source, labels, **extra)
+    with pytest.raises(NotFittedError):
+        LambdaShiftClassifier().predict(source)
+
+
+def test_the_head_learns_what_the_scores_get_wrong():
+    labels = torch.arange(300) % 3
+    scores = torch.eye(3)[labels] + torch.tensor([1.5, 0, 0]) + 0.1 * torch.randn(300, 3)
+    head = linear_head.LinearHead(3)
+    assert (head(scores).argmax(1) == labels).float().mean() < 0.4
+    head.fit(scores, labels, scores, Partition(labels, labels, torch.eye(3)), lam=0.1)
+    assert (head(scores).argmax(1) == labels).float().mean() > 0.95
+
+
+def test_calibration_restores_the_scale_of_the_scores():
+    head, scores = linear_head.LinearHead(3), 3 * torch.randn(500, 3)
+    head.weight.data /= 10
+    head.calibrate(scores)
+    torch.testing.assert_close(head(scores), scores)
+
+
+def test_office31(real_data):
+    source, target = (
+        np.load(real_data("office31_resnet50") / f"{name}.npz") for name in ("amazon", "webcam")
+    )
+    model = LambdaShiftClassifier().fit(source["X"], source["y"], X_target=target["X"])
+    assert model.score(target["X"], target["y"]) > 0.92
