@@ -65,9 +65,7 @@ def main():
     parser.add_argument("suites", nargs="*", default=list(SUITES), metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    print(
-        "| suite | score | source-only | adapted | worst pair's change | bound held |\n|---|---|---|---|---|---|"
-    )
+    print("| suite | score | source-only | adapted | worst pair's change | bound held |\n" + "|---" * 6 + "|")
     for suite in arguments.suites:
         found = [
             [run(suite, *pair, seed).metrics["oracle"] for pair in SUITES[suite][2]]

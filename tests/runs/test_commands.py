@@ -10,11 +10,11 @@ import torch
 
 from torchrda import runs
 
-FIT = "fit --config features.yaml --data.source source.npz --data.target target.npz --trainer.max_steps 10 --out run"
+FIT = "fit -c features --data.source source.npz --data.target target.npz --trainer.max_steps 10 --out run"
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys; from torchrda.cli import main\ntry: main(['--help'])\nfinally: print('torch' in sys.modules)"
+    code = "import sys, torchrda.cli\ntry: torchrda.cli.main(['-h'])\nfinally: print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("False\n")
 
 

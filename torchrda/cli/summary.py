@@ -43,7 +43,8 @@ def of_certificate(certificate: "Certificate", tolerance: float | None) -> str:
 
 
 def _bound_lines(bound: dict[str, Any]) -> list[tuple[str, str]]:
-    limit = f"{bound['loss']} at most {_figure(bound['value'], bound)} (λ = {bound['lam']:g}, δ = {bound['delta']:g})"
+    settings = f"λ = {bound['lam']:g}, δ = {bound['delta']:g}"
+    limit = f"{bound['loss']} at most {_figure(bound['value'], bound)} ({settings})"
     return [
         ("Target error", f"about {_figure(bound['estimate'], bound)} (an estimate, with no guarantee)"),
         ("Bound", limit + ("; vacuous, so it says nothing" if bound["vacuous"] else "")),

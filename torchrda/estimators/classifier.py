@@ -84,7 +84,7 @@ class LambdaShiftClassifier(ClassifierMixin, BaseEstimator):
         self.decisions_ = self.regions_.decisions
         self.lam_ = self.regions_.lam if self.lam == "auto" else self.lam
         source = self.regions_.embed(X)
-        target = source[:0] if X_target is None else self.regions_.embed(X_target)
+        target = self.regions_.embed(X_target) if self.regions_.adapted else source[:0]
         self.head_ = LinearHead(len(self.classes_))
         self.head_.fit(source, labels, target, self.regions_.fitted, lam=self.lam_)
         return self

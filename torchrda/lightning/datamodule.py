@@ -20,8 +20,8 @@ class DomainDataModule(LightningDataModule):
     own pace, so their sizes may differ greatly. An epoch is one pass over the larger.
 
     Args:
-        source: The labelled rows: class folders, a table, an image list, an .npz or svmlight file, or the name
-            of a data set. From Python also a Dataset of (input, label) or a pair (X, y). A list is several
+        source: The labelled rows: class folders, a table, an image list, an .npz or svmlight file, or a data
+            set's name. From Python also a Dataset of (input, label) or a pair (X, y). A list is several
             source domains.
         target: The unlabelled rows, in the same form. Images may lie in one flat folder.
         labelled_target: A few target rows with labels. They are used in training, and never scored.

@@ -70,7 +70,7 @@ class _EndToEnd(Recipe):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": decay, "interval": "step"}}
 
     def _features(self, encoder: Encoder, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Of both domains, which pass in one batch so that batch norm sees both. Source-only has no target."""
+        """Of both domains, in one batch so that batch norm sees both. Source-only has no target."""
         rows = batch.source if self.settings.source_only else torch.cat([batch.source, batch.target])
         if not self.frozen:
             rows = encoder(augment(rows, self.settings.augment) if self.settings.augment else rows)
@@ -138,7 +138,7 @@ class EndToEndClassifier(_EndToEnd):
 
     @torch.no_grad()
     def _weigh(self, source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """The regions of the source rows and T, for the exact head. Training batches use the loss's regions."""
+        """The source rows' regions and T, for the exact head. Training batches use the loss's regions."""
         regions, source, target = self.criterion.regions, source.float(), target.float()
         if not len(target):
             return labels, region_mass(labels, self.criterion.num_classes)

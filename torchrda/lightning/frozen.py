@@ -38,9 +38,11 @@ class FrozenClassifier(Recipe):
         self.regions.fit(source, labels, target, groups=data.groups, labelled=labelled)
         self.decisions, self.partition = self.regions.decisions, self.regions.fitted
         rows = self.regions.embed(source).cpu()
-        if target is None:
+        if self.regions.adapted:
+            self.batches = Batches(rows, labels, self.regions.embed(target).cpu())
+        else:
             self.partition = self.partition._replace(target=self.partition.source)
-        self.batches = Batches(rows, labels, rows if target is None else self.regions.embed(target).cpu())
+            self.batches = Batches(rows, labels, rows)
         self.criterion.lam, self.criterion.cell = self.settings.lam_or(self.regions.lam), self.settings.cell
         if not self.settings.target_term:
             self.criterion.target_weight = 0

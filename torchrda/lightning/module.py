@@ -28,7 +28,7 @@ class LambdaShiftModule(LightningModule):
 
     Args:
         encoder: "auto" (by the kind of input), a timm model's name, "dinov2", "cnn", "mlp", "identity",
-            "table", "tfidf", "sentence", a sentence model's hub name, or a module that maps a batch to features.
+            "table", "tfidf", "sentence", a sentence model's hub name, or a module from a batch to features.
         settings: The fields of `ModelSettings`, such as `freeze`, `lam` and `head`.
 
     Attributes:
@@ -152,5 +152,5 @@ def check_format(checkpoint: Any) -> None:
         raise ValueError("This checkpoint was not written by torchrda. Give the folder of a run.")
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"This checkpoint has format {version}, but this torchrda reads up to {FORMAT_VERSION}. Upgrade it."
+            f"This checkpoint has format {version}, but torchrda reads up to {FORMAT_VERSION}. Upgrade it."
         )

@@ -18,8 +18,8 @@ class ModelSettings:
     """The keyword arguments of `LambdaShiftModule`, and the `model` section of a config.
 
     Args:
-        freeze: Whether the encoder stays as it is. By default a pretrained one does, and cnn, mlp and your own
-            module are trained.
+        freeze: Whether the encoder stays as it is. By default a pretrained one does, and cnn, mlp and your
+            own module are trained.
         image_size: The side to which images are resized. By default the encoder's own.
         source_only: Train the same recipe without the target.
         lam: The λ of training, from 0 to 1; "auto" chooses it without target labels.

@@ -56,9 +56,7 @@ class Guard(DataSizedModule):
                 f"The classes are not clear clusters, so adaptation ran at {self.trust:.0%} of its strength."
             )
         if self.share_shift > 0.5:
-            found.append(
-                "New class shares explain most of the difference between the domains, so they were allowed for."
-            )
+            found.append("New class shares explain most of the shift, so they were allowed for.")
         return found or ["The classes form clusters, so adaptation ran in full."]
 
 

@@ -50,7 +50,7 @@ def target_term(losses: Tensor, label_shares: Tensor, lam: float) -> Tensor:
 
 
 def neighbour_term(logits: Tensor, beliefs: Tensor) -> Tensor:
-    """The chance that a row's prediction differs from that of its neighbours, whose mean `beliefs` are given."""
+    """The chance that a row's prediction differs from its neighbours', given their mean `beliefs`."""
     return 1 - logits.softmax(1).flatten() @ (beliefs.flatten() / len(logits))
 
 

@@ -39,6 +39,7 @@ class LearnedRegions(Regions):
 
     Attributes:
         fitted: The regions of the rows that `fit` was given.
+        adapted: Whether target rows had a part in placing them. If not, a head should not see those either.
         decisions: What the guard did and why, in plain words.
         lam: The share of target rows that are expected not to have their region's label, 0.2 at most.
 
@@ -124,8 +125,9 @@ class LearnedRegions(Regions):
                 model, source.rows, target, is_table=self.components.is_table, generator=generator
             )
         self.decisions, voice = [*plan.decisions] if len(target) else [], plan.voice
+        self.adapted = plan.adapt and len(target) > 0
         if plan.metric:
-            joining = target if plan.adapt else target[:0]
+            joining = target if self.adapted else target[:0]
             rule = self._learn(source, joining, voice * model.logits(joining), plan, generator)
         else:
             nothing = Metric(model.weight[:, :0], model.bias[:0])
@@ -136,7 +138,7 @@ class LearnedRegions(Regions):
             voice * model.weight.T,
             voice * model.bias + rule.bias,
         )
-        self._calibrate(model, target if len(target) else source.rows)
+        self._calibrate(model, target if self.adapted else source.rows)
         self._add_absent(classes)
 
     def _learn(

@@ -75,7 +75,7 @@ def make_parser(**options: Any) -> ArgumentParser:
 
 
 def resolve(config: str | Path | None, overrides: Mapping[str, Any]) -> Config:
-    """Every setting of a run, from the defaults, the file `config` and `overrides` such as {"model.lam": 0}."""
+    """Every setting of a run: the defaults, the file `config`, then `overrides` such as {"model.lam": 0}."""
     given = _flatten(_read(find_config(config))) if config is not None else {}
     given |= _flatten(overrides)
     parser = make_parser()

@@ -20,7 +20,7 @@ RESULTS = ("model.ckpt", "metrics.json", "predictions.csv", "report.html")
 
 
 def choose_folder(out: str | Path | None, name: str, *, overwrite: bool, resume: bool) -> Path:
-    """`out` or, by default, the first of runs/NAME, runs/NAME-2, … that is free (or, to resume, unfinished)."""
+    """`out`, or else the first of runs/NAME, runs/NAME-2, … that is free (or, to resume, unfinished)."""
     if overwrite and resume:
         raise ValueError("--overwrite starts anew and --resume goes on. Give one of them.")
     if out is None:
