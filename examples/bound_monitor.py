@@ -40,9 +40,8 @@ target = 0.6 * images[1200:] + 0.1 * torch.randn(597, 64)  # a dim, noisy scanne
 model = Classifier()
 
 monitor = BoundMonitor(held_out, target)  # 2
-trainer = L.Trainer(
-    max_epochs=100, log_every_n_steps=10, callbacks=[monitor, EarlyStopping("bound/value")]
-)  # 3
+callbacks = [monitor, EarlyStopping("bound/value")]  # 3
+trainer = L.Trainer(max_epochs=100, log_every_n_steps=10, callbacks=callbacks)
 trainer.fit(model, DataLoader(training, batch_size=64, shuffle=True))
 
 certificate = monitor.certificates[trainer.global_step]

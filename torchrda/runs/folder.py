@@ -45,12 +45,12 @@ def choose_folder(out: str | Path | None, name: str, *, overwrite: bool, resume:
 
 
 def save_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    """Write atomically. Python's own file turns a full disk into an OSError."""
-    with atomic_path(path) as partial, partial.open("wb") as file:
-        try:
+    """Write atomically."""
+    try:
+        with atomic_path(path) as partial, partial.open("wb") as file:
             torch.save(checkpoint, file)
-        except RuntimeError as error:
-            raise OSError(f"Cannot write {path}. Free some disk space, then add --resume.") from error
+    except (OSError, RuntimeError) as error:  # torch reports a full disk as either
+        raise OSError(f"Cannot write {path}. Free some disk space, then add --resume.") from error
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
