@@ -85,8 +85,14 @@ class BoundMonitor(DomainMonitor):
         elif self.reference is None:
             plain = certify(source[0], labels, target[0], **self._settings)
         else:
-            references = {"reference_source_logits": source[1], "reference_target_logits": target[1]}
-            plain = certify(source[0], labels, target[0], **self._settings | references)
+            plain = certify(
+                source[0],
+                labels,
+                target[0],
+                reference_source_logits=source[1],
+                reference_target_logits=target[1],
+                **self._settings,
+            )
         look = self._looks + 1
         paid = replace(plain, looks=look * (look + 1))
         if trainer.state.fn == "fit":

@@ -113,7 +113,7 @@ class LambdaShiftModule(LightningModule):
         with torch.random.fork_rng([self.device] if on_gpu else [], device_type="cuda"):
             (torch.cuda if on_gpu else torch.default_generator).manual_seed(seed)
             loss = self.recipe.loss(self.encoder, batch)
-        if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:
+        if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
             self.log("loss", loss, prog_bar=True, batch_size=1)
             self.log_dict(
                 {f"loss/{name}": term for name, term in self.recipe.criterion.terms.items()}, batch_size=1

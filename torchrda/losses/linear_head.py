@@ -40,8 +40,8 @@ class LinearHead(nn.Linear):
         logits, wanted = self(scores), scores.softmax(1)
         scales = torch.logspace(-1, 2, 61, device=scores.device)
         best = scales[torch.stack([cross_entropy(scale * logits, wanted) for scale in scales]).argmin()]
-        self.weight *= best
-        self.bias *= best
+        self.weight.mul_(best)
+        self.bias.mul_(best)
 
     @torch.enable_grad()
     def fit(

@@ -175,6 +175,7 @@ class LambdaShiftLoss(nn.Module):
 
         with torch.autocast(labels.device.type, enabled=False):
             losses = terms.ROW_LOSSES[self.row_loss](source_logits).gather(1, labels[:, None])[:, 0]
+            weights: dict[str, Any]
             if not len(logits):
                 found, weights = {"source": losses.mean()}, {}
             elif target_regions is None:
@@ -286,7 +287,7 @@ class LambdaShiftLoss(nn.Module):
         neighbours.update(target, beliefs)
         if guard is not None:
             guard.update(source, labels, target, beliefs)
-        for memory, placed in zip((left, right), regions.partition(source, labels, target), strict=False):
+        for memory, placed in zip((left, right), regions.partition(source, labels, target)[:2], strict=True):
             memory["regions"].copy_(placed[: len(memory["regions"])])
         return regions, neighbours, guard
 

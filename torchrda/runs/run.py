@@ -104,7 +104,7 @@ class Run:
         source, settings = self._held_out, self._bound | changes
         if self.model.classes is None:
             return certify_regression(source.model, self._labels, target.model, **settings)
-        references = {
+        references: dict[str, Any] = {
             "reference_source_logits": source.reference,
             "reference_target_logits": target.reference,
         }

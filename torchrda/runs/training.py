@@ -39,7 +39,7 @@ class _Progress(Callback):
         step = trainer.global_step
         if (args[-1] + 1) % trainer.accumulate_grad_batches and not trainer.is_last_batch:
             return
-        if step % max(trainer.log_every_n_steps, 1) == 0:
+        if step % max(trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
             for name, value in trainer.callback_metrics.items():
                 steps, values = self.curves.setdefault(name, ([], []))
                 steps.append(step)
@@ -93,7 +93,8 @@ def train(
         raise ValueError(f"{checkpoint} comes from other data or settings. Restore them, or use --overwrite.")
     seed_everything(settings["seed"], verbose=False)
     model.build(data)
-    options = {"logger": False, "devices": 1, "log_every_n_steps": 10} | trainer_options(settings)
+    options: dict[str, Any] = {"logger": False, "devices": 1, "log_every_n_steps": 10}
+    options |= trainer_options(settings)
     if "max_epochs" not in options:
         options.setdefault("max_steps", model.recipe.steps)
     callbacks = [progress, *_listed(options.pop("callbacks", None))]

@@ -101,7 +101,7 @@ class WeightSpace:
             coefficients = work.coefficients - shifts[work.groups]
             pulls = self.D_rows * self.give[work.groups]
             sums = work.sums(program.group_cell[work.groups], pulls, program.num_cells)
-            weights, scale = self.springs, 1
+            weights, scale = self.springs, torch.ones_like(self.springs)
         self._add_rows(matrix, coefficients)
         centres = sum_by(program.cell_region, (self.springs * scale)[:, None] * sums, program.num_regions)
         corrections = [(sums, weights), (centres, -1 / self.region_springs)]
