@@ -194,10 +194,11 @@ def test_one_domain_split_in_two_is_not_adapted():
 
 
 def test_labelled_target_rows_undo_a_swap_of_clusters():
-    source, labels, target, truth = blobs(shift=0.6)
+    source, labels, target, truth = blobs(shift=0.9)
     helped = LearnedRegions().fit(source, labels, target[12:], labelled=(target[:12], truth[:12]))
     assert accuracy(LearnedRegions().fit(source, labels, target), target, truth) < 0.6
     assert accuracy(helped, target[12:], truth[12:]) > 0.9
+    assert "Set the source aside" in helped.decisions[0]
 
 
 def test_groups_let_a_small_source_count_as_much_as_a_large_one():

@@ -86,7 +86,7 @@ class LambdaShiftClassifier(ClassifierMixin, BaseEstimator):
         source = self.regions_.embed(X)
         target = self.regions_.embed(X_target) if self.regions_.adapted else source[:0]
         self.head_ = LinearHead(len(self.classes_))
-        self.head_.fit(source, labels, target, self.regions_.fitted, lam=self.lam_)
+        self.head_.fit(source, self.regions_.source_labels, target, self.regions_.fitted, lam=self.lam_)
         return self
 
     @torch.no_grad()

@@ -37,7 +37,7 @@ class FrozenClassifier(Recipe):
                 labelled = encoder.encode(data.labelled_target.inputs), data.labels(data.labelled_target)
         self.regions.fit(source, labels, target, groups=data.groups, labelled=labelled)
         self.decisions, self.partition = self.regions.decisions, self.regions.fitted
-        rows = self.regions.embed(source).cpu()
+        rows, labels = self.regions.embed(source).cpu(), self.regions.source_labels.cpu()
         if self.regions.adapted:
             self.batches = Batches(rows, labels, self.regions.embed(target).cpu())
         else:

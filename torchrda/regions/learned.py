@@ -9,16 +9,16 @@ from torch.nn.functional import normalize
 from torchrda.regions.base import Partition, Regions
 from torchrda.regions.components import Components
 from torchrda.regions.guard import Plan, make_plan
+from torchrda.regions.labelled import OVERRULED, join_labelled
 from torchrda.regions.logistic import SourceModel, fit_source_model
 from torchrda.regions.metric import Metric
 from torchrda.regions.neighbours import Neighbours
-from torchrda.regions.rounds import Labelled, Rule, learn_rule, ranks_within
+from torchrda.regions.rounds import Labelled, Rule, learn_rule, random_ranks, ranks_within
 from torchrda.regions.rows import Rows, check_rows, chunks, read, stack
 
 _MAX_ROWS = 50_000  # of each domain; a linear rule on 512 components gains little from more
 _KEPT_PER_CLASS = 20
 _NEIGHBOURS = 5
-_LABELLED_WEIGHT = 5.0
 _ABSENT = -30.0  # the score of a label without rows
 _MAX_LAM = 0.2
 
@@ -39,6 +39,7 @@ class LearnedRegions(Regions):
 
     Attributes:
         fitted: The regions of the rows that `fit` was given.
+        source_labels: For a head: the given ones or, if labelled target rows overruled them, the regions.
         adapted: Whether target rows had a part in placing them. If not, a head should not see those either.
         decisions: What the guard did and why, in plain words.
         lam: The share of target rows that are expected not to have their region's label, 0.2 at most.
@@ -84,7 +85,7 @@ class LearnedRegions(Regions):
             target: (M, D). With None, the same recipe runs on the source alone.
             groups: The index of each row's source domain, (N,). The domains then count equally.
             labelled: A few target rows and their label indices. Each counts as five source rows, or
-                more if they prove a source model wrong.
+                more if they prove a source model wrong. If they do far better alone, they replace the source.
         """
         device, generator = self.bias.device, torch.Generator().manual_seed(self.seed)
         source = check_rows(source, "source")
@@ -111,14 +112,18 @@ class LearnedRegions(Regions):
             rows = stack(blocks)
             self.components.fit(rows, len(known), generator)
             rows = self.components(rows)
+            teachers, overruled = Labelled(rows[: len(known)], known, weights), False
             if labelled is not None:
-                weights = _weigh_labelled(rows[: len(known)], known, weights, generator)
-            self._place(Labelled(rows[: len(known)], known, weights), rows[len(known) :], classes, generator)
+                teachers, overruled = join_labelled(teachers, generator)
+            self._place(teachers, rows[len(known) :], classes, generator)
         self.fitted = self.partition(source, labels, target)
+        self.source_labels = self.fitted.source if overruled else labels
+        if overruled:
+            self.decisions.insert(0, OVERRULED)
         return self
 
     def _place(self, source: Labelled, target: Tensor, classes: Tensor, generator: torch.Generator) -> None:
-        model = fit_source_model(*source, _random_ranks(source.labels, generator))
+        model = fit_source_model(*source, random_ranks(source.labels, generator))
         plan = Plan()
         if self.guard:
             plan = make_plan(
@@ -213,24 +218,6 @@ def _check_indices(values: Any, count: int, name: str, device: torch.device) -> 
     if indices.is_floating_point() or indices.min() < 0:
         raise ValueError(f"{name} must be whole numbers from 0: pass indices.")
     return indices.long()
-
-
-def _random_ranks(labels: Tensor, generator: torch.Generator) -> Tensor:
-    return ranks_within(labels, torch.randperm(len(labels), generator=generator).to(labels.device))
-
-
-def _weigh_labelled(rows: Tensor, labels: Tensor, weights: Tensor, generator: torch.Generator) -> Tensor:
-    """Extend the source's `weights` to the labelled target rows that follow it in `rows`.
-
-    Their share of the total is the error that a source model makes on them beyond its own and beyond chance.
-    """
-    count, few = len(weights), len(rows) - len(weights)
-    classes, indices = labels[:count].unique(return_inverse=True)
-    model = fit_source_model(rows[:count], indices, weights, _random_ranks(indices, generator))
-    error = float((classes[model.logits(rows[count:]).argmax(1)] != labels[count:]).float().mean())
-    share = max(error - model.error - 0.5 / few**0.5, 0)
-    weight = max(share / (1 - share) * count / few, _LABELLED_WEIGHT)
-    return torch.cat([weights, weights.new_full((few,), weight)])
 
 
 def _sample(labels: Tensor, generator: torch.Generator) -> Tensor:

@@ -39,6 +39,11 @@ def ranks_within(labels: Tensor, keys: Tensor) -> Tensor:
     return order.argsort() - (sizes.cumsum(0) - sizes)[labels]
 
 
+def random_ranks(labels: Tensor, generator: torch.Generator) -> Tensor:
+    """A random order of the rows within each label."""
+    return ranks_within(labels, torch.randperm(len(labels), generator=generator).to(labels.device))
+
+
 def learn_rule(
     source: Labelled, target: Tensor, smoothed: Tensor, graph: Neighbours | None, voice: Tensor, plan: Plan
 ) -> Rule:

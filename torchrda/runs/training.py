@@ -34,6 +34,7 @@ class _Progress(Callback):
     def __init__(self, path: Path, every: int, identity: Config) -> None:
         self.path, self.every, self.identity = path, every, identity
         self.curves: Curves = {}
+        self.ended = False
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *args: Any) -> None:
         step = trainer.global_step
@@ -46,6 +47,9 @@ class _Progress(Callback):
                 values.append(float(value))
         if step % self.every == 0:
             trainer.save_checkpoint(self.path, weights_only=False)
+
+    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self.ended = True
 
     def state_dict(self) -> dict[str, Any]:
         return {"identity": self.identity, "curves": self.curves}
@@ -109,6 +113,8 @@ def train(
             raise ValueError(f"Check the trainer settings: {' '.join(str(error).split())}") from error
         trainer.fit(model, data, ckpt_path=checkpoint if resume else None)
     model.to(trainer.strategy.root_device)
+    if not progress.ended:  # Lightning skips its loop, and so this hook, if the checkpoint was the last step's
+        model.on_train_end()
     return trainer, progress.curves
 
 
