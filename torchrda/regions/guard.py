@@ -53,13 +53,15 @@ class Plan:
         return bias
 
 
-def estimate_class_shares(logits: Tensor, source_shares: Tensor) -> Tensor:
-    """The target's class shares from the source model's `logits` there, by one step of Saerens et al.'s EM.
+def estimate_class_shares(logits: Tensor, source_shares: Tensor, *, steps: int = 1) -> Tensor:
+    """The target's class shares from the source model's `logits` there, by `steps` of Saerens et al.'s EM.
 
     At convergence, EM would read every error of the source model as a change of shares.
     """
     shares = logits.softmax(1).mean(0)
-    return (logits + (shares / source_shares).log()).softmax(1).mean(0)
+    for _ in range(steps):
+        shares = (logits + (shares / source_shares).log()).softmax(1).mean(0)
+    return shares
 
 
 def domains_differ(source: Tensor, target: Tensor, *, cosine: bool, generator: torch.Generator) -> bool:
@@ -104,7 +106,8 @@ def make_plan(
         return replace(plan, adapt=False, decisions=("Did not adapt: the two domains cannot be told apart.",))
 
     logits = model.logits(target)
-    estimates = [estimate_class_shares(logits, model.class_shares)]
+    # EM moves more slowly the more the classes overlap.
+    estimates = [estimate_class_shares(logits, model.class_shares, steps=1 if clustered else 3)]
     if not clustered:  # being held to the estimate must not undo a change that the source model already sees
         estimates.append(region_mass(logits.argmax(1), classes, dtype=logits.dtype))
     moved, shares = max(
