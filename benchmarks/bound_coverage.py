@@ -7,44 +7,29 @@ quarter of the source held out. Logits are kept in benchmarks/results/bounds/; d
 """
 
 import argparse
-import tempfile
 from collections.abc import Iterator
 from functools import partial
-from itertools import permutations
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from datasets import OFFICE, data_path, tasks
+import runs
+from datasets import tasks
 from scipy.special import entr, softmax
 
 from torchrda.bounds import certify
 from torchrda.bounds.certificate import DEFAULT_LAM
+from torchrda.data import label_indices, read_domain
+from torchrda.estimators import LambdaShiftClassifier
 
 CACHE = Path(__file__).parent / "results" / "bounds"
 LAMS = sorted({0, 0.05, 0.1, 0.2, DEFAULT_LAM})
-RUNS = {
-    "office31": ("features.yaml", "office31_resnet50", OFFICE),
-    "digits": ("digits.yaml", "digits", ("mnist", "usps")),
-}
+RUNS = {"office31": ["features"], "digits": ["usps-mnist", "mnist-usps"]}  # suites of runs.py
 
 
-def through_a_run(config, source, target, seed):
-    from torchrda.data import label_indices, read_domain
-    from torchrda.runs import fit
-
-    with tempfile.TemporaryDirectory() as folder:
-        run = fit(
-            config,
-            {
-                "data.source": str(source),
-                "data.target": str(target),
-                "seed": seed,
-                "trainer.enable_progress_bar": False,
-            },
-            out=folder,
-        )
-    domain = read_domain(target, labelled=True)
+def through_a_run(suite, source, target, seed):
+    run = runs.run(suite, source, target, seed)
+    domain = read_domain(runs.SUITES[suite][1].format(target), labelled=True)
     return {
         "labels": run._labels,
         "truth": label_indices(domain.labels, run.model.classes),
@@ -56,8 +41,6 @@ def through_a_run(config, source, target, seed):
 
 
 def through_the_estimator(task, seed):
-    from torchrda.estimators import LambdaShiftClassifier
-
     order = np.random.default_rng(seed).permutation(len(task.labels))
     held_out, training = np.split(order, [len(order) // 4])
     result = {"labels": task.labels[held_out], "truth": task.target_labels}
@@ -71,9 +54,11 @@ def through_the_estimator(task, seed):
 def pairs(dataset: str, seed: int) -> Iterator[tuple[str, dict]]:
     """The name and the logits of each pair."""
     if dataset in RUNS:
-        config, folder, domains = RUNS[dataset]
-        paths = [data_path(f"{folder}/{domain}.npz") for domain in domains]
-        jobs = {f"{a.stem}→{b.stem}": partial(through_a_run, config, a, b) for a, b in permutations(paths, 2)}
+        jobs = {
+            f"{source}→{target}": partial(through_a_run, suite, source, target)
+            for suite in RUNS[dataset]
+            for source, target in runs.SUITES[suite][2]
+        }
     else:
         jobs = {task.name: partial(through_the_estimator, task) for task in tasks(dataset)}
     CACHE.mkdir(parents=True, exist_ok=True)

@@ -34,15 +34,21 @@ def ours(**options):
     return lambda: LambdaShiftLoss(10, **options)
 
 
+def without_features():
+    criterion = LambdaShiftLoss(10)
+    return lambda *logits_and_labels, **_: criterion(*logits_and_labels)
+
+
 METHODS = {
     "cross-entropy": lambda: lambda logits, labels, _, **__: cross_entropy(logits, labels),
     "mcc": lambda: (
         lambda logits, labels, target, **_: cross_entropy(logits, labels) + class_confusion(target)
     ),
     "default": ours(),
+    "no-features": without_features,
     "no-target": ours(target_weight=0),
-    "no-neighbours": ours(neighbour_weight=0),
-    "no-information": ours(information_weight=0),
+    "no-association": ours(association_weight=0),
+    "no-confusion": ours(confusion_weight=0),
     "lam-0": ours(lam=0),
     "literal": lambda: LambdaShiftLoss.literal(10),
 }

@@ -1,6 +1,7 @@
 import contextlib
 import copy
 import io
+import itertools
 import subprocess
 import sys
 
@@ -11,6 +12,7 @@ from torch.nn.functional import cross_entropy
 
 from torchrda import LambdaShiftLoss
 from torchrda.functional import multiclass_hinge
+from torchrda.losses import terms
 from torchrda.regions import GridRegions, KMeansRegions
 
 
@@ -58,7 +60,7 @@ def test_the_literal_objective_matches_a_loop(lam, cell):
 def test_the_target_term_matches_a_loop():
     (logits, labels, target), _ = batch()
     regions, shares = torch.randint(-1, 2, (17,)), torch.tensor([[0.9, 0.1, 0], [0, 0.2, 0.8]])
-    criterion = LambdaShiftLoss(3, 0.2, target_weight=1, information_weight=0)
+    criterion = LambdaShiftLoss(3, 0.2, target_weight=1, confusion_weight=0)
     loss = criterion(logits, labels, target, target_regions=regions, label_shares=shares)
     rows = [(-row.log_softmax(0), shares[i]) for row, i in zip(target, regions, strict=True) if i >= 0]
     expected = sum(0.8 * sigma @ losses + 0.2 * losses.max() for losses, sigma in rows) / 17
@@ -66,9 +68,33 @@ def test_the_target_term_matches_a_loop():
     torch.testing.assert_close(loss, cross_entropy(logits, labels) + expected)
 
 
+def test_the_confusion_term_matches_the_confusion_matrix():
+    logits, weights = torch.randn(17, 3), torch.tensor([0.5, 0.3, 0.2])
+    matrix = sum(torch.outer(p, p) for p in (logits / 2.5).softmax(1))
+    expected = sum(weights[a] * matrix[a, b] / matrix[a].sum() for a in range(3) for b in range(3) if a != b)
+    torch.testing.assert_close(terms.confusion_term(logits, weights), expected)
+
+
+def test_the_association_term_matches_a_loop():
+    source, labels, target = torch.randn(6, 4), torch.arange(6) % 3, torch.randn(5, 4)
+    ratios = torch.tensor([2, 1, 0.5])
+    starts = ratios[labels] / ratios[labels].sum()
+    left, right = source - (starts[:, None] * source).sum(0), target - target.mean(0)
+    near = torch.tensor([[(torch.cosine_similarity(a, b, 0) / 0.1).exp() for b in right] for a in left])
+    arrives, visits = torch.zeros(6), torch.zeros(5)
+    for first, middle, last in itertools.product(range(6), range(5), range(6)):
+        chance = near[first, middle] / near[first].sum() * near[last, middle] / near[:, middle].sum()
+        arrives[first] += chance * (labels[first] == labels[last])
+        visits[middle] += starts[first] * chance
+    expected = -1.5 * starts @ ((arrives + 0.5) / 1.5).log() - 0.5 * (5 * visits).log().mean()
+    torch.testing.assert_close(
+        terms.association_term(source, labels, target, ratios), expected, atol=1e-3, rtol=0
+    )
+
+
 @pytest.mark.parametrize("row_loss", ["hinge", "cross_entropy"])
 def test_a_large_lam_does_not_reward_flat_logits(row_loss):
-    criterion, labels = LambdaShiftLoss(3, 1, row_loss=row_loss, information_weight=0).eval(), torch.arange(3)
+    criterion, labels = LambdaShiftLoss(3, 1, row_loss=row_loss, confusion_weight=0).eval(), torch.arange(3)
     flat, leaning = (
         criterion(
             torch.eye(3), labels, scale * torch.eye(3), target_regions=labels, label_shares=torch.eye(3)
@@ -85,8 +111,13 @@ def test_without_target_rows_it_is_cross_entropy():
 
 def test_the_gradient_is_right():
     criterion, ((logits, labels, target), features) = trained().double().eval(), batch()
-    inputs = logits.double().requires_grad_(), target.double().requires_grad_()
-    assert torch.autograd.gradcheck(lambda left, right: criterion(left, labels, right, **features), inputs)
+
+    def loss(left, right, zs, zt):
+        return criterion(left, labels, right, source_features=zs, target_features=zt)
+
+    assert torch.autograd.gradcheck(
+        loss, [x.double().requires_grad_() for x in (logits, target, *features.values())]
+    )
 
 
 @pytest.mark.parametrize("steps", [0, 20, 45])
@@ -210,10 +241,11 @@ def test_the_guard_follows_new_class_shares_but_not_a_drift():
     labels, truth = torch.arange(600) % 3, (torch.arange(600) % 10 == 0).long()
     source, target = (6 * torch.eye(8)[each] + torch.randn(600, 8) for each in (labels, truth))
     criterion = settled(source, labels, target, 3 * target[:, :3])[1]
-    assert criterion.terms["information"] < 0.1 and "class shares" in criterion.decisions[0]
+    assert "class shares" in criterion.decisions[0]
+    torch.testing.assert_close(criterion.guard.class_weights, torch.tensor([0.9, 0.1, 0]), atol=0.02, rtol=0)
     drifted = source + 6 * torch.eye(8)[0] + 9 * torch.eye(8)[7]  # the model is misled toward class 0
     criterion = settled(source, labels, drifted, 3 * drifted[:, :3])[1]
-    assert criterion.terms["information"] > 0.3 and "in full" in criterion.decisions[0]
+    assert "in full" in criterion.decisions[0] and criterion.guard.share_shift == 0
 
 
 def test_the_guard_falls_back_where_classes_are_no_clusters():

@@ -44,7 +44,7 @@ def test_the_commands_of_a_guide(guide, files, cli):
     lay_out(guide)
     for line in "".join(blocks(GUIDES[guide], "sh")).replace("\\\n", "").splitlines():
         words = shlex.split(line)
-        cli(words[1:])
+        cli(words[1:], status=int("--tolerance" in words))  # 30 held-out rows certify little
         assert "--out" not in words or Path(words[words.index("--out") + 1]).exists()
 
 

@@ -18,6 +18,7 @@ from torchrda.lightning.settings import ModelSettings
 from torchrda.losses import LambdaShiftLoss, regression
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.qp_head import QPHead
+from torchrda.losses.shift import SOURCE_TERM
 from torchrda.losses.terms import region_weights
 from torchrda.regions import GridRegions, KMeansRegions, Regions
 from torchrda.regions.rows import chunks, read, sliceable
@@ -97,11 +98,7 @@ class EndToEndClassifier(_EndToEnd):
         if settings.literal:
             self.criterion = LambdaShiftLoss.literal(num_classes, lam, regions=self._regions(), cell=cell)
         else:
-            off: dict[str, Any] = (
-                {}
-                if settings.target_term
-                else {"target_weight": 0, "neighbour_weight": 0, "information_weight": 0}
-            )
+            off = {} if settings.target_term else SOURCE_TERM
             options = {"regions": self._regions(), "cell": cell, "guard": settings.guard, **off}
             self.criterion = LambdaShiftLoss(num_classes, lam, **options)
         if exact:

@@ -7,7 +7,6 @@ from torch.nn.functional import normalize, one_hot
 from torchrda.functional import shares
 from torchrda.regions.base import DataSizedModule
 
-_NEIGHBOURS = 5
 _CLUSTERED = 0.5, 0.8  # Cohen's κ of the nearest class mean, at which trust starts and at which it is full
 _EXPLAINED = 0.5, 0.9  # likewise, the part of the gap between the domains that new class shares explain
 
@@ -19,23 +18,29 @@ class Guard(DataSizedModule):
     toward confident labels spreads errors, so `trust` falls to 0.
 
     *Have just the class shares changed?* If the source's class means, mixed in the predicted shares, land on
-    the target's mean, then `class_shares` follows the predictions, and `share_shift` rises to 1.
+    the target's mean, `share_shift` rises to 1.
+
+    `ratios` holds each class's predicted share of the target over its share of the source. `class_weights`
+    lie halfway, in logarithms, between equal weights (which let a rare class take its neighbours' rows) and
+    the predicted shares (which let a common one do so). They reach those shares as `share_shift` rises.
     """
 
     trust: Tensor
     share_shift: Tensor
-    class_shares: Tensor
+    ratios: Tensor
+    class_weights: Tensor
 
     def __init__(self, num_classes: int) -> None:
         super().__init__()
         self.register_buffer("trust", torch.ones(()))
         self.register_buffer("share_shift", torch.zeros(()))
-        self.register_buffer("class_shares", torch.full((num_classes,), 1 / num_classes))
+        self.register_buffer("ratios", torch.ones(num_classes))
+        self.register_buffer("class_weights", torch.full((num_classes,), 1 / num_classes))
 
     @torch.no_grad()
     def update(self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor) -> None:
         """Test both on features and on the model's `beliefs` about the target rows, (M, V)."""
-        members = one_hot(labels, len(self.class_shares)).to(source)
+        members = one_hot(labels, len(self.ratios)).to(source)
         counts, centre = members.sum(0), source.mean(0)
         source, gap = source - centre, target.mean(0) - centre
         means = members.T @ source / counts.clamp(min=1)[:, None]
@@ -46,7 +51,8 @@ class Guard(DataSizedModule):
         kappa = ((nearest == labels).to(source).mean() - chance) / (1 - chance).clamp(min=1e-6)
         explained = 1 - (gap - predicted @ means).square().sum() / gap.square().sum()
         self.trust, self.share_shift = _rise(kappa, *_CLUSTERED), _rise(explained, *_EXPLAINED)
-        self.class_shares = predicted
+        self.ratios = predicted / shares(counts + 1, source.dtype)
+        self.class_weights = normalize(predicted ** ((1 + self.share_shift) / 2), p=1, dim=0)
 
     def describe(self) -> list[str]:
         """The last findings, in plain words."""
@@ -58,30 +64,6 @@ class Guard(DataSizedModule):
         if self.share_shift > 0.5:
             found.append("New class shares explain most of the shift, so they were allowed for.")
         return found or ["The classes form clusters, so adaptation ran in full."]
-
-
-class Neighbours(DataSizedModule):
-    """What the model believes of the remembered target rows that lie nearest to a row."""
-
-    centre: Tensor
-    rows: Tensor
-    beliefs: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        for name in ("centre", "rows", "beliefs"):
-            self.register_buffer(name, torch.empty(0))
-
-    @torch.no_grad()
-    def update(self, target: Tensor, beliefs: Tensor) -> None:
-        self.centre = target.mean(0)
-        self.rows, self.beliefs = normalize(target - self.centre), beliefs.clone()
-
-    def forward(self, features: Tensor) -> Tensor:
-        """The mean belief about each row's neighbours by cosine, (M, D) → (M, V)."""
-        closeness = (features - self.centre) @ self.rows.T.to(features)
-        nearest = closeness.topk(min(_NEIGHBOURS, len(self.rows)), sorted=False).indices
-        return self.beliefs[nearest].mean(1)
 
 
 def _rise(value: Tensor, start: float, end: float) -> Tensor:

@@ -27,7 +27,7 @@ class LinearHead(nn.Linear):
     def criterion(self, lam: float) -> LambdaShiftLoss:
         """The loss, to be called with the indices and label shares of `LearnedRegions.fitted`."""
         return LambdaShiftLoss(
-            self.out_features, lam, row_loss="hinge", target_weight=1, information_weight=0, memory=0
+            self.out_features, lam, row_loss="hinge", target_weight=1, confusion_weight=0, memory=0
         )
 
     @torch.no_grad()

@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from torchrda.functional import Cell, cell_counts, cell_statistics, check_cell, check_lam, shares
 from torchrda.losses import checks, terms
 from torchrda.losses.gather import gather_rows
-from torchrda.losses.guard import Guard, Neighbours
+from torchrda.losses.guard import Guard
 from torchrda.losses.memory import Memory
 from torchrda.regions import KMeansRegions, Partition, PrototypeRegions, Regions
 
 _REFRESH = 20  # training calls between two updates of the regions
 _MAX_REGIONS = 1_000_000
+SOURCE_TERM: dict[str, Any] = {"target_weight": 0, "confusion_weight": 0, "association_weight": 0}  # alone
 
 _Sum = tuple[dict[str, Tensor], dict[str, Any]]  # terms and their weights, by name
 
@@ -27,8 +28,8 @@ class LambdaShiftLoss(nn.Module):
     - *source*, the paper's λ-shift risk Σ_i T_i [(1−λ) Σ_v σ_iv l_iv + λ max_v l_iv] over the regions i and
       labels v of the source rows;
     - *target*, the same risk for each target row, with its region's σ;
-    - *neighbours*, which asks target rows that lie close together for the same prediction;
-    - *information*, which asks for confident target predictions that use all classes.
+    - *confusion*, which asks for confident target predictions that use all classes;
+    - *association*, which draws the two domains' features together, class by class, early in training.
 
     The regions, T and σ come from the last `memory` rows of each domain. That memory is in the `state_dict`,
     and eval mode leaves it alone. Under DDP the rows of all ranks count.
@@ -39,10 +40,10 @@ class LambdaShiftLoss(nn.Module):
         regions: By default `PrototypeRegions`, which pair each class with the target cluster it attracts.
         cell: Whether l_iv is the "mean" loss of the cell's rows or, as in the paper, their "max".
         row_loss: The loss of one row.
-        target_weight, neighbour_weight, information_weight: The full weights of those terms.
+        target_weight, confusion_weight, association_weight: The full weights of those terms.
         guard: Whether to weaken those terms if classes are no clusters, and to allow for new class shares.
-        ramp: Two counts of training calls. Up to the first, the information term rises. From there to the
-            second, the neighbour term and the admitted share of each region grow from 0 to 1.
+        ramp: Two counts of training calls. Between them the association term fades out, and the share of its
+            target rows that each region admits grows from 0 to 1.
         memory: Rows of each domain to remember.
         feature_dim: The width of the features, to size the memory up front.
         validate: False skips the checks of values, and then a call never waits for the device.
@@ -53,7 +54,7 @@ class LambdaShiftLoss(nn.Module):
     >>> criterion = LambdaShiftLoss(num_classes=3)
     >>> loss = criterion(torch.randn(8, 3), torch.randint(3, (8,)), torch.randn(5, 3))
     >>> list(criterion.terms)
-    ['source', 'target', 'information', 'neighbours']
+    ['source', 'target', 'confusion', 'association']
     """
 
     def __init__(
@@ -64,9 +65,9 @@ class LambdaShiftLoss(nn.Module):
         regions: Regions | None = None,
         cell: Cell = "mean",
         row_loss: Literal["cross_entropy", "hinge"] = "cross_entropy",
-        target_weight: float = 0.3,
-        neighbour_weight: float = 1.0,
-        information_weight: float = 0.5,
+        target_weight: float = 0.1,
+        confusion_weight: float = 1.0,
+        association_weight: float = 0.3,
         guard: bool = True,
         ramp: tuple[int, int] = (300, 2000),
         memory: int = 1024,
@@ -84,13 +85,13 @@ class LambdaShiftLoss(nn.Module):
             raise ValueError(f"row_loss must be 'cross_entropy' or 'hinge', but is {row_loss!r}.")
         if not isinstance(regions, Regions | None):
             raise TypeError(f"regions must be a Regions module, such as KMeansRegions(64), not {regions!r}.")
-        if min(target_weight, neighbour_weight, information_weight, memory, ramp[0], ramp[1] - ramp[0]) < 0:
+        if min(target_weight, confusion_weight, association_weight, memory, ramp[0], ramp[1] - ramp[0]) < 0:
             raise ValueError("The weights, memory and ramp must not be negative, and the ramp must rise.")
         self.num_classes, self.lam, self.cell, self.row_loss = num_classes, lam, cell, row_loss
-        self.target_weight, self.information_weight = target_weight, information_weight
-        self.neighbour_weight, self.ramp, self.validate = neighbour_weight, ramp, validate
+        self.target_weight, self.confusion_weight = target_weight, confusion_weight
+        self.association_weight, self.ramp, self.validate = association_weight, ramp, validate
         self.regions = PrototypeRegions(num_classes) if regions is None else regions
-        self.guard, self.neighbours = Guard(num_classes) if guard else None, Neighbours()
+        self.guard = Guard(num_classes) if guard else None
         features, indices = torch.empty(0, feature_dim or 0), torch.empty(0, dtype=torch.long)
         self.source_memory = Memory(memory, features=features, labels=indices, regions=indices)
         self.target_memory = Memory(memory, features=features, beliefs=torch.empty(0, 0), regions=indices)
@@ -103,8 +104,7 @@ class LambdaShiftLoss(nn.Module):
     ) -> Self:
         """The paper's objective: the source term alone, with the hinge loss, by default on k-means."""
         regions = KMeansRegions() if regions is None else regions
-        off: dict[str, Any] = {"target_weight": 0, "neighbour_weight": 0, "information_weight": 0}
-        return cls(num_classes, lam, regions=regions, cell=cell, row_loss="hinge", guard=False, **off)
+        return cls(num_classes, lam, regions=regions, cell=cell, row_loss="hinge", guard=False, **SOURCE_TERM)
 
     @property
     def decisions(self) -> list[str]:
@@ -128,10 +128,10 @@ class LambdaShiftLoss(nn.Module):
         Args:
             source_logits, target_logits: (N, V) and (M, V).
             source_labels: Class indices, (N,).
-            source_features, target_features: Where the regions lie, (N, D) and (M, D), or else the logits.
+            source_features, target_features: (N, D) and (M, D), not detached; or else the logits stand in.
             source_regions, target_regions: Your own region of each row, −1 for a target row in none. They
-                replace `regions`, the guard and the neighbours. Without `source_regions`, the source term is
-                the mean row loss.
+                replace `regions`, the guard and the association. Without `source_regions`, the source term
+                is the mean row loss.
             label_shares: σ of your regions, (K, V). Without it σ is counted, which waits for the device.
         """
         checks.check_classes(
@@ -160,7 +160,7 @@ class LambdaShiftLoss(nn.Module):
             source_logits.to(dtype),
             source_labels.long(),
             target_logits.to(dtype),
-            *(features.detach().flatten(1).to(dtype) for features in (source_features, target_features)),
+            *(features.flatten(1).to(dtype) for features in (source_features, target_features)),
             *(None if regions is None else regions.long() for regions in (source_regions, target_regions)),
         )
         if self.validate:
@@ -201,25 +201,21 @@ class LambdaShiftLoss(nn.Module):
             count = 1 + int(torch.cat(used).max())
         else:
             count = len(partition.label_shares)
-        result = self._terms(losses, labels, logits, partition, count, guard=None), self._weights()
+        found = self._terms(losses, labels, logits, partition, count, guard=None)
         self._remember({"labels": labels, "regions": partition.source}, {"regions": partition.target})
-        return result
+        return found, self._weights(None)
 
     def _with_learned_regions(
         self, losses: Tensor, labels: Tensor, logits: Tensor, source: Tensor, target: Tensor
     ) -> _Sum:
         beliefs = logits.detach().softmax(1)
-        regions, neighbours, guard = self._survey(source, labels, target, beliefs)
-        partition = regions.partition(source, labels, target)
+        regions, guard = self._survey(source, labels, target, beliefs)
+        partition = regions.partition(source.detach(), labels, target.detach())
         found = self._terms(losses, labels, logits, partition, regions.num_regions, guard)
-        if self.neighbour_weight:
-            found["neighbours"] = terms.neighbour_term(logits, neighbours(target).to(logits))
-        weights = self._weights()
-        if guard is not None:
-            weights = {name: weight * guard.trust for name, weight in weights.items()}
-            weights["target"] *= (
-                1 - guard.share_shift
-            )  # the regions centre each domain, as if shares were equal
+        weights = self._weights(guard)
+        if self.association_weight:
+            ratios = losses.new_ones(self.num_classes) if guard is None else guard.ratios.to(losses)
+            found["association"] = terms.association_term(source, labels, target, ratios)
         self._remember(
             {"features": source, "labels": labels, "regions": partition.source},
             {"features": target, "beliefs": beliefs, "regions": partition.target},
@@ -250,26 +246,27 @@ class LambdaShiftLoss(nn.Module):
             sigma = shares(cells, dtype) if partition.label_shares is None else partition.label_shares
             sigma = sigma.to(losses)[partition.target] * (partition.target >= 0)[:, None]
             found["target"] = terms.target_term(terms.ROW_LOSSES[self.row_loss](logits), sigma, self.lam)
-        if self.information_weight:
-            expected = shares(cells.sum(0) + 1, dtype)
-            if guard is not None:
-                expected = expected.lerp(guard.class_shares.to(dtype), guard.share_shift.to(dtype))
-            found["information"] = terms.information_term(logits, expected)
+        if self.confusion_weight:
+            weights = shares(cells.sum(0), dtype) if guard is None else guard.class_weights.to(dtype)
+            found["confusion"] = terms.confusion_term(logits, weights)
         return found
 
-    def _weights(self) -> dict[str, Any]:
+    def _weights(self, guard: Guard | None) -> dict[str, Any]:
+        # The regions centre each domain, as if its class shares were the source's.
+        trust, same_shares = (1, 1) if guard is None else (guard.trust, 1 - guard.share_shift)
         return {
-            "target": self.target_weight,
-            "neighbours": self.neighbour_weight * self._progress(*self.ramp),
-            "information": self.information_weight * self._progress(0, self.ramp[0]),
+            "target": self.target_weight * trust * same_shares,
+            "confusion": self.confusion_weight * trust,
+            "association": self.association_weight * (1 - self._progress()) * trust,
         }
 
-    def _progress(self, start: int, end: int) -> float:
+    def _progress(self) -> float:
+        start, end = self.ramp
         return 1.0 if self.steps >= end else max(self.steps - start, 0) / (end - start)
 
     def _survey(
         self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor
-    ) -> tuple[Regions, Neighbours, Guard | None]:
+    ) -> tuple[Regions, Guard | None]:
         """What is learned from the memory, updated if that is due. Before training, eval mode gets copies."""
         left, right = self.source_memory, self.target_memory
         if (width := left["features"].shape[1]) not in (0, source.shape[1]):
@@ -277,19 +274,18 @@ class LambdaShiftLoss(nn.Module):
                 f"The loss remembers {width} features a row, but got {source.shape[1]}. "
                 "Pass the same features in every call, and check feature_dim."
             )
-        parts = self.regions, self.neighbours, self.guard
+        parts = self.regions, self.guard
         if self.steps and (not self.training or self.steps % _REFRESH):
             return parts
-        regions, neighbours, guard = parts if self.training else copy.deepcopy(parts)
+        regions, guard = parts if self.training else copy.deepcopy(parts)
         source, labels = left.joined("features", source), left.joined("labels", labels)
         target, beliefs = right.joined("features", target), right.joined("beliefs", beliefs)
-        regions.update(source, labels, target, progress=self._progress(*self.ramp))
-        neighbours.update(target, beliefs)
+        regions.update(source, labels, target, progress=self._progress())
         if guard is not None:
             guard.update(source, labels, target, beliefs)
         for memory, placed in zip((left, right), regions.partition(source, labels, target)[:2], strict=True):
             memory["regions"].copy_(placed[: len(memory["regions"])])
-        return regions, neighbours, guard
+        return regions, guard
 
     def _remember(self, source: dict[str, Tensor], target: dict[str, Tensor]) -> None:
         if self.training:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from torchrda.functional import (
     Cell,
@@ -14,7 +15,9 @@ from torchrda.functional import (
 )
 
 ROW_LOSSES = {"hinge": multiclass_hinge, "cross_entropy": lambda logits: -logits.log_softmax(1)}
-TEMPERATURE = 2.0  # confident rows would otherwise give the information term no gradient
+_CONFUSION_TEMPERATURE = 2.5  # confident rows would otherwise give no gradient
+_WALK_TEMPERATURE = 0.1
+_WALKERS = 1024  # of each domain at most, since every pair of them is compared
 
 
 def region_weights(source_counts: Tensor, target_regions: Tensor, dtype: torch.dtype) -> Tensor:
@@ -49,14 +52,27 @@ def target_term(losses: Tensor, label_shares: Tensor, lam: float) -> Tensor:
     return worst_case_loss(losses, label_shares, lam=safe) @ (leading.sign() / len(losses))
 
 
-def neighbour_term(logits: Tensor, beliefs: Tensor) -> Tensor:
-    """The chance that a row's prediction differs from its neighbours', given their mean `beliefs`."""
-    return 1 - logits.softmax(1).flatten() @ (beliefs.flatten() / len(logits))
+def confusion_term(logits: Tensor, class_weights: Tensor) -> Tensor:
+    """The chance that a row drawn from a predicted class is, predicted again, given another class.
+
+    With equal `class_weights` it is minimum class confusion (Jin et al., ECCV 2020), less its row weights.
+    """
+    p = (logits / _CONFUSION_TEMPERATURE).softmax(1)
+    return 1 - (p.square().sum(0) / (p.sum(0) + 1e-8)) @ class_weights
 
 
-def information_term(logits: Tensor, class_shares: Tensor) -> Tensor:
-    """Mean entropy of the softened predictions, plus the KL divergence of their mean from `class_shares`."""
-    log_p = (logits / TEMPERATURE).log_softmax(1)
-    p = log_p.exp()
-    mean = p.mean(0)
-    return mean @ ((mean + 1e-8) / (class_shares + 1e-8)).log() - p.flatten() @ log_p.flatten() / len(p)
+def association_term(source: Tensor, labels: Tensor, target: Tensor, class_weights: Tensor) -> Tensor:
+    """Walk from a source row to a near target row and back: arrive in the same class, and visit every row.
+
+    This is Haeusser et al.'s association (ICCV 2017), on the cosines of each domain's centred features.
+    Walks start in proportion to `class_weights`. One that fails costs little, since a batch may hold no
+    target row of its class.
+    """
+    source, labels, target = (rows[:: 1 + (len(rows) - 1) // _WALKERS] for rows in (source, labels, target))
+    starts = normalize(class_weights[labels] + 1e-8, p=1, dim=0)
+    closeness = normalize(source - starts @ source) @ normalize(target - target.mean(0)).T / _WALK_TEMPERATURE
+    out, back = closeness.softmax(1), closeness.softmax(0)
+    arrives = (out * ((labels[:, None] == labels).to(back) @ back)).sum(1)
+    missed = -(starts @ ((arrives + 0.5) / 1.5).log())
+    unvisited = -((starts @ out) * len(target) + 1e-6).log().mean()
+    return 1.5 * missed + 0.5 * unvisited

@@ -113,7 +113,9 @@ def train(
             raise ValueError(f"Check the trainer settings: {' '.join(str(error).split())}") from error
         trainer.fit(model, data, ckpt_path=checkpoint if resume else None)
     model.to(trainer.strategy.root_device)
-    if not progress.ended:  # Lightning skips its loop, and so this hook, if the checkpoint was the last step's
+    if (
+        not progress.ended
+    ):  # Lightning skips its loop, and so this hook, if the checkpoint was the last step's
         model.on_train_end()
     return trainer, progress.curves
 
