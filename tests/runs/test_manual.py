@@ -48,7 +48,7 @@ def test_the_commands_of_a_guide(guide, files, cli):
         assert "--out" not in words or Path(words[words.index("--out") + 1]).exists()
 
 
-@pytest.mark.parametrize("page", ["command-line", "lightning", "estimators", "programs"])
+@pytest.mark.parametrize("page", ["command-line", "lightning", "estimators", "programs", "loss"])
 def test_the_python_of_a_page(page):
     names = {}
     exec("".join(blocks((ROOT / f"docs/{page}.md").read_text(), "python")), names)

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from torchrda.bounds import Certificate, certify, certify_regression, diagnostics, papers
 from torchrda.bounds._inputs import as_indices, as_logits
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Rows, check_settings
-from torchrda.lightning.callbacks_base import Data, DomainMonitor, Forward, evaluating
+from torchrda.encoders.base import evaluating
+from torchrda.lightning.callbacks_base import Data, DomainMonitor, Forward
 from torchrda.regions.kmeans import KMeansRegions
 
 _DISTANCES = 0.25, 0.5, 1.0  # in units of the source's spread

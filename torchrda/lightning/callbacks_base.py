@@ -13,6 +13,8 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, distributed, nn
 from torch.utils import data
 
+from torchrda.encoders.base import evaluating
+
 Data = data.DataLoader | data.Dataset | Tensor | Sequence[Tensor]
 Forward = Callable[[nn.Module, Any], Tensor]
 
@@ -127,18 +129,6 @@ class _Rows:
             num_workers=self.given.num_workers,
             worker_init_fn=self.given.worker_init_fn,
         )
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Switch to eval mode, then give each submodule back the mode that it had."""
-    modes = [(part, part.training) for part in module.modules()]
-    module.eval()
-    try:
-        yield
-    finally:
-        for part, training in modes:
-            part.training = training
 
 
 @contextmanager
