@@ -21,8 +21,9 @@ class Guard(DataSizedModule):
     the target's mean, `share_shift` rises to 1.
 
     `ratios` holds each class's predicted share of the target over its share of the source. `class_weights`
-    lie halfway, in logarithms, between equal weights (which let a rare class take its neighbours' rows) and
-    the predicted shares (which let a common one do so). They reach those shares as `share_shift` rises.
+    start equal, since early predictions say little. They move halfway, in logarithms, to the predicted
+    shares, so that neither a rare class nor a common one takes its neighbours' rows; and the rest of the
+    way as `share_shift` rises.
     """
 
     trust: Tensor
@@ -38,7 +39,9 @@ class Guard(DataSizedModule):
         self.register_buffer("class_weights", torch.full((num_classes,), 1 / num_classes))
 
     @torch.no_grad()
-    def update(self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor) -> None:
+    def update(
+        self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor, *, progress: float
+    ) -> None:
         """Test both on features and on the model's `beliefs` about the target rows, (M, V)."""
         members = one_hot(labels, len(self.ratios)).to(source)
         counts, centre = members.sum(0), source.mean(0)
@@ -52,7 +55,8 @@ class Guard(DataSizedModule):
         explained = 1 - (gap - predicted @ means).square().sum() / gap.square().sum()
         self.trust, self.share_shift = _rise(kappa, *_CLUSTERED), _rise(explained, *_EXPLAINED)
         self.ratios = predicted / shares(counts + 1, source.dtype)
-        self.class_weights = normalize(predicted ** ((1 + self.share_shift) / 2), p=1, dim=0)
+        power = self.share_shift + (1 - self.share_shift) * min(progress, 0.5)
+        self.class_weights = normalize(predicted**power, p=1, dim=0)
 
     def describe(self) -> list[str]:
         """The last findings, in plain words."""

@@ -21,24 +21,26 @@ class Memory(DataSizedModule):
             self.register_buffer(name, empty.new_zeros(size, *empty.shape[1:]))
 
     def __getitem__(self, name: str) -> Tensor:
-        return self.get_buffer(name)[: min(self.written, self.size)]
+        column = getattr(self, name)
+        return column if self.written >= self.size else column[: self.written]
 
     def joined(self, name: str, rows: Tensor) -> Tensor:
         """The remembered rows of a column followed by `rows`."""
         return torch.cat([self[name].to(rows.dtype), rows.detach()]) if self.written else rows.detach()
 
-    @torch.no_grad()
     def push(self, **columns: Tensor) -> None:
         """Overwrite the oldest rows."""
+        given = next(iter(columns.values())).shape[0]
+        count, start = min(given, self.size), self.written % max(self.size, 1)
+        head = min(count, self.size - start)
         for name, rows in columns.items():
-            rows, column = rows[max(len(rows) - self.size, 0) :], self.get_buffer(name)
+            rows, column = rows.detach(), getattr(self, name)
             if column.shape[1:] == (0,):
                 column = self._buffers[name] = column.new_zeros(self.size, *rows.shape[1:])
-            start = self.written % max(self.size, 1)
-            head = min(len(rows), self.size - start)
-            column[start : start + head] = rows[:head]
-            column[: len(rows) - head] = rows[head:]
-        self.written += len(rows)
+            column[start : start + head] = rows if head == given else rows[given - count :][:head]
+            if head < count:
+                column[: count - head] = rows[given - count + head :]
+        self.written += count
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor(self.written)

@@ -49,7 +49,8 @@ class LambdaShiftLoss(nn.Module):
         validate: False skips the checks of values, and then a call never waits for the device.
 
     Attributes:
-        terms: The last call's terms, unweighted and detached, for logging.
+        terms: The last call's terms, unweighted and detached, for logging. The association leaves
+            them once it has faded.
 
     >>> criterion = LambdaShiftLoss(num_classes=3)
     >>> loss = criterion(torch.randn(8, 3), torch.randint(3, (8,)), torch.randn(5, 3))
@@ -212,15 +213,14 @@ class LambdaShiftLoss(nn.Module):
         regions, guard = self._survey(source, labels, target, beliefs)
         partition = regions.partition(source.detach(), labels, target.detach())
         found = self._terms(losses, labels, logits, partition, regions.num_regions, guard)
-        weights = self._weights(guard)
-        if self.association_weight:
+        if self.association_weight and self._progress() < 1:
             ratios = losses.new_ones(self.num_classes) if guard is None else guard.ratios.to(losses)
             found["association"] = terms.association_term(source, labels, target, ratios)
         self._remember(
             {"features": source, "labels": labels, "regions": partition.source},
             {"features": target, "beliefs": beliefs, "regions": partition.target},
         )
-        return found, weights
+        return found, self._weights(guard)
 
     def _terms(
         self,
@@ -282,7 +282,7 @@ class LambdaShiftLoss(nn.Module):
         target, beliefs = right.joined("features", target), right.joined("beliefs", beliefs)
         regions.update(source, labels, target, progress=self._progress())
         if guard is not None:
-            guard.update(source, labels, target, beliefs)
+            guard.update(source, labels, target, beliefs, progress=self._progress())
         for memory, placed in zip((left, right), regions.partition(source, labels, target)[:2], strict=True):
             memory["regions"].copy_(placed[: len(memory["regions"])])
         return regions, guard

@@ -1,8 +1,10 @@
 """The terms of `LambdaShiftLoss`, as functions of one batch."""
 
+import math
+
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import linear
 
 from torchrda.functional import (
     Cell,
@@ -68,11 +70,15 @@ def association_term(source: Tensor, labels: Tensor, target: Tensor, class_weigh
     Walks start in proportion to `class_weights`. One that fails costs little, since a batch may hold no
     target row of its class.
     """
-    source, labels, target = (rows[:: 1 + (len(rows) - 1) // _WALKERS] for rows in (source, labels, target))
-    starts = normalize(class_weights[labels] + 1e-8, p=1, dim=0)
-    closeness = normalize(source - starts @ source) @ normalize(target - target.mean(0)).T / _WALK_TEMPERATURE
+    if max(len(source), len(target)) > _WALKERS:
+        source, labels, target = (x[:: 1 + (len(x) - 1) // _WALKERS] for x in (source, labels, target))
+    starts = class_weights[labels] + 1e-8
+    starts = starts / starts.sum()
+    source, target = source - starts @ source, target - target.mean(0)
+    left, right = (torch.linalg.vector_norm(rows, dim=1) + 1e-8 for rows in (source, target))
+    closeness = linear(source, target) / torch.outer(_WALK_TEMPERATURE * left, right)
     out, back = closeness.softmax(1), closeness.softmax(0)
     arrives = (out * ((labels[:, None] == labels).to(back) @ back)).sum(1)
-    missed = -(starts @ ((arrives + 0.5) / 1.5).log())
-    unvisited = -((starts @ out) * len(target) + 1e-6).log().mean()
-    return 1.5 * missed + 0.5 * unvisited
+    visits = starts @ out
+    best = 1.5 * math.log(1.5) - 0.5 * math.log(len(target))  # so that the term's least value is 0
+    return (best - 0.5 * (visits + 1e-8).log().mean()).sub(starts @ (arrives + 0.5).log(), alpha=1.5)

@@ -4,7 +4,7 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import linear, normalize, one_hot
 
 from torchrda.regions.base import Partition, Regions
 
@@ -57,7 +57,7 @@ class PrototypeRegions(Regions):
         return self
 
     def _nearest(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        best, index = (rows @ self.prototypes.T.to(rows)).masked_fill(~self.seen, -1).topk(2, dim=1)
+        best, index = linear(rows, self.prototypes.to(rows)).where(self.seen, -1).topk(2, dim=1)
         return index[:, 0], best[:, 0] - best[:, 1]
 
     def forward(self, features: Tensor) -> Tensor:
