@@ -62,11 +62,16 @@ def multiclass_hinge(logits: Tensor, labels: Tensor | None = None) -> Tensor:
     return losses if labels is None else losses.gather(1, labels[:, None])[:, 0]
 
 
+def _counts(indices: Tensor, size: int) -> Tensor:
+    """Unlike `bincount`, it never waits for the device."""
+    return indices.new_zeros(size).scatter_add_(0, indices, torch.ones_like(indices))
+
+
 def cell_counts(regions: Tensor, labels: Tensor, num_regions: int, num_labels: int) -> Tensor:
-    """The number of rows in each cell, (K, V). Unlike `bincount`, it never waits for the device."""
-    cells = regions * num_labels + labels
-    counts = cells.new_zeros(num_regions * num_labels).index_add(0, cells, torch.ones_like(cells))
-    return counts.view(num_regions, num_labels)
+    """The number of rows in each cell, (K, V)."""
+    return _counts(labels.add(regions, alpha=num_labels), num_regions * num_labels).view(
+        num_regions, num_labels
+    )
 
 
 def shares(counts: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -82,7 +87,7 @@ def region_mass(regions: Tensor, num_regions: int, *, dtype: torch.dtype | None 
     >>> region_mass(torch.tensor([0, 2, 2, 2]), 3)
     tensor([0.2500, 0.0000, 0.7500])
     """
-    return shares(cell_counts(regions, torch.zeros_like(regions), num_regions, 1)[:, 0], dtype)
+    return shares(_counts(regions.long(), num_regions), dtype)
 
 
 @dataclass(frozen=True)
@@ -126,11 +131,10 @@ def cell_statistics(
     (tensor([[3., 5.]]), tensor([[2., 5.]]))
     """
     losses = losses.to(torch.promote_types(losses.dtype, torch.float32))
-    regions, labels = regions.long(), labels.long()
-    cells, shape = regions * num_labels + labels, (num_regions, num_labels)
+    cells, shape = labels.long().add(regions, alpha=num_labels), (num_regions, num_labels)
     zeros = losses.new_zeros(num_regions * num_labels)
     return CellStatistics(
-        count=cell_counts(regions, labels, *shape),
+        count=_counts(cells, num_regions * num_labels).view(shape),
         total=zeros.index_add(0, cells, losses).view(shape),
         largest=(zeros - torch.inf).scatter_reduce(0, cells, losses, "amax").view(shape),
     )
@@ -156,7 +160,7 @@ def worst_case_loss(
         losses = torch.where(label_shares > 0, losses, empty_loss)
     worst = losses.amax(-1)
     expected = torch.where(label_shares.any(-1), (label_shares * losses).sum(-1), worst)
-    return (1 - lam) * expected + lam * worst
+    return expected.lerp(worst.to(expected), lam.to(expected) if isinstance(lam, Tensor) else lam)
 
 
 def lambda_shift_risk(

@@ -28,7 +28,7 @@ def region_weights(source_counts: Tensor, target_regions: Tensor, dtype: torch.d
     Nothing is known of the target rows that no region admits, so they are spread as the source is.
     """
     mass = region_mass(target_regions + 1, len(source_counts) + 1, dtype=dtype)
-    return mass[1:] + mass[0] * shares(source_counts, dtype)
+    return mass[1:].addcmul(mass[0], shares(source_counts, dtype))
 
 
 def source_term(
@@ -39,8 +39,9 @@ def source_term(
     `supported` marks the regions that have source rows at all. A small batch misses some of them, and
     those that it has take over their mass.
     """
-    scale = (mass * supported).sum() / (mass * statistics.count.any(1)).sum().clamp(min=1e-12)
-    return lambda_shift_risk(statistics.losses(cell), statistics.label_shares, scale * mass, lam)
+    sigma = statistics.label_shares
+    scale = (mass * supported).sum() / (mass @ sigma.sum(1)).clamp(min=1e-12)
+    return lambda_shift_risk(statistics.losses(cell), sigma, scale * mass, lam)
 
 
 def target_term(losses: Tensor, label_shares: Tensor, lam: float) -> Tensor:
@@ -75,8 +76,8 @@ def association_term(source: Tensor, labels: Tensor, target: Tensor, class_weigh
     starts = class_weights[labels] + 1e-8
     starts = starts / starts.sum()
     source, target = source - starts @ source, target - target.mean(0)
-    left, right = (torch.linalg.vector_norm(rows, dim=1) + 1e-8 for rows in (source, target))
-    closeness = linear(source, target) / torch.outer(_WALK_TEMPERATURE * left, right)
+    left, right = (torch.linalg.vector_norm(rows, dim=1, keepdim=True) + 1e-8 for rows in (source, target))
+    closeness = linear(source / (_WALK_TEMPERATURE * left), target / right)
     out, back = closeness.softmax(1), closeness.softmax(0)
     arrives = (out * ((labels[:, None] == labels).to(back) @ back)).sum(1)
     visits = starts @ out

@@ -45,7 +45,7 @@ class PrototypeRegions(Regions):
         self.prototypes = anchors
         for _ in range(5):
             # The anchor counts as one row, so a region that attracts nothing stays where it is.
-            self.prototypes = normalize(anchors.index_add(0, self._nearest(rows)[0], rows))
+            self.prototypes = normalize(anchors.index_add(0, self._cosines(rows).argmax(1), rows))
         regions, gaps = self._nearest(rows)
         members = one_hot(regions, self.num_regions).bool()
         ranked = torch.where(members, gaps[:, None], -torch.inf).sort(0, descending=True).values
@@ -56,9 +56,12 @@ class PrototypeRegions(Regions):
         )
         return self
 
+    def _cosines(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.prototypes.to(rows)).where(self.seen, -1)
+
     def _nearest(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        best, index = linear(rows, self.prototypes.to(rows)).where(self.seen, -1).topk(2, dim=1)
-        return index[:, 0], best[:, 0] - best[:, 1]
+        best, index = self._cosines(rows).topk(2, dim=1)
+        return index[:, 0], torch.sub(*best.unbind(1))
 
     def forward(self, features: Tensor) -> Tensor:
         return self._nearest(normalize(features.detach() - self.centre))[0]
