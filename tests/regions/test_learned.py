@@ -181,6 +181,15 @@ def test_the_guard_keeps_the_source_model(settings, reason):
     assert (regions(target) == LearnedRegions().fit(source, labels, None)(target)).float().mean() > 0.95
 
 
+def test_a_kept_source_model_does_not_extrapolate():
+    source, labels, target, _ = blobs(classes=2, gap=0.3, width=8)
+    regions = LearnedRegions().fit(source, labels, target)
+    far, edge = target.clone(), target.clone()
+    far[:, 0], edge[:, 0] = 1e3, source[:, 0].max()
+    torch.testing.assert_close(regions.embed(far), regions.embed(edge))
+    assert not torch.allclose(regions.embed(target), regions.embed(edge))
+
+
 def test_domains_that_do_not_overlap_are_not_adapted():
     source, labels, target, _ = blobs(width=8, gap=4)
     regions = LearnedRegions().fit(source, labels, target + 1e3)

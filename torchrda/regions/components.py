@@ -16,6 +16,8 @@ class Components(DataSizedModule):
 
     A table (64 columns at most) is standardised on the source. Wider rows get unit length, and sparse
     counts become log(1 + count) · idf before that. Either way the mean squared length is about 1.
+
+    Once `clip` is set, a table's values are held to the range of the source's.
     """
 
     scale: Tensor
@@ -23,12 +25,15 @@ class Components(DataSizedModule):
     columns: Tensor
     basis: Tensor
     centre: Tensor
+    limits: Tensor
+    clip: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.register_buffer("logarithm", torch.tensor(False))
+        for name in ("logarithm", "clip"):
+            self.register_buffer(name, torch.tensor(False))
         self.register_buffer("columns", torch.empty(0, dtype=torch.long))
-        for name in ("scale", "basis", "centre"):
+        for name in ("scale", "basis", "centre", "limits"):
             self.register_buffer(name, torch.empty(0))
 
     @property
@@ -48,12 +53,13 @@ class Components(DataSizedModule):
         )
         self.columns = torch.arange(width, device=rows.device)
         self.logarithm.fill_(False)
+        self.clip.fill_(False)
         if self.is_table:
             rows = rows.to_dense()
             source = rows[:num_source].double()
             spread = source.std(0, correction=0)
             self.scale = torch.where(spread > 0, 1 / (spread * width**0.5), 0).float()
-            self.centre = source.mean(0).float()
+            self.centre, self.limits = source.mean(0).float(), torch.stack(source.aminmax(dim=0)).float()
         elif rows.is_sparse:
             values = rows.values()
             frequency = rows.indices()[1][values != 0].bincount(minlength=width)
@@ -74,7 +80,8 @@ class Components(DataSizedModule):
 
     def _scaled(self, rows: Tensor) -> Tensor:
         if self.is_table:
-            return (rows.to_dense() - self.centre) * self.scale
+            rows = rows.to_dense().clamp(*self.limits) if self.clip else rows.to_dense()
+            return (rows - self.centre) * self.scale
         values = rows.values() if rows.is_sparse else rows
         if self.logarithm:
             values = values.sign() * values.abs().log1p()

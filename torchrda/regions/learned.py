@@ -135,6 +135,7 @@ class LearnedRegions(Regions):
             joining = target if self.adapted else target[:0]
             rule = self._learn(source, joining, voice * model.logits(joining), plan, generator)
         else:
+            self.components.clip.fill_(True)  # unadapted, a linear model is not trusted beyond its data
             nothing = Metric(model.weight[:, :0], model.bias[:0])
             rule = Rule(nothing, torch.zeros_like(model.bias)[:, None], torch.zeros_like(model.bias))
         self.projection, self.origin = rule.metric
