@@ -114,7 +114,7 @@ def main():
         "Coverage and mean slack at each λ": by_set.agg(**columns, **slack),
         "The same for each seed": results.groupby(["model", "seed"]).agg(**columns, **slack),
         "The estimates": by_set[["error", "estimate off by", "ATC off by", "source error off by"]].mean(),
-        f"Failures at λ = {DEFAULT_LAM}": results[~results[f"holds {DEFAULT_LAM}"]].loc[:, :"λ needed"],
+        "Failures at λ = 0, and the λ that each needs": results[~results["holds 0"]].loc[:, :"λ needed"],
     }
     for title, table in tables.items():
         print(f"\n{title}\n{table.round(3).to_string()}")
