@@ -13,8 +13,8 @@ from torchrda import LambdaShiftLoss
 from torchrda.encoders.networks import WIDTH, cnn
 
 
-def ratio(encoder, width, classes, shape, rows, steps):
-    head, criterion = nn.Linear(width, classes), LambdaShiftLoss(classes, ramp=(0, 10**4))
+def ratio(encoder, width, classes, shape, rows, steps, ramp):
+    head, criterion = nn.Linear(width, classes), LambdaShiftLoss(classes, ramp=ramp)
     optimizer = torch.optim.AdamW([*encoder.parameters(), *head.parameters()])
     images, labels = torch.rand(2 * rows, *shape), torch.randint(classes, (rows,))
 
@@ -42,6 +42,9 @@ def ratio(encoder, width, classes, shape, rows, steps):
 
 
 if __name__ == "__main__":
-    print("digits CNN, 48 + 48 rows:", ratio(cnn((1, 16, 16)), WIDTH, 10, (1, 16, 16), 48, 400))
-    resnet = timm.create_model("resnet18", num_classes=0)
-    print("ResNet-18 at 64 px, 32 + 32 rows:", ratio(resnet, 512, 31, (3, 64, 64), 32, 20))
+    for phase, ramp in ("during the ramp", (0, 10**4)), ("outside it", (0, 0)):
+        digits, resnet = cnn((1, 16, 16)), timm.create_model("resnet18", num_classes=0)
+        print(f"digits CNN, 48 + 48 rows, {phase}:", ratio(digits, WIDTH, 10, (1, 16, 16), 48, 400, ramp))
+        print(
+            f"ResNet-18 at 64 px, 32 + 32 rows, {phase}:", ratio(resnet, 512, 31, (3, 64, 64), 32, 20, ramp)
+        )

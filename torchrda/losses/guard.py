@@ -8,7 +8,7 @@ from torchrda.functional import shares
 from torchrda.regions.base import DataSizedModule
 
 _CLUSTERED = 0.5, 0.8  # Cohen's κ of the nearest class mean, at which trust starts and at which it is full
-_EXPLAINED = 0.5, 0.9  # likewise, the part of the gap between the domains that new class shares explain
+_EXPLAINED = 0.7, 0.9  # likewise, the part of the gap between the domains that new class shares explain
 
 
 class Guard(DataSizedModule):

@@ -29,7 +29,7 @@ class LambdaShiftLoss(nn.Module):
       labels v of the source rows;
     - *target*, the same risk for each target row, with its region's σ;
     - *confusion*, which asks for confident target predictions that use all classes;
-    - *association*, which draws the two domains' features together, class by class, early in training.
+    - *association*, which draws the two domains' features together, class by class, during the `ramp`.
 
     The regions, T and σ come from the last `memory` rows of each domain. That memory is in the `state_dict`,
     and eval mode leaves it alone. Under DDP the rows of all ranks count.
@@ -42,20 +42,20 @@ class LambdaShiftLoss(nn.Module):
         row_loss: The loss of one row.
         target_weight, confusion_weight, association_weight: The full weights of those terms.
         guard: Whether to weaken those terms if classes are no clusters, and to allow for new class shares.
-        ramp: Two counts of training calls. Between them the association term fades out, and the share of its
-            target rows that each region admits grows from 0 to 1.
+        ramp: Two counts of training calls. At the first the association starts, and it fades out by
+            the second. Meanwhile the share of its target rows that each region admits grows from 0 to 1.
         memory: Rows of each domain to remember.
         feature_dim: The width of the features, to size the memory up front.
         validate: False skips the checks of values, and then a call never waits for the device.
 
     Attributes:
-        terms: The last call's terms, unweighted and detached, for logging. The association leaves
-            them once it has faded.
+        terms: The last call's terms, unweighted and detached, for logging. The association is among
+            them only while it acts.
 
     >>> criterion = LambdaShiftLoss(num_classes=3)
     >>> loss = criterion(torch.randn(8, 3), torch.randint(3, (8,)), torch.randn(5, 3))
     >>> list(criterion.terms)
-    ['source', 'target', 'confusion', 'association']
+    ['source', 'target', 'confusion']
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class LambdaShiftLoss(nn.Module):
         row_loss: Literal["cross_entropy", "hinge"] = "cross_entropy",
         target_weight: float = 0.1,
         confusion_weight: float = 1.0,
-        association_weight: float = 0.3,
+        association_weight: float = 1.0,
         guard: bool = True,
         ramp: tuple[int, int] = (300, 2000),
         memory: int = 1024,
@@ -213,7 +213,8 @@ class LambdaShiftLoss(nn.Module):
         regions, guard = self._survey(source, labels, target, beliefs)
         partition = regions.partition(source.detach(), labels, target.detach())
         found = self._terms(losses, labels, logits, partition, regions.num_regions, guard)
-        if self.association_weight and self._progress() < 1:
+        # Any earlier, it would tie clusters to wrong classes before the confusion term has sorted them.
+        if self.association_weight and self.ramp[0] <= self.steps < self.ramp[1]:
             ratios = losses.new_ones(self.num_classes) if guard is None else guard.ratios.to(losses)
             found["association"] = terms.association_term(source, labels, target, ratios)
         self._remember(

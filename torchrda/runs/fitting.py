@@ -123,6 +123,11 @@ def _write(
     finish_folder(run.folder, settings, metrics)
 
 
+def _short(name: str) -> str:
+    """A report gets passed on, so it names a path by its last two parts."""
+    return " + ".join("/".join(Path(each).parts[-2:]) for each in name.split(" + "))
+
+
 def _report_data(
     run: Run, data: DomainDataModule, outputs: Outputs, metrics: Config, curves: Curves
 ) -> ReportData:
@@ -134,8 +139,8 @@ def _report_data(
     columns = run._columns(target, outputs.model)
     return ReportData(
         metrics=metrics,
-        source_name=data.source.name,
-        target_name=target.name,
+        source_name=_short(data.source.name),
+        target_name=_short(target.name),
         adapted=metrics["adapted"],
         decisions=metrics["decisions"],
         warnings=metrics["warnings"],
