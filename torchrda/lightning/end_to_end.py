@@ -25,6 +25,7 @@ from torchrda.regions.rows import chunks, read, sliceable
 
 _LABELLED_SHARE = 0.2  # labelled target rows are repeated until they are this share of the labelled rows
 _QP_WIDTH = 32  # the program's size grows with the features, so they are narrowed first
+_QP_SCALE = 4.0  # an SVM's margin of 1 is a faint preference to a softmax
 
 
 class _EndToEnd(Recipe):
@@ -126,7 +127,8 @@ class EndToEndClassifier(_EndToEnd):
         if isinstance(self.head, QPHead):
             rows, labels, others = gather_rows(source, batch.labels, target)
             solution = self.head.solve(rows, labels, *self._weigh(rows, labels, others))
-            logits = [nn.functional.linear(each, *solution) for each in (source, target)]
+            scale = 1.0 if self.settings.literal else _QP_SCALE
+            logits = [scale * nn.functional.linear(each, *solution) for each in (source, target)]
         else:
             logits = [self.head(source), self.head(target)]
         return self.criterion(
