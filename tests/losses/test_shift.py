@@ -237,6 +237,14 @@ def settled(source, labels, target, logits):
     return criterion(source[:, :3], labels, logits, source_features=source, target_features=target), criterion
 
 
+def test_the_association_acts_during_the_ramp_alone():
+    criterion, acted = LambdaShiftLoss(3, ramp=(2, 4)), []
+    for _ in range(6):
+        criterion(torch.randn(9, 3), torch.arange(9) % 3, torch.randn(7, 3))
+        acted.append(bool(criterion.terms["association"] > 0))
+    assert acted == [False, False, True, True, False, False]
+
+
 def test_the_guard_follows_new_class_shares_but_not_a_drift():
     labels, truth = torch.arange(600) % 3, (torch.arange(600) % 10 == 0).long()
     source, target = (6 * torch.eye(8)[each] + torch.randn(600, 8) for each in (labels, truth))

@@ -49,13 +49,13 @@ class LambdaShiftLoss(nn.Module):
         validate: False skips the checks of values, and then a call never waits for the device.
 
     Attributes:
-        terms: The last call's terms, unweighted and detached, for logging. The association is among
-            them only while it acts.
+        terms: The last call's terms, unweighted and detached, for logging. Outside the `ramp` the
+            association is not computed, and reads 0.
 
     >>> criterion = LambdaShiftLoss(num_classes=3)
     >>> loss = criterion(torch.randn(8, 3), torch.randint(3, (8,)), torch.randn(5, 3))
     >>> list(criterion.terms)
-    ['source', 'target', 'confusion']
+    ['source', 'target', 'confusion', 'association']
     """
 
     def __init__(
@@ -217,6 +217,8 @@ class LambdaShiftLoss(nn.Module):
         if self.association_weight and self.ramp[0] <= self.steps < self.ramp[1]:
             ratios = losses.new_ones(self.num_classes) if guard is None else guard.ratios.to(losses)
             found["association"] = terms.association_term(source, labels, target, ratios)
+        elif self.association_weight:
+            found["association"] = losses.new_zeros(())
         self._remember(
             {"features": source, "labels": labels, "regions": partition.source},
             {"features": target, "beliefs": beliefs, "regions": partition.target},
