@@ -16,7 +16,10 @@ from torchrda.runs.config import shipped_configs
 SMALL_RESNET = "--model.encoder resnet18.a1_in1k --model.image_size 32"
 CASES = {
     "office": ("", SMALL_RESNET),
-    "office_finetune": ("", f"{SMALL_RESNET} --data.batch_size 8 --data.num_workers 0 --model.lr 0.01"),
+    "office_finetune": (
+        "",
+        f"{SMALL_RESNET} --data.batch_size 8 --data.num_workers 0 --model.pretrained_lr 0.001",
+    ),
     "digits": ("", ""),
     "digits_qp": ("", "--data.batch_size 12"),
     "features": (".npz", ""),

@@ -90,7 +90,9 @@ def test_two_devices_predict_each_row_once_and_alike(extra, files, cli):
     )
     assert printed.count("Written to") == 1 and [path.name for path in Path("runs").iterdir()] == ["features"]
     cli(f"fit {line} --out one")
-    one, two = (pd.read_csv(f"{folder}/predictions.csv") for folder in ("one", "runs/features"))
+    one, two = (
+        pd.read_csv(f"{folder}/predictions.csv", na_filter=False) for folder in ("one", "runs/features")
+    )
     assert list(two["id"]) == list(range(45))
     if extra:  # batch norm sees each device's own rows
         assert (one["prediction"] == two["prediction"]).mean() > 0.9
