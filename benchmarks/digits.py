@@ -47,7 +47,6 @@ METHODS = {
     "default": ours(),
     "no-features": without_features,
     "no-target": ours(target_weight=0),
-    "no-association": ours(association_weight=0),
     "no-confusion": ours(confusion_weight=0),
     "lam-0": ours(lam=0),
     "literal": lambda: LambdaShiftLoss.literal(10),

@@ -13,8 +13,8 @@ from torchrda import LambdaShiftLoss
 from torchrda.encoders.networks import WIDTH, cnn
 
 
-def ratio(encoder, width, classes, shape, rows, steps, ramp):
-    head, criterion = nn.Linear(width, classes), LambdaShiftLoss(classes, ramp=ramp)
+def ratio(encoder, width, classes, shape, rows, steps):
+    head, criterion = nn.Linear(width, classes), LambdaShiftLoss(classes, ramp=(0, 0))
     optimizer = torch.optim.AdamW([*encoder.parameters(), *head.parameters()])
     images, labels = torch.rand(2 * rows, *shape), torch.randint(classes, (rows,))
 
@@ -42,9 +42,6 @@ def ratio(encoder, width, classes, shape, rows, steps, ramp):
 
 
 if __name__ == "__main__":
-    for phase, ramp in ("during the ramp", (0, 10**4)), ("outside it", (0, 0)):
-        digits, resnet = cnn((1, 16, 16)), timm.create_model("resnet18", num_classes=0)
-        print(f"digits CNN, 48 + 48 rows, {phase}:", ratio(digits, WIDTH, 10, (1, 16, 16), 48, 400, ramp))
-        print(
-            f"ResNet-18 at 64 px, 32 + 32 rows, {phase}:", ratio(resnet, 512, 31, (3, 64, 64), 32, 20, ramp)
-        )
+    digits, resnet = cnn((1, 16, 16)), timm.create_model("resnet18", num_classes=0)
+    print("digits CNN, 48 + 48 rows:", ratio(digits, WIDTH, 10, (1, 16, 16), 48, 400))
+    print("ResNet-18 at 64 px, 32 + 32 rows:", ratio(resnet, 512, 31, (3, 64, 64), 32, 20))

@@ -1,7 +1,6 @@
 import contextlib
 import copy
 import io
-import itertools
 import subprocess
 import sys
 
@@ -73,23 +72,6 @@ def test_the_confusion_term_matches_the_confusion_matrix():
     matrix = sum(torch.outer(p, p) for p in (logits / 2.5).softmax(1))
     expected = sum(weights[a] * matrix[a, b] / matrix[a].sum() for a in range(3) for b in range(3) if a != b)
     torch.testing.assert_close(terms.confusion_term(logits, weights), expected)
-
-
-def test_the_association_term_matches_a_loop():
-    source, labels, target = torch.randn(6, 4), torch.arange(6) % 3, torch.randn(5, 4)
-    ratios = torch.tensor([2, 1, 0.5])
-    starts = ratios[labels] / ratios[labels].sum()
-    left, right = source - (starts[:, None] * source).sum(0), target - target.mean(0)
-    near = torch.tensor([[(torch.cosine_similarity(a, b, 0) / 0.1).exp() for b in right] for a in left])
-    arrives, visits = torch.zeros(6), torch.zeros(5)
-    for first, middle, last in itertools.product(range(6), range(5), range(6)):
-        chance = near[first, middle] / near[first].sum() * near[last, middle] / near[:, middle].sum()
-        arrives[first] += chance * (labels[first] == labels[last])
-        visits[middle] += starts[first] * chance
-    expected = -1.5 * starts @ ((arrives + 0.5) / 1.5).log() - 0.5 * (5 * visits).log().mean()
-    torch.testing.assert_close(
-        terms.association_term(source, labels, target, ratios), expected, atol=1e-3, rtol=0
-    )
 
 
 @pytest.mark.parametrize("row_loss", ["hinge", "cross_entropy"])
@@ -235,14 +217,6 @@ def test_it_beats_cross_entropy_on_shifted_clusters():
 def settled(source, labels, target, logits):
     criterion = LambdaShiftLoss(3, ramp=(0, 0))
     return criterion(source[:, :3], labels, logits, source_features=source, target_features=target), criterion
-
-
-def test_the_association_acts_during_the_ramp_alone():
-    criterion, acted = LambdaShiftLoss(3, ramp=(2, 4)), []
-    for _ in range(6):
-        criterion(torch.randn(9, 3), torch.arange(9) % 3, torch.randn(7, 3))
-        acted.append(bool(criterion.terms["association"] > 0))
-    assert acted == [False, False, True, True, False, False]
 
 
 def test_the_guard_follows_new_class_shares_but_not_a_drift():

@@ -20,22 +20,19 @@ class Guard(DataSizedModule):
     *Have just the class shares changed?* If the source's class means, mixed in the predicted shares, land on
     the target's mean, `share_shift` rises to 1.
 
-    `ratios` holds each class's predicted share of the target over its share of the source. `class_weights`
-    start equal, since early predictions say little. They move halfway, in logarithms, to the predicted
-    shares, so that neither a rare class nor a common one takes its neighbours' rows; and the rest of the
-    way as `share_shift` rises.
+    `class_weights` start equal, since early predictions say little. They move halfway, in logarithms, to the
+    predicted shares, so that neither a rare class nor a common one takes its neighbours' rows; and the rest
+    of the way as `share_shift` rises.
     """
 
     trust: Tensor
     share_shift: Tensor
-    ratios: Tensor
     class_weights: Tensor
 
     def __init__(self, num_classes: int) -> None:
         super().__init__()
         self.register_buffer("trust", torch.ones(()))
         self.register_buffer("share_shift", torch.zeros(()))
-        self.register_buffer("ratios", torch.ones(num_classes))
         self.register_buffer("class_weights", torch.full((num_classes,), 1 / num_classes))
 
     @torch.no_grad()
@@ -43,7 +40,7 @@ class Guard(DataSizedModule):
         self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor, *, progress: float
     ) -> None:
         """Test both on features and on the model's `beliefs` about the target rows, (M, V)."""
-        members = one_hot(labels, len(self.ratios)).to(source)
+        members = one_hot(labels, len(self.class_weights)).to(source)
         counts, centre = members.sum(0), source.mean(0)
         source, gap = source - centre, target.mean(0) - centre
         means = members.T @ source / counts.clamp(min=1)[:, None]
@@ -54,7 +51,6 @@ class Guard(DataSizedModule):
         kappa = ((nearest == labels).to(source).mean() - chance) / (1 - chance).clamp(min=1e-6)
         explained = 1 - (gap - predicted @ means).square().sum() / gap.square().sum()
         self.trust, self.share_shift = _rise(kappa, *_CLUSTERED), _rise(explained, *_EXPLAINED)
-        self.ratios = predicted / shares(counts + 1, source.dtype)
         power = self.share_shift + (1 - self.share_shift) * min(progress, 0.5)
         self.class_weights = normalize(predicted**power, p=1, dim=0)
 

@@ -15,7 +15,7 @@ from torchrda.regions import KMeansRegions, Partition, PrototypeRegions, Regions
 
 _REFRESH = 20  # training calls between two updates of the regions
 _MAX_REGIONS = 1_000_000
-SOURCE_TERM: dict[str, Any] = {"target_weight": 0, "confusion_weight": 0, "association_weight": 0}  # alone
+SOURCE_TERM: dict[str, Any] = {"target_weight": 0, "confusion_weight": 0}  # alone
 
 _Sum = tuple[dict[str, Tensor], dict[str, Any]]  # terms and their weights, by name
 
@@ -23,13 +23,12 @@ _Sum = tuple[dict[str, Tensor], dict[str, Any]]  # terms and their weights, by n
 class LambdaShiftLoss(nn.Module):
     """A drop-in for cross-entropy that also learns from unlabelled target rows.
 
-    It is a weighted sum of four terms:
+    It is a weighted sum of three terms:
 
     - *source*, the paper's λ-shift risk Σ_i T_i [(1−λ) Σ_v σ_iv l_iv + λ max_v l_iv] over the regions i and
       labels v of the source rows;
     - *target*, the same risk for each target row, with its region's σ;
-    - *confusion*, which asks for confident target predictions that use all classes;
-    - *association*, which draws the two domains' features together, class by class, during the `ramp`.
+    - *confusion*, which asks for confident target predictions that use all classes.
 
     The regions, T and σ come from the last `memory` rows of each domain. That memory is in the `state_dict`,
     and eval mode leaves it alone. Under DDP the rows of all ranks count.
@@ -40,22 +39,21 @@ class LambdaShiftLoss(nn.Module):
         regions: By default `PrototypeRegions`, which pair each class with the target cluster it attracts.
         cell: Whether l_iv is the "mean" loss of the cell's rows or, as in the paper, their "max".
         row_loss: The loss of one row.
-        target_weight, confusion_weight, association_weight: The full weights of those terms.
+        target_weight, confusion_weight: The full weights of those terms.
         guard: Whether to weaken those terms if classes are no clusters, and to allow for new class shares.
-        ramp: Two counts of training calls. At the first the association starts, and it fades out by
-            the second. Meanwhile the share of its target rows that each region admits grows from 0 to 1.
+        ramp: Two counts of training calls. Between them, the share of its target rows that each region
+            admits grows from 0 to 1.
         memory: Rows of each domain to remember.
         feature_dim: The width of the features, to size the memory up front.
         validate: False skips the checks of values, and then a call never waits for the device.
 
     Attributes:
-        terms: The last call's terms, unweighted and detached, for logging. Outside the `ramp` the
-            association is not computed, and reads 0.
+        terms: The last call's terms, unweighted and detached, for logging.
 
     >>> criterion = LambdaShiftLoss(num_classes=3)
     >>> loss = criterion(torch.randn(8, 3), torch.randint(3, (8,)), torch.randn(5, 3))
     >>> list(criterion.terms)
-    ['source', 'target', 'confusion', 'association']
+    ['source', 'target', 'confusion']
     """
 
     def __init__(
@@ -68,7 +66,6 @@ class LambdaShiftLoss(nn.Module):
         row_loss: Literal["cross_entropy", "hinge"] = "cross_entropy",
         target_weight: float = 0.1,
         confusion_weight: float = 1.0,
-        association_weight: float = 1.0,
         guard: bool = True,
         ramp: tuple[int, int] = (300, 2000),
         memory: int = 1024,
@@ -86,11 +83,11 @@ class LambdaShiftLoss(nn.Module):
             raise ValueError(f"row_loss must be 'cross_entropy' or 'hinge', but is {row_loss!r}.")
         if not isinstance(regions, Regions | None):
             raise TypeError(f"regions must be a Regions module, such as KMeansRegions(64), not {regions!r}.")
-        if min(target_weight, confusion_weight, association_weight, memory, ramp[0], ramp[1] - ramp[0]) < 0:
+        if min(target_weight, confusion_weight, memory, ramp[0], ramp[1] - ramp[0]) < 0:
             raise ValueError("The weights, memory and ramp must not be negative, and the ramp must rise.")
         self.num_classes, self.lam, self.cell, self.row_loss = num_classes, lam, cell, row_loss
         self.target_weight, self.confusion_weight = target_weight, confusion_weight
-        self.association_weight, self.ramp, self.validate = association_weight, ramp, validate
+        self.ramp, self.validate = ramp, validate
         self.regions = PrototypeRegions(num_classes) if regions is None else regions
         self.guard = Guard(num_classes) if guard else None
         features, indices = torch.empty(0, feature_dim or 0), torch.empty(0, dtype=torch.long)
@@ -129,10 +126,10 @@ class LambdaShiftLoss(nn.Module):
         Args:
             source_logits, target_logits: (N, V) and (M, V).
             source_labels: Class indices, (N,).
-            source_features, target_features: (N, D) and (M, D), not detached; or else the logits stand in.
+            source_features, target_features: (N, D) and (M, D), to place the regions; by default the logits.
             source_regions, target_regions: Your own region of each row, −1 for a target row in none. They
-                replace `regions`, the guard and the association. Without `source_regions`, the source term
-                is the mean row loss.
+                replace `regions` and the guard. Without `source_regions`, the source term is the mean
+                row loss.
             label_shares: σ of your regions, (K, V). Without it σ is counted, which waits for the device.
         """
         checks.check_classes(
@@ -161,7 +158,7 @@ class LambdaShiftLoss(nn.Module):
             source_logits.to(dtype),
             source_labels.long(),
             target_logits.to(dtype),
-            *(features.flatten(1).to(dtype) for features in (source_features, target_features)),
+            *(features.detach().flatten(1).to(dtype) for features in (source_features, target_features)),
             *(None if regions is None else regions.long() for regions in (source_regions, target_regions)),
         )
         if self.validate:
@@ -211,14 +208,8 @@ class LambdaShiftLoss(nn.Module):
     ) -> _Sum:
         beliefs = logits.detach().softmax(1)
         regions, guard = self._survey(source, labels, target, beliefs)
-        partition = regions.partition(source.detach(), labels, target.detach())
+        partition = regions.partition(source, labels, target)
         found = self._terms(losses, labels, logits, partition, regions.num_regions, guard)
-        # Any earlier, it would tie clusters to wrong classes before the confusion term has sorted them.
-        if self.association_weight and self.ramp[0] <= self.steps < self.ramp[1]:
-            ratios = losses.new_ones(self.num_classes) if guard is None else guard.ratios.to(losses)
-            found["association"] = terms.association_term(source, labels, target, ratios)
-        elif self.association_weight:
-            found["association"] = losses.new_zeros(())
         self._remember(
             {"features": source, "labels": labels, "regions": partition.source},
             {"features": target, "beliefs": beliefs, "regions": partition.target},
@@ -260,7 +251,6 @@ class LambdaShiftLoss(nn.Module):
         return {
             "target": self.target_weight * trust * same_shares,
             "confusion": self.confusion_weight * trust,
-            "association": self.association_weight * (1 - self._progress()) * trust,
         }
 
     def _progress(self) -> float:

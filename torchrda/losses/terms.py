@@ -1,10 +1,7 @@
 """The terms of `LambdaShiftLoss`, as functions of one batch."""
 
-import math
-
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
 from torchrda.functional import (
     Cell,
@@ -18,8 +15,6 @@ from torchrda.functional import (
 
 ROW_LOSSES = {"hinge": multiclass_hinge, "cross_entropy": lambda logits: -logits.log_softmax(1)}
 _CONFUSION_TEMPERATURE = 2.5  # confident rows would otherwise give no gradient
-_WALK_TEMPERATURE = 0.1
-_WALKERS = 1024  # of each domain at most, since every pair of them is compared
 
 
 def region_weights(source_counts: Tensor, target_regions: Tensor, dtype: torch.dtype) -> Tensor:
@@ -62,24 +57,3 @@ def confusion_term(logits: Tensor, class_weights: Tensor) -> Tensor:
     """
     p = (logits / _CONFUSION_TEMPERATURE).softmax(1)
     return 1 - (p.square().sum(0) / (p.sum(0) + 1e-8)) @ class_weights
-
-
-def association_term(source: Tensor, labels: Tensor, target: Tensor, class_weights: Tensor) -> Tensor:
-    """Walk from a source row to a near target row and back: arrive in the same class, and visit every row.
-
-    This is Haeusser et al.'s association (ICCV 2017), on the cosines of each domain's centred features.
-    Walks start in proportion to `class_weights`. One that fails costs little, since a batch may hold no
-    target row of its class.
-    """
-    if max(len(source), len(target)) > _WALKERS:
-        source, labels, target = (x[:: 1 + (len(x) - 1) // _WALKERS] for x in (source, labels, target))
-    starts = class_weights[labels] + 1e-8
-    starts = starts / starts.sum()
-    source, target = source - starts @ source, target - target.mean(0)
-    left, right = (torch.linalg.vector_norm(rows, dim=1, keepdim=True) + 1e-8 for rows in (source, target))
-    closeness = linear(source / (_WALK_TEMPERATURE * left), target / right)
-    out, back = closeness.softmax(1), closeness.softmax(0)
-    arrives = (out * ((labels[:, None] == labels).to(back) @ back)).sum(1)
-    visits = starts @ out
-    best = 1.5 * math.log(1.5) - 0.5 * math.log(len(target))  # so that the term's least value is 0
-    return (best - 0.5 * (visits + 1e-8).log().mean()).sub(starts @ (arrives + 0.5).log(), alpha=1.5)
