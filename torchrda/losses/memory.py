@@ -29,7 +29,7 @@ class Memory(DataSizedModule):
         return torch.cat([self[name].to(rows.dtype), rows.detach()]) if self.written else rows.detach()
 
     def push(self, **columns: Tensor) -> None:
-        """Overwrite the oldest rows."""
+        """Overwrite the oldest rows. Needless slices are skipped: they show in a small network's step."""
         given = next(iter(columns.values())).shape[0]
         count, start = min(given, self.size), self.written % max(self.size, 1)
         head = min(count, self.size - start)
