@@ -1,4 +1,4 @@
-"""The manual's commands, the examples, and the run folders of earlier releases."""
+"""The manual's commands, and the examples."""
 
 import re
 import runpy
@@ -9,8 +9,6 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-
-from torchrda import runs
 
 ROOT = Path(__file__).parents[2]
 GUIDES = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (ROOT / "docs/guides.md").read_text(), re.M | re.S))
@@ -78,14 +76,3 @@ def test_the_plain_loop_example_gains(real_data, monkeypatch, capsys):
     monkeypatch.setenv("TORCHRDA_DATA", str(real_data("digits").parent))
     plain, adapted = run_example("own_model.py", ["600"], monkeypatch, capsys)
     assert adapted > plain + 5
-
-
-@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("released/*/*/")), ids=str)
-def test_the_runs_of_earlier_releases_open(folder, cli, monkeypatch, tmp_path):
-    run, target = runs.load(folder), folder.parent / "target.csv"
-    cli(["predict", str(folder), str(target)])
-    found, saved = (pd.read_csv(each / "predictions.csv") for each in (tmp_path, folder))
-    pd.testing.assert_frame_equal(found, saved, atol=2e-4)
-    assert run.certify(target).value == pytest.approx(run.metrics["bound"]["value"], abs=1e-4)
-    monkeypatch.chdir(folder.parent)
-    cli(["fit", "--config", str(folder / "config.yaml"), "--out", str(tmp_path / "again")])

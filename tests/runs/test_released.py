@@ -1,0 +1,114 @@
+"""What earlier releases wrote still opens, and what they offered is still there.
+
+Each folder of `released/` was written by that release, on generated rows, and never changes. The `dinov2` and
+`sentence` runs of 0.1.0 were saved under transformers 4.50. To list the names of a new release:
+
+    python tests/runs/test_released.py > tests/runs/released/VERSION/names.json
+"""
+
+import contextlib
+import dataclasses
+import importlib
+import inspect
+import io
+import json
+import pkgutil
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+import torchrda
+from torchrda import runs
+from torchrda.cli import main
+from torchrda.lightning import LambdaShiftModule
+
+RELEASES = Path(__file__).parent / "released"
+RUNS = sorted(path.parent for path in RELEASES.glob("*/*/model.ckpt"))
+
+
+@pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+def test_a_released_run_opens_and_its_config_runs(folder, cli, monkeypatch, tmp_path):
+    target = folder.parent / yaml.safe_load((folder / "config.yaml").read_bytes())["data"]["target"]
+    assert not cli(["predict", str(folder), str(target)]).err
+    found, saved = (pd.read_csv(each / "predictions.csv") for each in (tmp_path, folder))
+    pd.testing.assert_frame_equal(found, saved, atol=2e-4)
+    run = runs.load(folder)
+    assert run.certify(target).value == pytest.approx(run.metrics["bound"]["value"], abs=1e-4)
+    assert LambdaShiftModule.load_from_checkpoint(folder / "model.ckpt").classes == run.model.classes
+    monkeypatch.chdir(folder.parent)
+    cli(["fit", "--config", str(folder / "config.yaml"), "--out", str(tmp_path / "again")])
+    assert set(runs.load(tmp_path / "again").metrics) >= set(run.metrics)
+
+
+def arguments(function):
+    """As in a signature, without the values: `a`, `b=`, `*`, `c=`, `**rest`."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    if any(each.name.startswith("_") for each in parameters):  # a result, which users get and never make
+        return None
+    bare = [
+        each.replace(annotation=each.empty, default=each.empty if each.default is each.empty else "")
+        for each in parameters
+        if each.name != "self"
+    ]
+    return str(inspect.Signature(bare))[1:-1].replace("''", "")
+
+
+def members(kind):
+    """What our own classes among the bases define, but for the hooks that torch and Lightning call."""
+    own = [base for base in kind.__mro__ if base.__module__.startswith("torchrda")]
+    names = {name for base in own for name in vars(base)}
+    names |= {field.name for field in dataclasses.fields(kind)} if dataclasses.is_dataclass(kind) else set()
+    return sorted(name for name in names if not re.match(r"_|on_|[gs]et_\w+_(request|state)$", name))
+
+
+def public_names():
+    """Each exported name, member and flag, with its arguments if it takes any."""
+    names = {}
+    modules = [each.name for each in pkgutil.walk_packages(torchrda.__path__, "torchrda.")]
+    for module in map(importlib.import_module, ["torchrda", *modules]):
+        for name in getattr(module, "__all__", ()):
+            value, path = getattr(module, name), f"{module.__name__}.{name}"
+            names[path] = arguments(value)
+            for member in members(value) if inspect.isclass(value) else ():
+                method = getattr(value, member, None)
+                names[f"{path}.{member}"] = arguments(method) if inspect.isroutine(method) else None
+    for command in ("fit", "predict", "certify"):
+        with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
+            main([command, "--help"])
+        flags = re.findall(r"(?:^  |, )(--?[\w.-]+)", text.getvalue(), re.MULTILINE)
+        names |= {f"torchrda {command} {flag}": None for flag in flags}
+    return names
+
+
+def takes_the_same_calls(old, new):
+    """Whether every call that fits the arguments `old` also fits `new`."""
+    (old_ordered, old_all), (new_ordered, new_all) = (
+        (re.findall(r"\w+", text.partition("*")[0]), set(text.split(", ")) - {"", "*"}) for text in (old, new)
+    )
+    kept = all(each in new_all or f"{each}=" in new_all for each in old_all)
+    optional = all(each.endswith("=") or each.startswith("*") for each in new_all - old_all)
+    return kept and optional and new_ordered[: len(old_ordered)] == old_ordered
+
+
+def test_what_counts_as_a_break():
+    assert takes_the_same_calls("a, b=, *, c", "a, b=, d=, *, c=, e=")
+    for broken in ("b=, a, *, c", "a, b, *, c", "a, *, b=, c", "a, b=", "a, b=, *, c, d"):
+        assert not takes_the_same_calls("a, b=, *, c", broken)
+
+
+@pytest.mark.parametrize("listing", sorted(RELEASES.glob("*/names.json")), ids=lambda path: path.parent.name)
+def test_released_names_keep_their_arguments(listing):
+    released, now = json.loads(listing.read_bytes()), public_names()
+    assert not released.keys() - now.keys()
+    changed = {name: (old, now[name]) for name, old in released.items() if old is not None}
+    assert not {name: pair for name, pair in changed.items() if not takes_the_same_calls(*pair)}
+
+
+if __name__ == "__main__":
+    print(json.dumps(public_names(), indent=0, sort_keys=True))
