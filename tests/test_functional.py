@@ -8,6 +8,7 @@ from torchrda.functional import (
     cell_statistics,
     lambda_shift_risk,
     multiclass_hinge,
+    ordinary_limits,
     region_mass,
 )
 
@@ -102,3 +103,21 @@ def test_two_class_hinge_is_the_binary_one():
     torch.testing.assert_close(
         multiclass_hinge(logits, labels), binary_hinge(logits.diff()[:, 0], 2 * labels - 1)
     )
+
+
+@pytest.mark.parametrize("rows", [10, 99, 350])
+def test_ordinary_limits_match_a_plain_loop(rows):
+    values = torch.randn(rows, 40, dtype=torch.float64) / torch.rand(rows, 40) ** torch.linspace(0, 3, 40)
+    expected, outer = [], max(1, rows // 100)
+    for column in values.T.sort().values.tolist():
+        low, high = column[outer], column[-1 - outer]
+        kept = [each for each in column if low - 5 * (high - low) <= each <= high + 5 * (high - low)]
+        expected.append(
+            [kept[0] if kept[0] > column[0] else -torch.inf, kept[-1] if kept[-1] < column[-1] else torch.inf]
+        )
+    limits = ordinary_limits(values)
+    assert limits.T.tolist() == expected and 0 < limits.isfinite().sum() < limits.numel()
+
+
+def test_a_rare_flag_is_not_wild():
+    assert ordinary_limits(torch.eye(300)).isinf().all()

@@ -16,3 +16,8 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def partial_files(path: Path) -> list[Path]:
+    """What processes that were killed while writing `path` have left behind."""
+    return list(path.parent.glob(f".{'[0-9a-f]' * 32}.{path.name}"))

@@ -192,3 +192,28 @@ def lambda_shift_risk(
             f"{tuple(cell_losses.shape)}, {tuple(label_shares.shape)} and {tuple(target_mass.shape)}."
         )
     return (target_mass * worst_case_loss(cell_losses, label_shares, lam=lam, empty_loss=empty_loss)).sum()
+
+
+def ordinary_limits(rows: Tensor, labels: Tensor | None = None) -> Tensor:
+    """Where to cap each column of `rows` (N, D) so that a wild value cannot set its scale, (2, D).
+
+    A value is wild if it lies outside the middle 98% of its column by over five times their range. The cap
+    is the most extreme of the other values. It is infinite on a side that has no wild value. NaN is ignored.
+
+    Args:
+        labels: Of a regression, (N,). A label outside their middle 96% bears out the values of its row.
+
+    >>> ordinary_limits(torch.tensor([*range(20), 9999.0])[:, None]).flatten().tolist()
+    [-inf, 19.0]
+    """
+    rows = rows.where(~rows.isnan(), rows.nanmedian(0).values) if rows.isnan().any() else rows
+    signs, count = rows.new_tensor([[-1], [1]]), min(len(rows), 1 + max(1, len(rows) // 100))
+    places = torch.stack([rows.topk(count, 0, largest=side).indices for side in (False, True)], 1)
+    tails = signs * rows.gather(0, places.flatten(0, 1)).view(places.shape)
+    span = tails[-1].sum(0)
+    wild = (tails > tails[-1] + 5 * span) & (span > 0) & (len(rows) >= 10)
+    if labels is not None and wild.any():
+        low, high = labels.sort().values[[2 * (count - 1), -1 - 2 * (count - 1)]]
+        wild &= ((low <= labels) & (labels <= high))[places]
+    caps = tails.masked_fill(wild, -torch.inf).amax(0)
+    return signs * caps.where(wild[0], torch.inf)

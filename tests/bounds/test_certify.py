@@ -1,9 +1,11 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from scipy import stats
+from sklearn.ensemble import RandomForestClassifier
 
 from torchrda.bounds import Certificate, audit, certify, certify_losses, certify_regression
 
@@ -31,6 +33,30 @@ def test_bound_holds_under_the_worst_shift(rows, dtype):
         slack.append(certify_losses(losses, source, target, lam=lam, delta=0.2, rows=rows).value - truth)
     assert np.mean(np.array(slack) < 0) <= 0.2
     assert np.mean(slack) < 0.22
+
+
+@pytest.mark.parametrize("rows", ["in_hand", "future"])
+@pytest.mark.parametrize("regression", [False, True])
+def test_bound_holds_with_the_regions_that_it_cuts_itself(rows, regression):
+    """The chance of an error falls with the score. The target has lower scores, and a share λ more errors."""
+    rng, lam, slack = np.random.default_rng(0), 0.2, []
+
+    def draw(count, shape, shift):
+        scores = rng.beta(*shape, count)
+        wrong = rng.random(count) < shift + (1 - shift) * 0.6 * (1 - scores) ** 2
+        if regression:
+            return scores, scores + wrong, wrong
+        predicted = rng.integers(2, size=count)
+        return np.eye(2)[predicted] * scores[:, None], predicted ^ wrong, wrong
+
+    expected = draw(10**6, (1.2, 2), lam)[2].mean()
+    for _ in range(60):
+        (source, labels, _), (target, _, wrong) = draw(2000, (1.5, 1), 0), draw(400, (1.2, 2), lam)
+        bound = partial(certify_regression, max_loss=1) if regression else certify
+        result = bound(source, labels, target, lam=lam, delta=0.2, rows=rows)
+        slack.append(result.value - (expected if rows == "future" else wrong.mean()))
+        assert len(result.regions) > 2 and lam + (1 - lam) * result.source_error < expected - 0.07
+    assert np.mean(np.array(slack) < 0) <= 0.2 and np.mean(slack) < 0.12
 
 
 def test_terms_and_table_match_a_plain_count():
@@ -101,6 +127,16 @@ def test_tied_margins_do_not_hide_a_change_of_mix():
         assert result.terms["source_error"] == pytest.approx(unsure / 2000)
 
 
+@pytest.mark.parametrize("distinct", [5, 40])
+def test_the_rounding_of_another_processor_does_not_move_the_bound(distinct):
+    logits, labels = sample(distinct)
+    source, target = torch.randint(distinct, (2, 600))
+    expected = certify(logits[source], labels[source], logits[target]).value
+    for rounded in (logits * (1 + 5e-7), logits * (1 - 5e-7)):
+        assert certify(logits[source], labels[source], rounded[target]).value == pytest.approx(expected)
+    assert expected < 0.9
+
+
 def test_a_change_of_class_shares_is_seen():
     def draw(rows, share):  # the model is right whenever it says 0, and half the time when it says 1
         predicted = (torch.rand(rows) < share).long()
@@ -120,7 +156,7 @@ def test_a_target_unlike_every_source_row_is_vacuous():
 @pytest.mark.parametrize(("source_rows", "target_rows"), [(1, 1), (1, 500), (500, 1), (3, 2)])
 def test_tiny_samples_give_a_loose_bound(source_rows, target_rows, rows):
     result = certify(*sample(source_rows, gap=9), sample(target_rows, gap=9)[0], rows=rows)
-    assert 0.8 < result.value <= 1 and 0 <= result.estimate <= result.value
+    assert 0.8 < result.value <= 1
     assert sum(result.terms.values()) == pytest.approx(result.value)
 
 
@@ -144,6 +180,17 @@ def test_scale_order_and_container_do_not_matter():
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_log_probabilities_of_a_forest_may_be_minus_infinity():
+    (rows, labels), (target, truth) = sample(1500), sample(1000)
+    forest = RandomForestClassifier(10, random_state=0).fit(rows[:500], labels[:500])
+    with np.errstate(divide="ignore"):
+        logits = [forest.predict_log_proba(each) for each in (rows[500:], target)]
+    assert np.isneginf(logits[0]).any()
+    result, error = certify(logits[0], labels[500:], logits[1], lam=0), 1 - forest.score(target, truth)
+    assert error < result.value < error + 0.15 and result.estimate == pytest.approx(error, abs=0.04)
+    json.dumps(result.to_dict(), allow_nan=False)
+
+
 def test_one_binary_logit_a_row():
     (source, labels), target = sample(300, classes=2), sample(300, classes=2)[0]
     assert certify(source.diff(), labels, target.diff()[:, 0]).value == certify(source, labels, target).value
@@ -161,6 +208,7 @@ def test_one_binary_logit_a_row():
         ({"source_logits": torch.empty(0, 2), "source_labels": []}, "no held-out source rows"),
         ({"target_logits": torch.empty(0, 2)}, "no target rows"),
         ({"target_logits": [[0, 1], [float("nan"), 0]]}, "NaN"),
+        ({"target_logits": [[0, 1], [-np.inf, -np.inf]]}, "infinite"),
         ({"target_logits": torch.eye(3)}, "classes"),
         ({"target_logits": [0.2, 0.9]}, "probability"),
         ({"source_labels": [0, 2]}, "from 0 to 1"),

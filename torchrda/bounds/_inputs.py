@@ -6,19 +6,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrda._precision import float64_device
+
 Array = Any  # a tensor, a NumPy array or nested lists
 
 
-def as_numbers(values: Array, name: str) -> Tensor:
-    """`values` as a detached tensor of finite numbers, on the device where it is."""
+def _as_tensor(values: Array, name: str) -> Tensor:
+    """`values`, detached, on the device where they are if that has float64."""
     if not isinstance(values, Tensor):
         values = np.asarray(values)
         if values.dtype.kind not in "biuf":
             raise TypeError(f"{name} must hold numbers, but has dtype {values.dtype}.")
         values = torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    return values.detach().to(float64_device(values.device))
+
+
+def as_numbers(values: Array, name: str) -> Tensor:
+    """`values` as a tensor of finite numbers."""
+    values = _as_tensor(values, name)
     if values.is_floating_point() and values.numel() and not torch.stack(values.aminmax()).isfinite().all():
         raise ValueError(f"{name} holds NaN or infinite values, so nothing can be bounded; check the model.")
-    return values.detach()
+    return values
 
 
 def as_vector(values: Array, name: str) -> Tensor:
@@ -55,17 +63,21 @@ def as_indices(values: Array, name: str, limit: int | None = None) -> Tensor:
 
 
 def as_logits(values: Array, name: str) -> Tensor:
-    """Scores for two or more classes, (N, V). One score for each row is that of class 1 against class 0."""
-    logits = as_numbers(values, name)
+    """Scores for two or more classes, (N, V). One score for each row is that of class 1 against class 0.
+
+    A score of −∞, the logarithm of a probability of 0, is allowed as long as each row has a finite one.
+    """
+    logits = _as_tensor(values, name)
     if logits.ndim == 1 or (logits.ndim == 2 and logits.shape[1] == 1):
         logits = logits.reshape(-1, 1)
         if len(logits) > 1 and logits.min() >= 0 and logits.max() <= 1:
             raise ValueError(
                 f"{name} looks like one probability or label a row; give a column for each class."
             )
-        logits = torch.cat([torch.zeros_like(logits), logits], 1)
+        logits = torch.cat([0 - logits.clamp(min=0), logits.clamp(max=0)], 1)
     if logits.ndim != 2 or not logits.shape[1]:
         raise ValueError(f"{name} must have shape (rows, classes), but has {tuple(logits.shape)}.")
+    as_numbers(logits.amax(1), name)
     return logits
 
 

@@ -41,6 +41,7 @@ def certify(
 
     Args:
         source_logits: (N, V), on source rows that neither model was trained on. (N,) for a binary logit.
+            Log-probabilities serve too, with −∞ for a probability of 0.
         source_labels: Indices in [0, V), (N,).
         target_logits: (M, V).
         lam: The assumed λ. It is a setting apart from the λ of training.
@@ -71,6 +72,7 @@ def certify(
     check_same_rows(source_logits=source, source_labels=labels)
     predicted, source_margins = margins(source, _reference(reference_source_logits, source, "source"))
     target_predicted, target_margins = margins(target, _reference(reference_target_logits, target, "target"))
+    source_margins, target_margins = _finite(source_margins, target_margins)
     wrong = predicted != labels.to(predicted.device)
     certificate = certify_scores(
         wrong,
@@ -86,7 +88,8 @@ def certify(
     if reference_source_logits is None:
         return certificate
     sample = target[:: 1 + len(target) // _ESTIMATE_ROWS]
-    own = margins(source, source)[1].cpu().numpy(), margins(sample, sample)[1].cpu().numpy()
+    left, right = _finite(margins(source, source)[1], margins(sample, sample)[1])
+    own = left.cpu().numpy(), right.cpu().numpy()
     seen = source_margins.cpu().numpy(), target_margins.cpu().numpy()
     return replace(certificate, _guess=adapted_estimate(certificate.source_error, own, seen))
 
@@ -102,6 +105,13 @@ def margins(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
         predicted.append(label[:, 0])
         gaps.append(scores.gather(1, label)[:, 0].double() - rival.double())
     return torch.cat(predicted), torch.cat(gaps)
+
+
+def _finite(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Infinite margins become one value just beyond all others, which keeps the order of the rows."""
+    largest = max(float(each.nan_to_num(0, 0, 0).abs().max()) for each in (source, target))
+    beyond = 1.01 * largest or 1.0
+    return source.nan_to_num(0, beyond, -beyond), target.nan_to_num(0, beyond, -beyond)
 
 
 def _reference(values: Array | None, logits: Tensor, domain: str) -> Tensor:

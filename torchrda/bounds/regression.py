@@ -34,8 +34,8 @@ def certify_regression(
     >>> labels = torch.randn(5000)
     >>> predictions = labels + 0.1 * torch.randn(5000)
     >>> c = certify_regression(predictions[:1000], labels[:1000], predictions[1000:], max_loss=2, lam=0)
-    >>> c.estimate < c.value < 0.2
-    True
+    >>> 0.07 < c.estimate < 0.09, 0.08 < c.value < 0.2  # the true error is 0.08
+    (True, True)
     """
     check_settings(lam, delta, rows, looks, max_loss)
     source = as_vector(source_predictions, "source_predictions").double()

@@ -17,6 +17,7 @@ _ROWS_A_REGION = 20
 _MOST_REGIONS = 30  # each costs about one source error of slack
 _FEW_CLASSES = 10
 _FEW_VALUES = 20
+_ROUNDING = 2e-5  # of a typical score; float32 models differ by about a tenth of that
 
 
 def cut_points(target_scores: Floats, ranges: int) -> Floats:
@@ -25,14 +26,20 @@ def cut_points(target_scores: Floats, ranges: int) -> Floats:
     A value that many rows share gets a region to itself, as does each of only a few distinct values: in a
     wider region the two domains could mix such values differently. Source rows beyond the target's range
     fall into regions that carry no target mass, so they cannot vouch for rows unlike them.
+
+    The same row scores a little differently in another batch or on another processor. So values are rounded
+    to a fine grid, and each edge keeps a step away from the value that placed it.
     """
-    values, counts = np.unique(target_scores, return_counts=True)
-    if len(values) <= min(_FEW_VALUES, len(target_scores) / 2):
+    size = np.median(np.abs(target_scores)) or np.abs(target_scores).max() or 1.0
+    step = min(_ROUNDING * size, np.ptp(target_scores) / 1000 or np.inf)
+    grid = np.round(target_scores / step)
+    values, counts = np.unique(grid, return_counts=True)
+    if len(values) <= min(_FEW_VALUES, len(grid) / 2):
         shared = values
     else:
-        shared = values[counts >= max(2, len(target_scores) / _FEW_VALUES)]
-    quantiles = np.quantile(target_scores, np.arange(ranges) / ranges, method="higher")
-    return np.unique(np.concatenate([quantiles, shared, np.nextafter([*shared, values[-1]], np.inf)]))
+        shared = values[counts >= max(2, len(grid) / _FEW_VALUES)]
+    quantiles = np.quantile(grid, np.arange(ranges) / ranges, method="higher")
+    return step * np.unique(np.concatenate([quantiles - 1, shared - 1, shared + 1, values[-1:] + 1]))
 
 
 def certify_scores(
@@ -66,8 +73,6 @@ def certify_scores(
 
 
 def _range_names(name: str, edges: Floats) -> list[str]:
-    inner = (
-        f"{name} {low:.3g}" if high == np.nextafter(low, np.inf) else f"{name} {low:.3g} to {high:.3g}"
-        for low, high in pairwise(edges)
-    )
-    return [f"{name} below {edges[0]:.3g}", *inner, f"{name} above {edges[-1]:.3g}"]
+    shown = [f"{edge:.3g}" for edge in edges]
+    inner = (f"{name} {low}" if low == high else f"{name} {low} to {high}" for low, high in pairwise(shown))
+    return [f"{name} below {shown[0]}", *inner, f"{name} above {shown[-1]}"]

@@ -83,9 +83,9 @@ class QPHead(nn.Module):
             tolerance=TRAINING_TOLERANCE if self.training else TOLERANCE,
         )
         # New tensors, because a graph may still hold the old ones.
-        self.weight = solution.weight.detach().to(self.weight.dtype, copy=True)
-        self.bias = solution.bias.detach().to(self.bias.dtype, copy=True)
-        return solution.weight, solution.bias
+        weight, bias = solution.weight.to(features.device), solution.bias.to(features.device)
+        self.weight, self.bias = (each.detach().to(self.weight.dtype, copy=True) for each in (weight, bias))
+        return weight, bias
 
     def forward(self, features: Tensor) -> Tensor:
         """The logits of the stored solution, (N, V)."""

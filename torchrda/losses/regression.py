@@ -128,6 +128,8 @@ class LambdaShiftRegressionLoss(nn.Module):
             count = MAX_GIVEN_REGIONS if region_weights is None else len(region_weights)
             check_indices("source_regions", regions, 0, count)
             check_indices("target_regions", placed, 0, count)
+        if self.source_memory["labels"].device != labels.device:
+            self.to(labels.device)
         self.terms = {}
         with torch.autocast(predictions.device.type, enabled=False):
             known_labels = self.source_memory.joined("labels", labels)

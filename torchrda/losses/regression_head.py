@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchrda._precision import float64, on_float64_device
 from torchrda.losses.regression import LambdaShiftRegressionLoss
 from torchrda.regions.base import DataSizedModule
 from torchrda.regions.reweighting import SAMPLE, ReweightedRegions
@@ -39,7 +40,11 @@ class RegressionHead(DataSizedModule):
     @torch.no_grad()
     def start(self, rows: Tensor, labels: Tensor, regions: ReweightedRegions) -> None:
         """Become the weighted ridge fit whose penalty has the least leave-one-out error."""
-        shares = regions.weights[regions.fitted.source].double() / len(rows)
+        with on_float64_device(self):
+            shares = float64(regions.weights[regions.fitted.source]) / len(rows)
+            self._start(rows.to(shares.device), labels.to(shares.device), shares)
+
+    def _start(self, rows: Tensor, labels: Tensor, shares: Tensor) -> None:
         parts = list(zip(*(each.split(CHUNK) for each in (rows, labels.double(), shares)), strict=True))
         mean, level = torch.stack([w @ x.double() for x, _, w in parts]).sum(0), shares @ labels.double()
         mean, level = mean / shares.sum(), level / shares.sum()

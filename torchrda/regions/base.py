@@ -3,7 +3,9 @@
 from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+
+from torchrda._precision import FullPrecision
 
 
 class Partition(NamedTuple):
@@ -20,7 +22,7 @@ class Partition(NamedTuple):
     label_shares: Tensor | None = None
 
 
-class DataSizedModule(nn.Module):
+class DataSizedModule(FullPrecision):
     """A module whose buffers are sized by the data, so a `state_dict` loads into a fresh instance."""
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from torchrda._precision import float64
+from torchrda.functional import ordinary_limits
 from torchrda.regions.base import DataSizedModule
 
 _TABLE_WIDTH = 64  # up to here, columns are separate measurements and the length of a row has meaning
@@ -17,7 +19,8 @@ class Components(DataSizedModule):
     A table (64 columns at most) is standardised on the source. Wider rows get unit length, and sparse
     counts become log(1 + count) · idf before that. Either way the mean squared length is about 1.
 
-    Once `clip` is set, a table's values are held to the range of the source's.
+    Where `clip` is set, a table's values are held to the range of the source's ordinary ones. It is set from
+    the start for each side of a column on which the source has a wild value.
     """
 
     scale: Tensor
@@ -53,10 +56,11 @@ class Components(DataSizedModule):
         )
         self.columns = torch.arange(width, device=rows.device)
         self.logarithm.fill_(False)
-        self.clip.fill_(False)
+        self.clip = self.clip.new_tensor(False)
         if self.is_table:
             rows = rows.to_dense()
-            source = rows[:num_source].double()
+            caps = ordinary_limits(rows[:num_source])
+            source, self.clip = rows[:num_source].clamp(*caps).double(), caps.isfinite()
             spread = source.std(0, correction=0)
             self.scale = torch.where(spread > 0, 1 / (spread * width**0.5), 0).float()
             self.centre, self.limits = source.mean(0).float(), torch.stack(source.aminmax(dim=0)).float()
@@ -80,16 +84,17 @@ class Components(DataSizedModule):
 
     def _scaled(self, rows: Tensor) -> Tensor:
         if self.is_table:
-            rows = rows.to_dense().clamp(*self.limits) if self.clip else rows.to_dense()
-            return (rows - self.centre) * self.scale
+            caps = self.limits.where(self.clip, self.limits.new_tensor([[-torch.inf], [torch.inf]]))
+            return (rows.to_dense().clamp(*caps) - self.centre) * self.scale
         values = rows.values() if rows.is_sparse else rows
         if self.logarithm:
             values = values.sign() * values.abs().log1p()
         if rows.is_sparse:
             row, column = rows.indices()
-            values = values.double() * self.scale[column]
+            values = float64(values) * float64(self.scale[column])
+            row = row.to(values.device)
             lengths = values.new_zeros(len(rows)).index_add(0, row, values.square()).sqrt()
-            values = (values / lengths.clamp(min=1e-300)[row]).float()
+            values = (values / lengths.clamp(min=1e-300)[row]).float().to(rows.device)
             rows = torch.sparse_coo_tensor(
                 rows.indices(), values, rows.shape, is_coalesced=True, check_invariants=False
             )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from torchrda._precision import on_float64_device
 from torchrda.regions.base import Partition, Regions
 from torchrda.regions.components import Components
 from torchrda.regions.guard import Plan, make_plan
@@ -87,9 +88,26 @@ class LearnedRegions(Regions):
             labelled: A few target rows and their label indices. Each counts as five source rows, or
                 more if they prove a source model wrong. If they do far better alone, they replace the source.
         """
-        device, generator = self.bias.device, torch.Generator().manual_seed(self.seed)
         source = check_rows(source, "source")
-        labels = _check_indices(labels, source.shape[0], "labels", device)
+        labels = _check_indices(labels, source.shape[0], "labels", self.bias.device)
+        with on_float64_device(self):
+            overruled = self._fit(source, labels.to(self.bias.device), target, groups, labelled)
+        self.fitted = self.partition(source, labels, target)
+        self.source_labels = self.fitted.source if overruled else labels
+        if overruled:
+            self.decisions.insert(0, OVERRULED)
+        return self
+
+    def _fit(
+        self,
+        source: Rows,
+        labels: Tensor,
+        target: Rows | None,
+        groups: Any,
+        labelled: tuple[Rows, Any] | None,
+    ) -> bool:
+        """Return whether the labelled target rows overruled the source."""
+        device, generator = self.bias.device, torch.Generator().manual_seed(self.seed)
         kept = _sample(labels, generator)
         blocks, known = [read(source, kept, device)], labels[kept]
         weights = torch.ones(len(kept), device=device)
@@ -116,11 +134,7 @@ class LearnedRegions(Regions):
             if labelled is not None:
                 teachers, overruled = join_labelled(teachers, generator)
             self._place(teachers, rows[len(known) :], classes, generator)
-        self.fitted = self.partition(source, labels, target)
-        self.source_labels = self.fitted.source if overruled else labels
-        if overruled:
-            self.decisions.insert(0, OVERRULED)
-        return self
+        return overruled
 
     def _place(self, source: Labelled, target: Tensor, classes: Tensor, generator: torch.Generator) -> None:
         model = fit_source_model(*source, random_ranks(source.labels, generator))

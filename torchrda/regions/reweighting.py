@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from torchrda._precision import on_float64_device
 from torchrda.functional import shares
 from torchrda.regions.base import Partition, Regions
 from torchrda.regions.kmeans import KMeansRegions
@@ -107,7 +108,8 @@ class ReweightedRegions(Regions):
                 f"The source has {source.shape[1]} features, but the target has {target.shape[1]}. "
                 "Compute both in the same way."
             )
-        self._fit_components(sliceable(source))
+        with on_float64_device(self):
+            self._fit_components(sliceable(source))
         left = self._leading(source)
         right = left[:0] if target is None else self._leading(target)
         own = len(left) - labelled

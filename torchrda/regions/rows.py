@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from tqdm import tqdm
+
+from torchrda._progress import progress
+from torchrda.functional import ordinary_limits
 
 Rows = Any  # (N, D): a dense or sparse tensor, a NumPy array or memory map, or a SciPy sparse matrix
 
-_CHUNK = 8192
+_CHUNK, _COLUMNS = 8192, 256
 
 
 def is_sparse(rows: Rows) -> bool:
@@ -62,6 +64,17 @@ def read(rows: Rows, index: slice | Tensor, device: torch.device) -> Tensor:
     return block
 
 
+def capped(rows: Rows, labels: Tensor) -> Rows:
+    """The dense `rows` of a regression without wild values. They are copied only if they have one."""
+    if is_sparse(rows):
+        return rows
+    blocks = (rows[:, start : start + _COLUMNS] for start in range(0, rows.shape[1], _COLUMNS))
+    caps = torch.cat([ordinary_limits(read(each, slice(None), labels.device), labels) for each in blocks], 1)
+    if not caps.isfinite().any():
+        return rows
+    return rows.clip(*(caps.to(rows) if isinstance(rows, Tensor) else caps.numpy()))
+
+
 def stack(blocks: list[Tensor]) -> Tensor:
     """All `blocks` as one tensor, which is sparse if the first is."""
     if blocks[0].is_sparse:
@@ -71,5 +84,5 @@ def stack(blocks: list[Tensor]) -> Tensor:
 
 def chunks(count: int) -> Iterator[slice]:
     """Slices that cover `count` rows, with a progress bar if they take long."""
-    for start in tqdm(range(0, count, _CHUNK), "Reading rows", delay=3, leave=False, disable=None):
+    for start in progress(range(0, count, _CHUNK), "Reading rows", leave=False):
         yield slice(start, start + _CHUNK)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torchrda._precision import float64_device
 from torchrda.functional import Cell
 from torchrda.solvers.checks import Backend, check_classes, check_data, check_settings
 from torchrda.solvers.layers import solve_layer
@@ -43,7 +44,8 @@ def solve_svm(
         lam: λ, from 0 (the optimistic case) to 1 (the pessimistic case).
         C: The weight of the risk. The ordinary SVM's C is this one divided by N.
         cell: Whether l_iv is the largest (the paper's choice) or the mean loss of its rows.
-        backend: "native" works on the features' device; "cvxpylayers" needs the extra `torchrda[cvx]`.
+        backend: "native" works on the features' device, or on the CPU if that lacks float64;
+            "cvxpylayers" needs the extra `torchrda[cvx]`.
         num_classes: V, for Crammer and Singer's multiclass hinge. A class that has no rows in a region
             with target mass gets a weight of 0 and the largest bias that costs nothing.
         tolerance: The gap to aim for, as a share of the objective.
@@ -145,10 +147,12 @@ def _prepare(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """Check the data and bring them to one device. Also return the rows whose region has target mass."""
     features = torch.as_tensor(features)
+    features = features.to(float64_device(features.device))
     labels, regions = (
         torch.as_tensor(values, device=features.device).detach() for values in (labels, regions)
     )
-    mass = torch.as_tensor(target_mass, dtype=torch.float64, device=features.device).detach()
+    mass = target_mass.to(features.device) if isinstance(target_mass, Tensor) else target_mass
+    mass = torch.as_tensor(mass, dtype=torch.float64, device=features.device).detach()
     check_data(features, labels, regions, mass)
     rows = mass[regions.long()].nonzero()[:, 0]
     if not len(rows):
