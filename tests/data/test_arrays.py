@@ -1,6 +1,7 @@
 import csv
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.utils.data import TensorDataset
@@ -118,3 +119,11 @@ def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
     with pytest.raises(ValueError, match="shorter"):
         write_predictions(tmp_path / "p.csv", {"a": [1, 2], "b": [1]})
     assert (tmp_path / "p.csv").read_bytes() == before
+
+
+@pytest.mark.parametrize("dtype", ["string", "object", "Int64", "boolean", "category"])
+def test_rows_whose_label_is_na_are_left_out(dtype):
+    values = {"Int64": [1, pd.NA, 0], "boolean": [True, pd.NA, False]}.get(dtype, ["a", pd.NA, "b"])
+    with pytest.warns(UserWarning, match="1 rows .* no label"):
+        domain = read_domain((np.eye(3), pd.Series(values, dtype=dtype)), labelled=True)
+    assert domain.ids.tolist() == ["0", "2"] and domain.labels.tolist() == values[::2]

@@ -61,8 +61,9 @@ GREY = Image.new("RGB", (8, 8), (100, 100, 100))
 def test_every_mode_gives_its_shade(tmp_path, name, image, shade):
     images = read_domain(save(tmp_path / name, image), labelled=False).inputs
     pixels = images.shaped((3, 4, 5))[0]
-    assert (pixels.shape, pixels.dtype) == ((3, 4, 5), torch.uint8)
-    assert (pixels.int() - shade).abs().max() <= 1
+    deep = name in ("deep.png", "float.tif")
+    assert (pixels.shape, pixels.dtype) == ((3, 4, 5), torch.float32 if deep else torch.uint8)
+    assert (pixels.float() * (255 if deep else 1) - shade).abs().max() <= 1
     assert Image.open(io.BytesIO(images.thumbnail(0))).format == "JPEG"
 
 
@@ -95,3 +96,12 @@ def test_arrays_of_images(layout):
     np.testing.assert_array_equal(
         read_domain(layout(pixels), labelled=False).inputs[1].permute(1, 2, 0), pixels[1]
     )
+
+
+@pytest.mark.parametrize("form", ["array", "tif", "png"])
+def test_faint_images_keep_their_precision(form, tmp_path):
+    counts = np.random.default_rng(0).integers(100, size=(6, 5), dtype=np.uint16)  # all 0 in 8 bits
+    pixels = (counts / 65535).astype(np.float32)
+    image = Image.fromarray(counts if form == "png" else pixels)
+    what = pixels[None] if form == "array" else save(tmp_path / f"faint.{form}", image)
+    np.testing.assert_allclose(read_domain(what, labelled=False).inputs[0][0], pixels, rtol=1e-6)

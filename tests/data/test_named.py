@@ -1,3 +1,4 @@
+import bz2
 import functools
 import hashlib
 import http.server
@@ -5,6 +6,7 @@ import io
 import threading
 import types
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -101,3 +103,16 @@ def test_paths_start_from_the_data_folder_and_typos_get_a_hint(folder):
     assert len(read_domain("a.npz", labelled=False)) == 3
     with pytest.raises(FileNotFoundError, match="Did you mean 'office31/amazon'"):
         read_domain("office31/amazn", labelled=True)
+
+
+def test_a_download_that_broke_off_does_not_spoil_the_next(monkeypatch):
+    whole = bz2.compress(b"4 " + b" ".join(b"%d:1" % place for place in range(1, 257)) + b"\n")
+
+    def download(url, root, filename, md5):
+        Path(root, filename).write_bytes(attempts.pop())
+
+    attempts = [whole, whole[:20]]
+    monkeypatch.setattr("torchvision.datasets.usps.download_url", download)
+    with pytest.raises(OSError, match="Cannot download USPS"):
+        read_domain("usps", labelled=True)
+    assert read_domain("usps", labelled=True).labels.tolist() == [3]

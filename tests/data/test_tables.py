@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from torchrda.data import ReadOptions, align, class_names, concatenate, label_indices, read_domain
-from torchrda.data.delimited import MAX_COLUMNS
+from torchrda.data.tables import MAX_COLUMNS
 
 ROWS = [
     ["age", "dose", "city", "disease"],
@@ -73,7 +73,7 @@ def test_files_as_people_save_them(read, variant):
     domain = read(SAME[variant])
     pd.testing.assert_frame_equal(domain.inputs, EXPECTED, check_dtype=False)
     assert label_indices(domain.labels, ["no", "yes"]).tolist() == [1, 0, 1, 0]
-    assert domain.ids.tolist() == ["0", "1", "2", "3"]
+    assert domain.ids.tolist() == list("0134" if variant == "empty rows" else "0123")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
@@ -94,7 +94,12 @@ def test_another_encoding_needs_its_setting(read, encoding):
         ("a,disease\n1,x\n1,5,y\n2,x\n", "Row 3 .* has 3 cells"),
         ('a,disease\n1,x\n"2,y\n3,x\n', "Row 3 .* quotation mark"),
         ("a,disease\n1,x\n2,y\nlost,x\n", "Row 4 .*'lost'.*--data.missing"),
-        ("a,disease\n10%,x\n20%,y\n", "Row 2 .*'10%'"),
+        ("a,disease\n<10,x\n20,y\n", "Row 2 .*'<10'"),
+        ("a,disease\n10 kg,x\n20 kg,y\n30 lb,x\n", "Row 4 .*'30 lb'.*the unit 'kg'"),
+        ("a,disease\n$1.5,x\n$2,y\n€3,x\n", "Row 4 .*'€3'.*one unit"),
+        ("a,disease\n10%,x\n20%,y\n0.3,x\n", "Row 4 .*'0.3'.*the unit '%'"),
+        ("a,disease\n01/02/2024,x\n03/04/2024,y\n", "Row 2 .*--data.day_first"),
+        ("a,disease\n2024-01-02,x\n2024-01-03,y\n2024-02-31,x\n", "Row 4 .*no date"),
         ("a,disease\n1,x\n1e999,y\n", "Row 3 .*'1e999'"),
         ("a;disease\n1.5;x\n2.5;y\n2,5;x\n", "Row 4 .*--data.decimal"),
         ("a;disease\n1,234;x\n2,500;y\n", "fraction or thousands.*--data.decimal"),
@@ -153,6 +158,170 @@ def test_parquet_and_frames_equal_csv(read, tmp_path):
     assert label_indices(domain.labels, [0, 1]).tolist() == [1, -1, 0, 1]
     with pytest.raises(ValueError, match="no Parquet"):
         read(CLEAN, name="wrong.parquet")
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.csv.gz", "T.TSV.XZ", "t.csv.bz2", "t.jsonl", "t.jsonl.gz"])
+def test_other_formats_equal_csv(name, read, tmp_path):
+    frame, path = pd.read_csv(io.StringIO(CLEAN)), tmp_path / name
+    if ".xlsx" in name:
+        frame.to_excel(path, index=False, startrow=2, startcol=1)
+    elif ".jsonl" in name:
+        frame.to_json(path, orient="records", lines=True)
+    else:
+        frame.to_csv(path, index=False, sep="\t" if "TSV" in name else ",")
+    domain = read(path.read_bytes(), name=name)
+    pd.testing.assert_frame_equal(domain.inputs, EXPECTED, check_dtype=False)
+    assert (domain.labels.tolist(), domain.ids.tolist()) == (["yes", "no"] * 2, list("0123"))
+    with pytest.raises(ValueError, match="damaged"):
+        read(path.read_bytes()[:-20], name=name)
+
+
+def test_the_sheet_behind_a_cover_is_read_and_named(read, tmp_path):
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        pd.DataFrame({"Patients": ["exported today"]}).to_excel(book, sheet_name="cover", index=False)
+        pd.read_csv(io.StringIO(CLEAN)).to_excel(book, sheet_name="rows", index=False)
+    with pytest.warns(UserWarning, match="only 'rows' was read"):
+        assert len(read((tmp_path / "book.xlsx").read_bytes(), name="book.xlsx")) == 4
+
+
+def test_ids_point_at_the_rows_as_pandas_numbers_them(read):
+    content = "a,b,disease\n1,2,A\n,,\n\n3,4,B\n"
+    domain = read(content)
+    assert pd.read_csv(io.StringIO(content)).loc[domain.ids.astype(int), "a"].tolist() == [1, 3]
+
+
+def test_quotes_never_merge_rows_silently(read):
+    content = 'review\tdisease\n"hello\ta\nworld"\tb\nfine\ta\n'
+    with pytest.raises(ValueError, match=r"--data\.quotes false"):
+        read(content, text="review")
+    assert read(content, text="review", quotes=False).inputs == ['"hello', 'world"', "fine"]
+    assert read(content, text="review", quotes=True).inputs == ["hello\ta\nworld", "fine"]
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["₹{}", "{} zł", "{} minutes", "${}", "{}%", "{} %", "R$ {}", "{}kg", "{} °C", "{} mg/dL", "CHF {}"],
+)
+@pytest.mark.parametrize("mark", ".,")
+def test_a_column_in_one_unit_is_numbers(read, form, mark):
+    cells = [form.format(each.replace(".", mark)) for each in ("88.41", "10", "-7.5")]
+    domain = read(written([["a", "disease"], *([cell, "x"] for cell in [*cells, ""])], delimiter=";"))
+    np.testing.assert_array_equal(domain.inputs["a"], [88.41, 10, -7.5, np.nan])
+
+
+@pytest.mark.parametrize(
+    "cells", [["1st", "2nd", "3rd"], ["lot 1", "lot 2", "lot 3"], ["2a", "2b", "3a"], ["A1", "B2", "C3"]]
+)
+def test_codes_with_digits_stay_categories(read, cells):
+    domain = read(written([["a", "disease"], *([cell, "x"] for cell in cells * 2)]))
+    assert domain.inputs["a"].tolist() == [cell.lower() for cell in cells * 2]
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d/%m/%Y", "%m/%d/%Y", "%m/%d/%y", "%d %b %Y", "%B %d, %Y",
+     "%d-%b-%y", "%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M:%SZ", "xlsx", "parquet"],
+)  # fmt: skip
+def test_every_spelling_of_a_date_gives_the_same_day(read, form, tmp_path):
+    dates = pd.to_datetime(["2024-01-02", "2024-03-25", None, "2023-12-01"])
+    frame = pd.DataFrame({"day": dates, "disease": "x"})
+    if "%" in form:
+        domain = read(frame.to_csv(index=False, date_format=form))
+    else:
+        getattr(frame, "to_excel" if form == "xlsx" else "to_parquet")(tmp_path / f"t.{form}", index=False)
+        domain = read((tmp_path / f"t.{form}").read_bytes(), name=f"t.{form}")
+    np.testing.assert_array_equal(domain.inputs["day"], [19724, 19807, np.nan, 19692])
+
+
+@pytest.mark.parametrize(
+    "last", ["{},{},Total", "{},{},GRAND TOTAL:", "{},{},", "1.5,2,Average", "{},,Summe"]
+)
+@pytest.mark.parametrize("labelled", [True, False])
+def test_a_last_row_of_sums_is_named_and_left_out(read, last, labelled):
+    rows = np.random.default_rng(0).integers(1, 9, (12, 2))
+    content = "a,b,disease\n" + "".join(f"{a},{b},{'xy'[a % 2]}\n" for a, b in rows)
+    if not labelled and "Average" in last:  # a target's labels are never looked at
+        assert len(read(content + last, labelled=False)) == 13
+        return
+    with pytest.warns(UserWarning, match="Row 14 .* sums up"):
+        domain = read(content + last.format(*rows.sum(0)), labelled=labelled)
+    np.testing.assert_array_equal(domain.inputs, rows)
+
+
+@pytest.mark.parametrize(
+    "above, below, options",
+    [
+        ("", "{},{},Total\n30,30,Count\n1,1,Min\n", {}),
+        ("", "{},{},Total\nSource: our clinic,,\n", {}),
+        ("{},{},Total\n", "", {}),
+        ("", ",,{2}\n", {"task": "regression"}),
+        ("", ",{1},Total\n", {"text": "a"}),
+    ],
+)
+def test_totals_in_other_layouts_leave_the_source(read, above, below, options):
+    rows = np.random.default_rng(0).integers(1, 9, (30, 3))
+    body, sums = "".join(f"{a},{b},{c}\n" for a, b, c in rows), rows.sum(0)
+    with pytest.warns(UserWarning, match="sums up"):
+        domain = read(f"a,b,disease\n{above.format(*sums)}{body}{below.format(*sums)}", **options)
+    assert domain.labels.astype(float).tolist() == rows[:, 2].tolist()
+    assert domain.ids.astype(int).tolist() == [row + bool(above) for row in range(30)]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2WD", "4WD", "AWD"],
+        ["1st class", "2nd class", "3rd class"],
+        ["Studio", "1 bed", "2 bed"],
+        ["1 Poor", "2 Fair", "3 Good"],
+        ["Month-to-month", "1 year", "2 years"],
+        [f"{row}{seat}" for row in range(1, 9) for seat in "ABCD"],
+        [f"{hour} {half}" for hour in range(1, 13) for half in ("AM", "PM")],
+        [f"{month} {year}" for month in ("Jan", "Jul") for year in range(2015, 2025)],
+        [f"{day} {month}" for month in ("Jan", "Feb") for day in range(1, 20)],
+    ],
+)
+def test_repeating_words_with_digits_are_categories(read, cells):
+    domain = read(written([["a", "disease"], *([cell, "x"] for cell in cells * 3)]))
+    assert domain.inputs["a"].tolist() == [cell.lower() for cell in cells * 3]
+
+
+def test_the_numbers_of_a_workbook_are_not_read_as_text(read, tmp_path):
+    cells = {"a": [10.625, 4.36, "n/a"], "b": ["9,79 €", "1,5 €", "5,125 €"], "disease": [0.125, "2,5", 1]}
+    pd.DataFrame(cells).to_excel(tmp_path / "t.xlsx", index=False)
+    domain = read((tmp_path / "t.xlsx").read_bytes(), name="t.xlsx", task="regression")
+    np.testing.assert_array_equal(domain.inputs, [[10.625, 9.79], [4.36, 1.5], [np.nan, 5.125]])
+    assert domain.labels.tolist() == [0.125, 2.5, 1]
+
+
+def test_distinct_ages_are_no_id(read):
+    ages = np.random.default_rng(0).permutation(np.arange(25, 75))[:30]
+    assert "age" in read(written([["age", "b", "disease"], *([age, 1, "x"] for age in ages)])).inputs
+
+
+def test_a_class_called_total_is_kept(read):
+    assert len(read("a,disease\n1,total\n2,partial\n2,partial\n1,total\n")) == 4
+
+
+@pytest.mark.parametrize(
+    "name, values",
+    [
+        ("id", range(30, 330, 10)),
+        ("n", range(30)),
+        ("n", [1, *range(1, 30)]),
+        ("serial", range(1000, 1090, 3)),
+        ("customerid", np.arange(30) ** 2),
+        ("case", [f"P{n}" for n in range(30)]),
+    ],
+)
+def test_a_column_that_counts_rows_is_named_and_left_out(read, name, values):
+    dose = np.random.default_rng(0).normal(size=30)
+    content = pd.DataFrame({name: values, "dose": dose, "disease": np.repeat([*"xy"], 15)}).to_csv(
+        index=False
+    )
+    with pytest.warns(UserWarning, match=f"'{name}' only numbers or names the rows"):
+        assert list(read(content).inputs) == ["dose"]
+    assert name in read(content, keep=name).inputs
 
 
 def test_text_survives_quotes_and_line_breaks(read):

@@ -1,5 +1,7 @@
 import copy
 import io
+import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -163,3 +165,69 @@ def test_augment_changes_each_image_in_its_own_way(kind, device):
     assert (changed[..., 8, 8] == 200).all()
     torch.manual_seed(1)
     assert torch.equal(changed, augment(batch, kind))
+
+
+def sentence_model(models, folder, files):
+    shutil.copytree(models / "bert", folder)
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(json.dumps(content))
+    return str(folder)
+
+
+POOLING, USAGE = "1_Pooling/config.json", "config_sentence_transformers.json"
+
+
+@pytest.mark.parametrize(
+    ("name", "files", "text", "pool"),
+    [
+        ("m", {POOLING: {"pooling_mode_cls_token": True}}, "good bad book", lambda tokens: tokens[0]),
+        ("m", {POOLING: {"pooling_mode_max_tokens": True}}, "good bad book", lambda tokens: tokens.amax(0)),
+        ("m", {POOLING: {"pooling_mode": "lasttoken"}}, "good bad book", lambda tokens: tokens[-1]),
+        ("m", {"sentence_bert_config.json": {"max_seq_length": 4}}, "good bad", None),
+        ("m", {USAGE: {"prompts": {"p": "a "}, "default_prompt_name": "p"}}, "a good bad book", None),
+        ("e5-small", {}, "query: good bad book", None),
+    ],
+)
+def test_a_sentence_models_own_settings_are_used_and_kept(name, files, text, pool, models, tmp_path):
+    import transformers as hf
+
+    ids = hf.AutoTokenizer.from_pretrained(models / "bert")(text, return_tensors="pt")
+    tokens = hf.AutoModel.from_pretrained(models / "bert")(**ids).last_hidden_state[0].detach()
+    expected = pool(tokens) if pool else tokens.mean(0)
+    encoder = build_encoder(sentence_model(models, tmp_path / name, files), TEXTS)
+    restored = restore_encoder(encoder.spec())
+    restored.load_state_dict(encoder.state_dict())
+    features = restored.encode(["good bad book", "a longer text, so that the first is padded"])
+    np.testing.assert_allclose(features[0], expected / expected.norm(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("files", "need"),
+    [
+        ({POOLING: {"pooling_mode_weightedmean_tokens": True}}, "the pooling 'weightedmean'"),
+        ({POOLING: {"pooling_mode_cls_token": True, "pooling_mode_max_tokens": True}}, "the pooling"),
+        ({"modules.json": [{"type": "sentence_transformers.models.Dense", "path": "2"}]}, "a Dense layer"),
+    ],
+)
+def test_a_sentence_model_that_needs_more_is_refused(files, need, models, tmp_path):
+    with pytest.raises(ValueError, match=f"needs {need}"):
+        build_encoder(sentence_model(models, tmp_path / "model", files), TEXTS)
+
+
+@pytest.mark.parametrize(("name", "inputs"), [("dinov2", IMAGES), ("bert", TEXTS)])
+def test_weights_are_saved_under_the_names_that_transformers_publishes(name, inputs, models):
+    from safetensors.torch import load_file
+
+    state = build_encoder(str(models / name), inputs, image_size=28).portable_state()
+    saved = {key.removeprefix("model."): each for key, each in state.items() if key.startswith("model.")}
+    published = load_file(models / name / "model.safetensors")
+    assert len(saved) > 15 and all(torch.equal(each, published[key]) for key, each in saved.items())
+
+
+def test_faint_images_reach_every_kind_of_encoder(random_timm):
+    images = read_domain(RANDOM.random((6, 28, 28)) * 1e-3, labelled=False).inputs
+    np.testing.assert_allclose(build_encoder("identity", images).encode(images)[0], images.items[0].ravel())
+    with pytest.warns(UserWarning, match="nearly black"):
+        features = build_encoder("test_resnet", images, image_size=32).encode(images)
+    assert len(np.unique(features, axis=0)) == 6

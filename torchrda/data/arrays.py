@@ -164,5 +164,9 @@ def _images(pixels: np.ndarray, name: str) -> Images:
                 f"The images of {name} range from {low:g} to {high:g}. Give whole numbers from 0 to 255 or "
                 "fractions from 0 to 1; or, if these are features, flatten them to (rows, features)."
             )
-        pixels = np.rint(pixels * (255.0 if high <= 1 else 1.0)).astype(np.uint8)
+        scaled = pixels * np.float32(255 if high <= 1 else 1)
+        whole = np.rint(scaled)
+        if not np.allclose(whole, scaled, rtol=1e-3, atol=0):  # they were not bytes to begin with
+            return Images(pixels.astype(np.float32, copy=False), precise=True)
+        pixels = whole.astype(np.uint8)
     return Images(pixels)

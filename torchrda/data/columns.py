@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import torch
 
 from torchrda.data.domain import Domain
 from torchrda.data.labels import NUMBER, label_key
+from torchrda.functional import ordinary_limits
 
 TELLING = 0.98  # the balanced accuracy at which a column tells the domains apart
 MIN_ROWS = 10  # with fewer, any column may do so by chance
@@ -20,12 +22,17 @@ def category_text(value: str | float) -> str:
     return label_key(float(key)) if len(key) < 16 and NUMBER.fullmatch(key) else key
 
 
+def listed(names: Sequence[str], most: int = 10) -> str:
+    """Some names, for a message."""
+    shown = ", ".join(repr(name[:40]) for name in names[:most])
+    return shown + (f" and {len(names) - most} more" if names[most:] else "")
+
+
 def match_columns(source: Domain, other: Domain) -> Domain:
     """`other` with the columns of `source`, in their order and of their types."""
     if absent := [name for name in source.inputs if name not in other.inputs]:
-        shown = ", ".join(map(repr, absent[:5])) + (", ..." if len(absent) > 5 else "")
         raise ValueError(
-            f"{other.name} lacks columns that {source.name} has: {shown}. Add them or name them in "
+            f"{other.name} lacks columns that {source.name} has: {listed(absent)}. Add them or name them in "
             "--data.drop; if its header was missed, set --data.header or --data.separator."
         )
     columns = {}
@@ -42,7 +49,9 @@ def match_columns(source: Domain, other: Domain) -> Domain:
                 )
             column = pd.Series(np.nan, column.index)
         columns[name] = column
-    return replace(other, inputs=pd.DataFrame(columns))
+    matched = pd.DataFrame(columns)
+    matched.attrs = source.inputs.attrs
+    return replace(other, inputs=matched)
 
 
 def with_categories_of(first: Domain, domains: Sequence[Domain]) -> Domain:
@@ -59,13 +68,26 @@ def warn_of_telling_columns(source: Domain, other: Domain) -> None:
         return
     scores = {name: _separation(column, other.inputs[name]) for name, column in source.inputs.items()}
     if telling := [name for name, score in scores.items() if score >= TELLING]:
-        shown = ", ".join(map(repr, telling[:10])) + (
-            f" and {len(telling) - 10} more" if telling[10:] else ""
-        )
+        shown = listed(telling)
         subject = f"Each of the columns {shown}" if telling[1:] else f"The column {shown}"
         warnings.warn(
             f"{subject} alone tells {source.name} from {other.name}, so what is learnt from it may not carry "
             "over. If it is an id, a date or a site, name it in --data.id or --data.drop.",
+            stacklevel=3,
+        )
+
+
+def warn_of_wild_values(source: Domain, labels: torch.Tensor | None) -> None:
+    """Warn of the values that the table encoder will cap, as they may be slips or marks of a gap."""
+    floats = source.inputs.select_dtypes("float")
+    values = floats.to_numpy(np.float64)
+    low, high = ordinary_limits(torch.tensor(values), labels).numpy()
+    if (wild := (values < low) | (values > high)).any():
+        row, place = np.argwhere(wild.T)[0, ::-1]
+        warnings.warn(
+            f"In {source.name}, a few values of {listed([*floats.columns[wild.any(0)]])} lie far from all "
+            f"others, such as {values[row, place]:g} in the row with id {source.ids[row]}. They count as the "
+            "nearest ordinary value. If one marks a gap, name it in --data.missing.",
             stacklevel=3,
         )
 

@@ -47,7 +47,23 @@ def concatenate(domains: Sequence[Domain]) -> Domain:
         np.concatenate(labels) if len(labels) == len(domains) else None,
         first.kind,
         " + ".join(each.name for each in domains),
+        joint_schema(domains),
     )
+
+
+def joint_schema(domains: Sequence[Domain]) -> Any:
+    """The first table's schema, with the categories of all, and their types for its empty columns."""
+    if not domains or domains[0].schema is None:
+        return None
+    columns = {}
+    for name in domains[0].schema["columns"]:
+        own = [each.schema["columns"].get(name, {"type": "empty"}) for each in domains if each.schema]
+        columns[name] = next((each for each in own if each["type"] != "empty"), own[0])
+        if columns[name]["type"] == "category":
+            categories = {category for each in own for category in each.get("categories", ())}
+            columns[name] = columns[name] | {"categories": sorted(categories)}
+    marks = (each.schema["decimal"] for each in domains if each.schema)
+    return domains[0].schema | {"columns": columns, "decimal": next(filter(None, marks), None)}
 
 
 def _conform(source: Domain, other: Domain) -> Domain:
@@ -86,7 +102,9 @@ def _join(parts: list[Any], kind: str) -> Any:
 
         return pd.concat(parts, ignore_index=True)
     if kind == "images":
-        return Images([item for part in parts for item in part.items])
+        return Images(
+            [item for part in parts for item in part.items], precise=any(part.precise for part in parts)
+        )
     if kind == "dataset":
         return Inputs([row for part in parts for row in part.rows])
     return [text for part in parts for text in part] if kind == "text" else np.concatenate(parts)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
+from torchrda._progress import progress
 from torchrda.data.arrays import as_array, check_labels
 from torchrda.data.domain import Domain, row_numbers
 
@@ -48,7 +48,7 @@ def from_dataset(dataset: Any, *, labelled: bool) -> Domain:
                 "Add a transform that makes tensors."
             )
         if len(parts) > 1:
-            rows = tqdm(range(count), desc="Reading labels", unit="row", delay=2)
+            rows = progress(range(count), "Reading labels", unit="row")
             labels = [as_array(dataset[row][1]) for row in rows]
     if labels is not None and any(label.size != 1 for label in labels):
         if labelled:

@@ -4,165 +4,140 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from torchrda.data.labels import NUMBER, fold
 from torchrda.data.options import ReadOptions
 
-MAX_COLUMNS = 25_000
 SEPARATORS = "\t;|,"  # on a tie the earlier wins, as a comma may be a decimal mark
 SAMPLE = 100  # rows from which the layout is found
 MAX_CELL = 2**27  # characters
 
 
-def read_text(path: Path, options: ReadOptions) -> str:
-    """The text of a file, with plain line ends."""
-    try:
-        text = path.read_text(encoding=options.encoding or "utf-8").removeprefix("\ufeff")
-    except LookupError as error:
-        raise ValueError(f"There is no encoding {options.encoding!r}. Check --data.encoding.") from error
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise ValueError(
-            f"{path} is not {options.encoding or 'UTF-8'} text. Name its encoding with --data.encoding, such "
-            "as cp1252 or utf-16, or save it as UTF-8."
-        )
-    return text
+class Sheet(NamedTuple):
+    """Named `cells`, indexed by their row in the file, and each row's number among the data, from 0."""
+
+    cells: pd.DataFrame
+    numbers: np.ndarray
+    separator: str | None = None
+    path: Path | None = None
 
 
-def parse_delimited(text: str, name: str, options: ReadOptions) -> pd.DataFrame:
-    """The cells below the header, indexed by their row in the file, from 1."""
+def parse_delimited(text: str, name: str, options: ReadOptions) -> Sheet:
+    """The cells below the header."""
     limit = csv.field_size_limit(MAX_CELL)
     try:
-        dialect = _dialect(text, options)
-        sample = list(islice(_records(text, dialect, name), SAMPLE + (options.header or 0)))
-        if not sample:
-            raise ValueError(f"{name} is empty. Give a table with a header and rows.")
-        header, names = _header(sample, name, options)
-        check_width(len(names), name)
-        rows = _data_rows(text, dialect, name, header, names)
+        separator = options.separator or _separator(text, "\t" if ".tsv" in name.lower() else ",")
+        grid = _grid(text, separator, name, options)
     finally:
         csv.field_size_limit(limit)
-    # The extra line holds the width, which pandas would otherwise take from a title or a short row.
-    content = io.BytesIO(f"{dialect['delimiter'].join('x' * len(names))}\n{text}".encode())
-    engine: Any = "c" if dialect["delimiter"].isascii() else "python"
-    settings = {"header": None, "dtype": str, "na_filter": False, "skip_blank_lines": False, "engine": engine}
-    table = pd.read_csv(content, usecols=range(len(names)), **settings, **dialect)
-    return table.loc[rows].set_axis(names, axis=1)
+    cells, numbers, *_ = below_header(grid, name, options)
+    lines = text.split("\n")
+    if options.quotes is None and len(cells) and len(lines) > len(grid) + text.endswith("\n"):
+        counts = {line.count(separator) for line in lines[cells.index[0] - 1 :] if line.strip()}
+        if counts == {cells.shape[1] - 1} and (cells.shape[1] > 1 or separator == "\t"):
+            raise ValueError(
+                f"In {name}, quotation marks join lines that could each be a row. Set --data.quotes false "
+                "if each line is a row, or --data.quotes true if a cell does hold several lines."
+            )
+    return Sheet(cells, numbers, separator)
 
 
-def check_width(columns: int, name: str) -> None:
-    """Refuse a table that is too wide."""
-    if columns > MAX_COLUMNS:
-        raise ValueError(
-            f"{name} has {columns:,} columns, over the limit of {MAX_COLUMNS:,}. "
-            "Save such features as .npz or .svmlight."
-        )
+def _sample(text: str, separator: str, count: int = SAMPLE) -> list[list[str]]:
+    lines = (line[0] for line in re.finditer(r".+\n?", text))
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    return list(islice((cells for cells in rows if any(map(str.strip, cells))), count))
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (line[0] for line in re.finditer(r"[^\n]*\n|[^\n]+", text))
-
-
-def _records(text: str, dialect: dict[str, Any], name: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are not empty, with their numbers."""
-    number = 0
-    try:
-        for number, cells in enumerate(csv.reader(_lines(text), strict=True, **dialect), 1):
-            if any(map(str.strip, cells)):
-                yield number, cells
-    except csv.Error as error:
-        raise ValueError(
-            f"Row {number + 1} of {name} has a stray quotation mark. Put the cell in quotes and double those "
-            "within it, or check --data.separator."
-        ) from error
-
-
-def _dialect(text: str, options: ReadOptions) -> dict[str, Any]:
-    """The separator is the one that gives most rows the same number of cells, more than one."""
-
-    def sample(separator: str) -> list[list[str]]:
-        rows = csv.reader(_lines(text), delimiter=separator, skipinitialspace=True)
-        filled = (cells for cells in rows if any(map(str.strip, cells)))
-        return list(islice(filled, SAMPLE))
+def _separator(text: str, default: str) -> str:
+    """The one that gives most rows the same number of cells, more than one."""
 
     def regularity(separator: str) -> float:
-        widths = [len(cells) for cells in sample(separator)]
-        width = _commonest(widths) if widths else 1
-        return widths.count(width) / len(widths) if width > 1 else 0
+        widths = [len(cells) for cells in _sample(text, separator)] or [1]
+        return widths.count(_commonest(widths)) / len(widths) * (_commonest(widths) > 1)
 
-    separator = options.separator or max(SEPARATORS, key=regularity)
-    if not options.separator and not regularity(separator):
-        words = [word for cells in sample(" ") for word in cells if word]
-        separator = " " if sum(map(_is_number, words)) > len(words) / 2 else ","
-    dialect = {"delimiter": separator, "skipinitialspace": True, "quoting": csv.QUOTE_MINIMAL}
-    if separator == "\t":  # many writers of tab-separated files treat quotation marks as any other character
-        try:
-            sum(1 for _ in csv.reader(_lines(text), strict=True, delimiter="\t"))
-        except csv.Error:
-            dialect["quoting"] = csv.QUOTE_NONE
-    return dialect
+    if regularity(best := max(SEPARATORS, key=regularity)):
+        return best
+    words = [word for cells in _sample(text, " ") for word in cells if word]
+    return " " if sum(map(_is_number, words)) > len(words) / 2 else default
+
+
+def _grid(text: str, separator: str, name: str, options: ReadOptions) -> np.ndarray:
+    """All cells, with None beyond the end of a row. Only the Python engine tells that from an empty cell."""
+    # Many writers of tab-separated files treat quotation marks as any other character.
+    cell = rf'(?:^|(?<={re.escape(separator)})) *"(?:[^"]++|"")*+("(?={re.escape(separator)}|$))?'
+    quoted = re.finditer(cell, text, re.MULTILINE) if '"' in text else ()
+    stray = next((text.count("\n", 0, each.start()) + 1 for each in quoted if not each[1]), None)
+    quotes = not (stray and separator == "\t") if options.quotes is None else options.quotes
+    if stray and quotes:
+        raise ValueError(
+            f"Row {stray} of {name} has a stray quotation mark. Put the cell in quotes and double those "
+            "within it, or check --data.separator; if no cell is in quotes, set --data.quotes false."
+        )
+    width = 8 + max(map(len, _sample(text, separator, SAMPLE + (options.header or 0))), default=0)
+    plain: Any = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
+    plain["quoting"] = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    try:
+        grid = pd.read_csv(io.StringIO(text), sep=separator, names=range(width), engine="python", **plain)
+    except pd.errors.ParserError as error:
+        raise ValueError(f"Cannot read {name}: {error}. Mend the row, or set --data.separator.") from error
+    return grid.to_numpy(object)
+
+
+def below_header(grid: np.ndarray, name: str, options: ReadOptions) -> Sheet:
+    """The rows of data in a `grid` of strings, once each is known to have a cell for each name."""
+    widths = np.not_equal(grid, None).sum(1)  # type: ignore[call-overload]
+    rows = np.flatnonzero([any(cell and cell.strip() for cell in cells) for cells in grid])
+    if not len(rows):
+        raise ValueError(f"{name} is empty. Give a table with a header and rows.")
+    sample = {row + 1: [*grid[row, : widths[row]]] for row in rows[: SAMPLE + (options.header or 0)]}
+    header, names = _header(sample, name, options)
+    rows, needed = rows[rows >= header], max(place + 1 for place, each in enumerate(names) if each.strip())
+    for row in rows[(widths[rows] < needed) | grid[rows, len(names) :].astype(bool).any(1)][:1]:
+        raise ValueError(
+            f"Row {row + 1} of {name} has {widths[row]} cells, but the header has {needed}. Mend the row, "
+            "or set --data.separator or --data.header; a decimal comma needs quotes or another separator."
+        )
+    counted = np.cumsum(widths[header:] >= min(2, len(names) - 1))  # empty rows are, blank lines are not
+    cells = pd.DataFrame(grid[rows, : len(names)], rows + 1, names, dtype=object)
+    return Sheet(cells, counted[rows - header] - 1)
+
+
+def _header(sample: dict[int, list[str]], name: str, options: ReadOptions) -> tuple[int, list[str]]:
+    """The number of the header's row, and the names in it."""
+    if options.header == 0:
+        return 0, [str(column) for column in range(_commonest([len(cells) for cells in sample.values()]))]
+    if options.header is not None:
+        if options.header not in sample:
+            raise ValueError(f"Row {options.header} of {name} is empty. --data.header counts from 1.")
+        return options.header, sample[options.header]
+    # A title fills fewer cells than the header does. No row of data fills more, but for an unnamed index.
+    filled = {number: [cell.strip() for cell in cells if cell.strip()] for number, cells in sample.items()}
+    usual = _commonest([len(words) for words in filled.values()])
+    wanted = {fold(str(each)) for each in (options.label, options.text, options.id) if each is not None}
+    number, words = next(
+        (number, words)
+        for number, words in filled.items()
+        if len(words) > usual / 2
+        or not wanted.isdisjoint(map(fold, words))
+        or (not sample[number][0].strip() and len(words) + 1 >= usual)
+    )
+    if all(map(_is_number, words)) and words != [str(column) for column in range(len(words))]:
+        raise ValueError(
+            f"Row {number} of {name} holds numbers where the column names should be. If there are none, set "
+            f"--data.header 0 and call the columns 0 to {len(words) - 1}; else give their row."
+        )
+    return number, sample[number]
 
 
 def _commonest(widths: list[int]) -> int:
-    counts = Counter(widths)
-    return max(counts, key=lambda width: (counts[width], width))
+    return max(Counter(widths).items(), key=lambda pair: pair[::-1])[0]
 
 
 def _is_number(cell: str) -> bool:
     return bool(NUMBER.fullmatch(cell.strip().lower().replace(",", ".")))
-
-
-def _header(sample: list[tuple[int, list[str]]], name: str, options: ReadOptions) -> tuple[int, list[str]]:
-    """The number of the header's row, and the names in it."""
-    if options.header == 0:
-        width = _commonest([len(cells) for _, cells in sample])
-        return 0, [str(column) for column in range(width)]
-    if options.header is not None:
-        if options.header not in dict(sample):
-            raise ValueError(
-                f"Row {options.header} of {name} is empty. Check --data.header, which counts from 1."
-            )
-        return options.header, dict(sample)[options.header]
-    # A title fills fewer cells than the header does. No row of data fills more, but for an unnamed index.
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in sample]
-    usual = _commonest(filled)
-    wanted = {fold(str(each)) for each in (options.label, options.text, options.id) if each is not None}
-    number, cells = next(
-        (number, cells)
-        for (number, cells), count in zip(sample, filled, strict=True)
-        if count > usual / 2
-        or not wanted.isdisjoint(map(fold, cells))
-        or (not cells[0].strip() and count + 1 >= usual)
-    )
-    words = [cell.strip() for cell in cells if cell.strip()]
-    counting = words == [str(column) for column in range(len(words))]
-    if all(map(_is_number, words)) and not counting:
-        raise ValueError(
-            f"Row {number} of {name} holds numbers where the column names should be. If there are none, set "
-            f"--data.header 0 and call the columns 0 to {len(cells) - 1}; else give their row."
-        )
-    return number, cells
-
-
-def _data_rows(text: str, dialect: dict[str, Any], name: str, header: int, names: list[str]) -> list[int]:
-    """The numbers of the rows of data, once each is known to have a cell for each name."""
-    width = max(place + 1 for place, each in enumerate(names) if each.strip())
-    rows = []
-    for number, cells in _records(text, dialect, name):
-        if number <= header:
-            continue
-        if len(cells) < width or any(map(str.strip, cells[len(names) :])):
-            raise ValueError(
-                f"Row {number} of {name} has {len(cells)} cells, but the header has {width}. Mend the row, "
-                "or set --data.separator or --data.header; a decimal comma needs quotes or another "
-                "separator."
-            )
-        rows.append(number)
-    return rows

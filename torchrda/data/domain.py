@@ -14,11 +14,13 @@ class Domain:
 
     Attributes:
         inputs: By `kind`: "features", a 2-D array that may be memory-mapped; "sparse", a CSR matrix;
-            "images", `Images`; "table", a DataFrame of float64 numbers and str categories; "text", a list
-            of str; "dataset", a map-style data set of inputs without their labels.
+            "images", `Images`; "table", a DataFrame of float64 numbers and str categories, whose
+            `attrs["dates"]` names the numbers that are days; "text", a list of str; "dataset", a map-style
+            data set of inputs without their labels.
         ids: A str for each row.
         labels: As the user wrote them; float64 for regression. A missing one is "" or NaN.
         name: What messages call the domain.
+        schema: For a table, what each column is. Give it to `read_domain` to read another table alike.
     """
 
     inputs: Any
@@ -26,6 +28,7 @@ class Domain:
     labels: np.ndarray | None
     kind: Kind
     name: str
+    schema: Any = None
 
     def __len__(self) -> int:
         return len(self.ids)

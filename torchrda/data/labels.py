@@ -19,9 +19,17 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).translate(INVISIBLE).casefold().split())
 
 
+def is_gap(value: Any) -> bool:
+    """Whether `value` is None, NaN, or pandas' NA or NaT."""
+    try:
+        return value is None or bool(value != value)
+    except TypeError:  # NA is neither equal nor unequal to itself
+        return True
+
+
 def label_key(label: Any) -> str:
     """What the spellings of one label share: 1, 1.0 and "1" have one key. It is empty if the label is."""
-    if label is None or label != label:
+    if is_gap(label):
         return ""
     if isinstance(label, float) and label.is_integer():
         label = int(label)
@@ -75,7 +83,9 @@ def is_missing(labels: np.ndarray) -> np.ndarray:
     """Which labels are empty or NaN."""
     if labels.dtype.kind in "biuf":
         return ~np.isfinite(labels)
-    return np.array([not label_key(label) for label in _plain(labels)], bool)
+    values = _plain(labels)
+    empty = {label for label in set(values) if not label_key(label)}
+    return np.array([label in empty for label in values], bool)
 
 
 def _plain(labels: Any) -> list[Any]:

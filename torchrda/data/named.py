@@ -1,12 +1,18 @@
 """Data sets that are known by name."""
 
+import io
 import os
+import sys
+import tempfile
+from contextlib import redirect_stderr
+from http.client import HTTPException
 from pathlib import Path
 
 import numpy as np
 import platformdirs
 
 from torchrda._files import atomic_path
+from torchrda._progress import bars_shown
 from torchrda.data.arrays import from_arrays
 from torchrda.data.domain import Domain
 from torchrda.data.office31 import DOMAINS, fetch_office31
@@ -38,11 +44,17 @@ def _fetch_digits(name: str, path: Path) -> None:
     """Save the training split of MNIST or USPS, as torchvision downloads and verifies it."""
     import torchvision
 
+    # torchvision trusts a USPS file that exists, even half of one, so each attempt gets a folder of its own.
     try:
-        digits = getattr(torchvision.datasets, name.upper())(str(path.parent), train=True, download=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as scratch,
+            redirect_stderr(sys.stderr if bars_shown() else io.StringIO()),
+        ):
+            digits = getattr(torchvision.datasets, name.upper())(scratch, train=True, download=True)
         with atomic_path(path) as partial:
             np.savez_compressed(partial, X=np.asarray(digits.data, np.uint8), y=np.asarray(digits.targets))
-    except (OSError, RuntimeError) as error:
+    except (OSError, RuntimeError, EOFError, HTTPException) as error:
         raise OSError(
             f"Cannot download {name.upper()} into {path.parent}. Check the network and that TORCHRDA_DATA is "
             f"writable, or save its images as X (uint8) and their labels as y in {path}."

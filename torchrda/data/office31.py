@@ -9,6 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from torchrda._progress import bars_shown
+
 DOMAINS = ("amazon", "dslr", "webcam")
 HOME = "https://faculty.cc.gatech.edu/~judy/domainadapt/"
 URL = "https://github.com/syorami/DDC-transfer-learning/archive/9090f7fdd7c149c6158c5145b516abee97bb0944.zip"
@@ -42,7 +44,7 @@ def _download(scratch: Path) -> Path:
     import pooch
 
     archive = scratch / "archive.zip"
-    pooch.HTTPDownloader(progressbar=True, timeout=30)(URL, str(archive), None)
+    pooch.HTTPDownloader(progressbar=bars_shown(), timeout=30)(URL, str(archive), None)
     return archive
 
 

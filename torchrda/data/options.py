@@ -20,6 +20,9 @@ class ReadOptions:
         header: The row of the column names, from 1; by default it is found in each file. With 0 there is
             none, and the columns are named 0, 1, 2 and so on.
         missing: Marks of a missing value, besides the usual ones.
+        day_first: Whether 01/02/2024 is the first of February, for files whose dates leave it open.
+        quotes: Whether quotation marks enclose cells, for files that can be read either way.
+        keep: Columns to use although they seem only to number the rows, as a year may.
     """
 
     label: str | int | None = None
@@ -32,6 +35,9 @@ class ReadOptions:
     encoding: str | None = None
     header: int | None = None
     missing: list[str | float] | str | float | None = None
+    day_first: bool | None = None
+    quotes: bool | None = None
+    keep: list[str | int] | str | int | None = None
 
     def __post_init__(self) -> None:
         if self.separator in ("\\t", "tab"):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from torchrda._files import atomic_path
-from torchrda.data.labels import NUMBER
+from torchrda.data.labels import NUMBER, is_gap
 
 FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 
@@ -34,7 +34,7 @@ def _values(column: Any) -> Any:
 
 def _cell(value: Any) -> str:
     if not isinstance(value, str):
-        return "" if value is None or value != value else str(value)
+        return "" if is_gap(value) else str(value)
     bare = value.strip()
     number = NUMBER.fullmatch(bare.lower().replace(",", ".", 1))
     formula = value.startswith(("\t", "\r")) or (bare.startswith(FORMULA_STARTS) and not number)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from torchrda.data.arrays import check_labels, from_arrays, read_npy, read_npz, read_svmlight
+from torchrda.data.combining import joint_schema
 from torchrda.data.datasets import from_dataset
 from torchrda.data.domain import Domain, row_numbers
 from torchrda.data.folders import read_folder
@@ -21,7 +22,10 @@ from torchrda.data.options import ReadOptions
 ARRAY_READERS = {".npz": read_npz, ".npy": read_npy} | dict.fromkeys(
     (".svmlight", ".svm", ".libsvm"), read_svmlight
 )
-TABLES = (".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".list", ".lst", ".parquet", ".pq", "")
+TABLES = dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".list", ".lst", ""), "text")
+TABLES |= {".parquet": "Parquet", ".pq": "Parquet", ".xlsx": "Excel", ".xlsm": "Excel"}
+TABLES |= {".jsonl": "JSON Lines", ".ndjson": "JSON Lines"}
+COMPRESSED = (".gz", ".bz2", ".xz")
 
 
 def read_domain(
@@ -30,6 +34,7 @@ def read_domain(
     *,
     labelled: bool,
     task: Literal["classification", "regression"] = "classification",
+    schema: Any = None,
 ) -> Domain:
     """Read a domain.
 
@@ -38,6 +43,7 @@ def read_domain(
             matrix, a DataFrame or a list of texts); a pair of inputs and labels; a Dataset; or a Domain.
         labelled: Whether labels are needed. Then rows without one are left out, with a warning. Otherwise
             labels are returned if they can be read, and have no effect on the rest.
+        schema: The source's `Domain.schema`. A table's columns are then read as the source's were.
 
     >>> read_domain("demo/source", labelled=True)
     Domain('demo/source', features, 1000 labelled rows)
@@ -48,13 +54,13 @@ def read_domain(
     if isinstance(what, str | os.PathLike):
         what = _locate(os.fspath(what))
     if isinstance(what, Path):
-        domain = _read_path(what, options, labelled=labelled, regression=regression)
+        domain = _read_path(what, options, labelled, regression, schema)
     else:
-        domain = _read_object(what, options, labelled=labelled, regression=regression)
+        domain = _read_object(what, options, labelled, regression, schema)
     if regression and domain.labels is not None and domain.labels.dtype != np.float64:
-        from torchrda.data.numbers import numeric_labels
+        from torchrda.data.tables import numeric_labels
 
-        domain = replace(domain, labels=numeric_labels(domain.labels, domain.name, options, strict=labelled))
+        domain = replace(domain, labels=numeric_labels(domain.labels, domain, options, labelled, schema))
     missing = np.ones(len(domain), bool) if domain.labels is None else is_missing(domain.labels)
     if not labelled:
         return domain.unlabelled() if missing.all() else domain
@@ -64,6 +70,15 @@ def read_domain(
         warnings.warn(f"{missing.sum()} rows of {domain.name} have no label and were left out.", stacklevel=2)
         return domain.take(~missing)
     return domain
+
+
+def read_sources(parts: list[Any], options: ReadOptions | None, task: Any) -> list[Domain]:
+    """Labelled domains. Each column is read as in the first of them that fills it."""
+    sources: list[Domain] = []
+    for part in parts:
+        schema = joint_schema(sources)
+        sources.append(read_domain(part, options, labelled=True, task=task, schema=schema))
+    return sources
 
 
 def _locate(name: str) -> Path | Domain:
@@ -82,7 +97,7 @@ def _locate(name: str) -> Path | Domain:
     raise FileNotFoundError(f"{name} does not exist{where}. {remedy}")
 
 
-def _read_path(path: Path, options: ReadOptions, *, labelled: bool, regression: bool) -> Domain:
+def _read_path(path: Path, options: ReadOptions, labelled: bool, regression: bool, schema: Any) -> Domain:
     suffix = path.suffix.lower()
     if path.is_dir():
         return read_folder(path, labelled=labelled)
@@ -90,25 +105,31 @@ def _read_path(path: Path, options: ReadOptions, *, labelled: bool, regression: 
         return ARRAY_READERS[suffix](path, labelled=labelled)
     if suffix in SUFFIXES:
         return Domain(image_files([path]), np.array([path.name]), None, "images", str(path))
+    suffix = Path(path.stem).suffix.lower() if suffix in COMPRESSED else suffix
     if suffix not in TABLES:
         raise ValueError(
             f"Cannot read {path}: {suffix} files are not supported. Give an image folder or a .csv, .tsv, "
-            ".parquet, .txt, .npz, .npy or .svmlight file."
+            ".xlsx, .parquet, .jsonl, .txt, .npz, .npy or .svmlight file."
         )
-    from torchrda.data.tables import read_table
+    from torchrda.data.files import read_sheet
+    from torchrda.data.tables import from_sheet
 
-    return read_table(path, options, labelled=labelled, regression=regression)
+    return from_sheet(*read_sheet(path, TABLES[suffix], options), labelled, regression, schema)
 
 
-def _read_object(what: Any, options: ReadOptions, *, labelled: bool, regression: bool) -> Domain:
+def _read_object(what: Any, options: ReadOptions, labelled: bool, regression: bool, schema: Any) -> Domain:
     if isinstance(what, Domain):
         return what
     inputs, labels = what if isinstance(what, tuple) and len(what) == 2 else (what, None)
     if hasattr(inputs, "columns"):
-        from torchrda.data.tables import from_frame
+        from torchrda.data.delimited import Sheet
+        from torchrda.data.tables import from_sheet
 
-        domain = from_frame(inputs, options, labelled and labels is None, regression)
-    elif isinstance(inputs, list) and inputs and all(isinstance(text, str) for text in inputs):
+        labels = check_labels(labels, len(inputs), "the DataFrame", labelled=labelled)
+        return from_sheet(
+            Sheet(inputs, np.arange(len(inputs))), options, labelled, regression, schema, labels
+        )
+    if isinstance(inputs, list) and inputs and all(isinstance(text, str) for text in inputs):
         domain = Domain(inputs, row_numbers(len(inputs)), None, "text", "the list of texts")
     elif hasattr(inputs, "__array__") or hasattr(inputs, "tocsr") or isinstance(inputs, list):
         domain = from_arrays(inputs, None, "the array", labelled=labelled)

@@ -2,106 +2,156 @@
 
 import difflib
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from torchrda.data.columns import category_text
-from torchrda.data.delimited import check_width, parse_delimited, read_text
-from torchrda.data.domain import Domain, Kind, row_numbers
+from torchrda.data.cells import decimal_mark, read_cells, without_marks
+from torchrda.data.columns import listed
+from torchrda.data.delimited import Sheet
+from torchrda.data.domain import Domain
 from torchrda.data.labels import fold
-from torchrda.data.lists import is_image_list, listed_images, names_images, parse_image_list
-from torchrda.data.numbers import Cells, decimal_mark, numeric_labels, read_cells, without_marks
+from torchrda.data.leftovers import called_total, ends_in_sums, identifies_rows
+from torchrda.data.lists import listed_images, names_images
 from torchrda.data.options import ReadOptions, as_list
+from torchrda.data.schema import Schema, check_unit, exact_strings, read_features, strings
+
+MAX_COLUMNS = 25_000
 
 
-def read_table(path: Path, options: ReadOptions, *, labelled: bool, regression: bool) -> Domain:
-    """A Parquet file, a delimited file or an image list."""
-    commas_likely = False
-    if path.suffix.lower() in (".parquet", ".pq"):
-        frame = _read_parquet(path)
-    elif is_image_list(text := read_text(path, options)) and options.text is None:
-        frame, options = parse_image_list(text, str(path)), ReadOptions(decimal=options.decimal)
-    else:
-        frame = parse_delimited(text, str(path), options)
-        commas_likely = text.count(";", 0, 10_000) > text.count(",", 0, 10_000)
-    return from_frame(frame, options, labelled, regression, path=path, commas_likely=commas_likely)
-
-
-def from_frame(
-    frame: pd.DataFrame,
+def from_sheet(
+    sheet: Sheet,
     options: ReadOptions,
     labelled: bool,
     regression: bool,
-    *,
-    path: Path | None = None,
-    commas_likely: bool = False,
+    schema: Schema | None,
+    given: np.ndarray | None = None,
 ) -> Domain:
-    """A table of features, of text or of image paths, whose columns may be typed already or be strings."""
-    name = str(path or "the DataFrame")
+    """A table of features, of text or of image paths, whose columns may be typed already or be strings.
+
+    Labels that are `given` beside the table replace its own.
+    """
+    name, frame = str(sheet.path or "the DataFrame"), sheet.cells
+    columns, known = _named_columns(frame, name, options), schema["columns"] if schema else {}
     if not len(frame):
         raise ValueError(f"{name} has no rows. Give it some, or check --data.header.")
-    columns = _named_columns(frame, name, options)
-    written = [str(each).strip() for each in frame.columns]
+    every, complete = dict(columns), labelled and given is None
 
     def pop(setting: str, value: Any, *, required: bool) -> pd.Series | None:
         if value is not None and required and fold(str(value)) not in columns:
-            raise ValueError(_no_column(name, setting, str(value), written))
-        return None if value is None else columns.pop(fold(str(value)), None)
+            raise ValueError(_no_column(name, setting, str(value), [str(each).strip() for each in frame]))
+        column = None if value is None else columns.pop(fold(str(value)), None)
+        return column if column is None or setting == "label" else strings(column).str.strip()
 
-    labels = pop("label", "label" if options.label is None else options.label, required=labelled)
-    text = pop("text", options.text, required=True)
-    identifiers = pop("id", options.id, required=False)
-    if identifiers is None and options.id is not None:
+    def without(places: list[int]) -> Domain:
+        below = " with those below it" * (len(places) > 1)
+        row = frame.index[places[0]]
+        warnings.warn(f"Row {row} of {name} sums up the others, and was left out{below}.", stacklevel=2)
+        rest = np.delete(np.arange(len(frame)), places)
+        shorter = sheet._replace(cells=frame.iloc[rest], numbers=sheet.numbers[rest])
+        return from_sheet(
+            shorter, options, labelled, regression, schema, None if given is None else given[rest]
+        )
+
+    labels = pop("label", "label" if options.label is None else options.label, required=complete)
+    text, ids = pop("text", options.text, required=True), pop("id", options.id, required=False)
+    if ids is None and options.id is not None:
         warnings.warn(
             f"{name} has no column {options.id!r} (--data.id), so its rows are numbered.", stacklevel=2
         )
     for each in {fold(str(each)): each for each in as_list(options.drop)}.values():
-        pop("drop", each, required=labelled)
+        pop("drop", each, required=complete)
     for each in as_list(options.categorical):
-        if labelled and fold(str(each)) not in columns:
+        if complete and fold(str(each)) not in columns:
             raise ValueError(_no_column(name, "categorical", str(each), list(columns)))
+    columns = {key: column for key, column in columns.items() if key in known} or columns
+    # A row to predict is given up only for a word that the model would meet.
+    for key, column in (every if labelled else columns if text is None else {}).items():
+        if places := called_total(column, known.get(key, {}).get("categories", []), labelled=labelled):
+            return without(places)
 
-    ids = row_numbers(len(frame))
-    kind: Kind = "table"
-    parsed: list[Cells] = []
+    domain = Domain(None, sheet.numbers.astype(f"U{len(str(sheet.numbers[-1]))}"), None, "table", name)
     if text is not None:
-        kind, inputs = "text", _strings(text).str.normalize("NFC").tolist()
+        domain = replace(domain, inputs=text.str.normalize("NFC").tolist(), kind="text")
     elif (paths := next((each for each in columns.values() if names_images(each)), None)) is not None:
-        kind, ids = "images", _strings(paths).to_numpy(str)
-        inputs = listed_images(_strings(paths), path.parent if path else Path(), name)
-    elif columns:
-        inputs, parsed = _features(columns, name, options, commas_likely)
-    else:
+        paths = strings(paths).str.strip()
+        images = listed_images(paths, sheet.path.parent if sheet.path else Path(), name)
+        domain = replace(domain, inputs=images, ids=paths.to_numpy(str), kind="images")
+    elif not columns:
         raise ValueError(f"{name} has no column of features. Check --data.separator and --data.drop.")
-    if identifiers is not None:
-        ids = _strings(identifiers).to_numpy(object)
-    if labels is None:
-        return Domain(inputs, ids, None, kind, name)
-    if regression:
-        return Domain(
-            inputs, ids, numeric_labels(labels, name, options, strict=labelled, beside=parsed), kind, name
+    else:
+        features, found = read_features(columns, name, options, sheet.separator, schema)
+        domain = replace(domain, inputs=features, schema=found)
+    numbers = [domain.inputs.select_dtypes("float")] if domain.kind == "table" else []
+    if regression and (values := labels if given is None else given) is not None:
+        domain = replace(domain, labels=numeric_labels(values, domain, options, labelled, schema))
+        numbers += [domain.labels] * labelled
+    elif given is not None:
+        domain = replace(domain, labels=given)
+    elif labels is not None:
+        typed = labels.dtype.kind in "biuf" and labels.notna().all()
+        domain = replace(
+            domain, labels=labels.to_numpy() if typed else strings(labels).str.strip().to_numpy(object)
         )
-    typed = labels.dtype.kind in "biuf" and labels.notna().all()
-    return Domain(inputs, ids, labels.to_numpy() if typed else _strings(labels).to_numpy(object), kind, name)
+    if numbers and ends_in_sums(np.column_stack(numbers)):
+        return without([len(frame) - 1])
+    if labelled and schema is None and domain.kind == "table":
+        domain = replace(domain, inputs=_without_identifiers(domain.inputs, domain.schema, name, options))
+    return domain if ids is None else replace(domain, ids=ids.to_numpy(object))
 
 
-def _read_parquet(path: Path) -> pd.DataFrame:
-    import pyarrow
-
+def numeric_labels(
+    values: Any, domain: Domain, options: ReadOptions, strict: bool, source: Any
+) -> np.ndarray:
+    """The labels as float64, for regression. Unless `strict`, what is no number becomes NaN."""
+    labels = pd.Series(values)
+    if labels.dtype.kind in "biuf":
+        return without_marks(labels.to_numpy(np.float64, na_value=np.nan), options)
+    (cells,) = read_cells({f"the labels of {domain.name}": exact_strings(labels)}, options)
     try:
-        frame = pd.read_parquet(path, dtype_backend="numpy_nullable")
-    except pyarrow.ArrowException as error:
-        raise ValueError(f"{path} is damaged, or is no Parquet file. Save it again.") from error
-    frame = frame.reset_index(drop=frame.index.names == [None], allow_duplicates=True)
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+        mark = (
+            decimal_mark([cells], options, usual=domain.schema["decimal"] if domain.schema else None) or "."
+        )
+    except ValueError:
+        if strict:
+            raise
+        return np.full(len(labels), np.nan)
+    if strict:
+        unit = cells.unit(mark, "; regression needs numbers as labels")
+        if source and "label_unit" in source:
+            check_unit(unit, source["label_unit"], "The column of labels", domain.name)
+        if domain.schema:
+            domain.schema["label_unit"] = unit
+    return cells.numbers(mark, options)
+
+
+def _without_identifiers(
+    features: pd.DataFrame, schema: Schema, name: str, options: ReadOptions
+) -> pd.DataFrame:
+    kept = {fold(str(each)) for each in as_list(options.keep)} | {*features.attrs["dates"]}
+    left = [key for key, column in features.items() if key not in kept and identifies_rows(key, column)]
+    if not left or len(left) == features.shape[1]:
+        return features
+    warnings.warn(
+        f"In {name}, {listed(left)} only numbers or names the rows, and was left out. Name it in --data.id "
+        "or --data.drop; or, if it is a measurement, in --data.keep.",
+        stacklevel=2,
+    )
+    for key in left:
+        del schema["columns"][key]
+    return features.drop(columns=left)
 
 
 def _named_columns(frame: pd.DataFrame, name: str, options: ReadOptions) -> dict[str, pd.Series]:
     """The columns by their folded names. One without a name is a saved index or a trailing separator."""
-    check_width(frame.shape[1], name)
+    if frame.shape[1] > MAX_COLUMNS:
+        raise ValueError(
+            f"{name} has {frame.shape[1]:,} columns, over the limit of {MAX_COLUMNS:,}. "
+            "Save such features as .npz or .svmlight."
+        )
     columns: dict[str, pd.Series] = {}
     dropped = {fold(str(each)) for each in as_list(options.drop)}
     for place, (written, column) in enumerate(frame.items()):
@@ -110,43 +160,13 @@ def _named_columns(frame: pd.DataFrame, name: str, options: ReadOptions) -> dict
             raise ValueError(f"{name} has two columns named {key!r}. Rename one, or check --data.header.")
         if key:
             columns[key] = column
-        elif place and (_strings(column) != "").any():
+        elif place and (strings(column).str.strip() != "").any():
             warnings.warn(f"Column {place + 1} of {name} has no name and was left out.", stacklevel=2)
     return columns
 
 
 def _no_column(name: str, setting: str, value: str, written: list[str]) -> str:
-    shown = ", ".join(repr(each[:30]) for each in written[:20]) + (", ..." if len(written) > 20 else "")
     close = difflib.get_close_matches(value, written, n=1)
     remedy = f"Did you mean --data.{setting} {close[0]!r}?" if close else f"Name one with --data.{setting}"
     layout = "" if close else ", or set --data.header or --data.separator if those are not the columns."
-    return f"{name} has no column {value!r}, only {shown}. {remedy}{layout}"
-
-
-def _strings(column: pd.Series) -> pd.Series:
-    return column.astype(object).where(column.notna(), "").map(str).astype(object).str.strip()
-
-
-def _features(
-    columns: dict[str, pd.Series], name: str, options: ReadOptions, commas_likely: bool
-) -> tuple[pd.DataFrame, list[Cells]]:
-    """Each column as float64 numbers or as str categories, and the cells that were read as numbers."""
-    categorical = {fold(str(each)) for each in as_list(options.categorical)}
-    typed, strings, numeric = {}, {}, {}
-    for key, column in columns.items():
-        if column.dtype.kind in "iuf" and key not in categorical:
-            typed[key] = without_marks(column.to_numpy(np.float64, na_value=np.nan), as_list(options.missing))
-        else:
-            clean = isinstance(column.dtype, pd.StringDtype) and not column.hasnans
-            strings[key] = column if clean else _strings(column)
-    places = {f"the column {key!r} of {name}": column for key, column in strings.items()}
-    for key, cells in zip(strings, read_cells(places, options), strict=True):
-        if key not in categorical and cells.is_numeric():
-            numeric[key] = cells
-        else:
-            distinct = np.array([category_text(each) for each in cells.readings["written"]], object)
-            typed[key] = np.where(cells.readings["missing"], "", distinct)[cells.codes]
-    mark = decimal_mark(list(numeric.values()), options, commas_likely=commas_likely)
-    remedy = "; or name the column in --data.categorical or --data.drop"
-    typed |= {key: cells.numbers(mark, options, strict=True, remedy=remedy) for key, cells in numeric.items()}
-    return pd.DataFrame({key: typed[key] for key in sorted(typed)}), list(numeric.values())
+    return f"{name} has no column {value!r}, only {listed(written, 20)}. {remedy}{layout}"

@@ -5,14 +5,14 @@ import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
+from torchrda._precision import device_of
+from torchrda._progress import progress
 from torchrda.encoders.cache import FeatureCache
 from torchrda.encoders.inputs import content_keys, kind_of
 
@@ -35,6 +35,10 @@ class Encoder(nn.Module):
         """Plain values from which `restore_encoder` builds this encoder again, but for its weights."""
         raise NotImplementedError
 
+    def portable_state(self) -> dict[str, Tensor]:
+        """A `state_dict` to save, which later versions of the encoder's library can load too."""
+        return self.state_dict()
+
     def dataset(self, inputs: Any) -> Any:
         """A map-style data set whose batches `forward` takes."""
         raise NotImplementedError
@@ -55,7 +59,7 @@ class Encoder(nn.Module):
     def _batches(self, inputs: Any, dataset: Any, rows: Sequence[int]) -> Iterator[tuple[list[int], Any]]:
         """Encode `rows` batch by batch."""
         kind = kind_of(inputs)
-        device = next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
+        device = device_of(self)
         size = (8 if device.type == "cpu" else 64) if self.costly else 128
         if kind == "text":  # texts of like length need little padding
             rows = sorted(rows, key=lambda row: -len(inputs[row]))
@@ -63,7 +67,7 @@ class Encoder(nn.Module):
         loaded = _load(dataset, batches, ahead=self.costly and kind == "images")
         with (
             evaluating(self),
-            tqdm(total=len(rows), desc="Encoding", unit="row", delay=2, mininterval=1) as progress,
+            progress(None, "Encoding", total=len(rows), unit="row", mininterval=1) as bar,
         ):
             for batch_rows, batch in zip(batches, loaded, strict=True):
                 with torch.no_grad(), torch.autocast(device.type, enabled=False):
@@ -72,7 +76,7 @@ class Encoder(nn.Module):
                     row = batch_rows[int((~features.isfinite()).any(1).nonzero()[0])]
                     raise ValueError(f"Row {row} has NaN or infinite features. Check it, and the encoder.")
                 yield batch_rows, features.numpy()
-                progress.update(len(batch_rows))
+                bar.update(len(batch_rows))
 
     def _fingerprint(self) -> str:
         """A hash of all that decides the features of a given row."""

@@ -4,7 +4,7 @@ import difflib
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import kind_of, require_kind, row_shape
@@ -22,7 +22,12 @@ MAX_IMAGE_SIZE = 2048
 
 
 def build_encoder(
-    encoder: str | nn.Module, source: Any, target: Any = None, *, image_size: int | None = None
+    encoder: str | nn.Module,
+    source: Any,
+    target: Any = None,
+    *,
+    image_size: int | None = None,
+    labels: Tensor | None = None,
 ) -> Encoder:
     """The encoder of that name, set up for the `source` inputs.
 
@@ -32,13 +37,14 @@ def build_encoder(
             or a module that maps a batch to features.
         target: The target's inputs, if any. Only TF-IDF uses them, so that it knows the target's words.
         image_size: The side of the square to which images are resized.
+        labels: The source's, for a regression. They tell a table's true extremes from slips.
     """
     if image_size is not None and not 1 <= image_size <= MAX_IMAGE_SIZE:
         raise ValueError(f"image_size must lie between 1 and {MAX_IMAGE_SIZE}, but is {image_size}.")
     if isinstance(encoder, Encoder):
         return encoder
     if isinstance(encoder, nn.Module):
-        return wrap_module(encoder, _front(source, target, image_size), source)
+        return wrap_module(encoder, _front(source, target, image_size, labels), source)
     kind = kind_of(source)
     if encoder == "auto":
         images = kind == "dataset" and len(row_shape(source)) == 3
@@ -46,9 +52,9 @@ def build_encoder(
     if encoder in ("table", "tfidf"):
         require_kind(source, "table" if encoder == "table" else "text", encoder=encoder)
     if encoder in ("identity", "table", "tfidf"):
-        return _front(source, target, image_size)
+        return _front(source, target, image_size, labels)
     if encoder == "mlp":
-        front = _front(source, target, image_size)
+        front = _front(source, target, image_size, labels)
         return Network("mlp", front, mlp(front.out_features))
     if encoder == "cnn":
         require_kind(source, "images", "dataset", encoder="cnn")
@@ -80,12 +86,12 @@ def restore_encoder(spec: dict[str, Any], module: nn.Module | None = None) -> En
     return classes[name](**settings)
 
 
-def _front(source: Any, target: Any, image_size: int | None) -> Encoder:
+def _front(source: Any, target: Any, image_size: int | None, labels: Tensor | None) -> Encoder:
     """The weightless encoder that turns this kind of input into numbers."""
     kind = kind_of(source)
     if kind == "text":
         return Tfidf.fit([*source, *(target or [])])
-    return Table.fit(source) if kind == "table" else Identity(row_shape(source, image_size))
+    return Table.fit(source, labels) if kind == "table" else Identity(row_shape(source, image_size))
 
 
 def _pretrained(name: str, source: Any, image_size: int | None) -> Encoder:

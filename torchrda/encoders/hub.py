@@ -1,18 +1,45 @@
 """Pretrained models from the Hugging Face hub, or from a folder in its format."""
 
+import copy
 import json
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+
+from torchrda._progress import bars_shown
+from torchrda.encoders.base import Encoder
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The hub's progress bars follow ours."""
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+
+    switches = [(not are_progress_bars_disabled(), disable_progress_bars, enable_progress_bars)]
+    if "transformers" in sys.modules:  # importing it takes seconds, and timm needs none of it
+        from transformers.utils import logging
+
+        switches += [
+            (logging.is_progress_bar_enabled(), logging.disable_progress_bar, logging.enable_progress_bar)
+        ]
+    with ExitStack() as stack:
+        for on, disable, enable in switches:
+            if on and not bars_shown():
+                disable()
+                stack.callback(enable)
+        yield
 
 
 @contextmanager
 def fetching(name: str) -> Iterator[None]:
     """Turn the many ways in which a download fails into one line."""
     try:
-        yield
+        with _quiet():
+            yield
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise OSError(
@@ -38,3 +65,50 @@ def empty_transformer(config: str) -> nn.Module:
     from transformers import AutoConfig, AutoModel
 
     return AutoModel.from_config(AutoConfig.for_model(**json.loads(config)), trust_remote_code=False)
+
+
+def published_weights(model: nn.Module) -> dict[str, Tensor]:
+    """The weights under the names that the hub's files use, which every version of transformers reads."""
+    try:
+        from transformers.core_model_loading import revert_weight_conversion
+    except ImportError:  # before version 5, a model in memory has those names
+        return model.state_dict()
+    return revert_weight_conversion(model, model.state_dict())
+
+
+def current_weights(model: Any, saved: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The `saved` weights under the names that `model` has in this version of transformers."""
+    from transformers.utils import logging
+
+    names, level = model.state_dict().keys(), logging.get_verbosity()
+    if saved.keys() == names:
+        return saved
+    logging.set_verbosity_error()  # it would report the layers that we have removed
+    try:
+        with _quiet(), torch.random.fork_rng(devices=[]):
+            options = {"config": copy.deepcopy(model.config), "state_dict": dict(saved)}
+            loaded, report = type(model).from_pretrained(None, **options, output_loading_info=True)
+    finally:
+        logging.set_verbosity(level)
+    weights = loaded.state_dict()
+    return {name: weights[name] for name in names if name not in report["missing_keys"]}
+
+
+class Transformer(Encoder):
+    """An encoder around a `model` from transformers, which renames weights from version to version."""
+
+    model: Any
+
+    def portable_state(self) -> dict[str, Tensor]:
+        others = {name: each for name, each in self.state_dict().items() if not name.startswith("model.")}
+        return others | {f"model.{name}": each for name, each in published_weights(self.model).items()}
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        start = f"{prefix}model."
+        if saved := {
+            name[len(start) :]: state_dict.pop(name) for name in [*state_dict] if name.startswith(start)
+        }:
+            state_dict.update(
+                {start + name: each for name, each in current_weights(self.model, saved).items()}
+            )
+        super()._load_from_state_dict(state_dict, prefix, *args)

@@ -1,11 +1,11 @@
 """Small networks to train from scratch, and the user's own."""
 
-from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from torchrda._precision import device_of
 from torchrda.encoders.base import Encoder, evaluating
 from torchrda.encoders.inputs import Shape, unit_range
 
@@ -42,7 +42,7 @@ def _apply(module: nn.Module, batch: Tensor) -> Tensor:
 
 def wrap_module(module: nn.Module, front: Encoder, inputs: Any) -> Network:
     """The user's `module` as an encoder. One row of `inputs` reveals its width."""
-    device = next(chain(module.parameters(), module.buffers()), torch.empty(0)).device
+    device = device_of(module)
     row = torch.as_tensor(front.dataset(inputs)[0]).to(device)
     try:
         with evaluating(module), torch.no_grad():

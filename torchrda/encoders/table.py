@@ -3,9 +3,11 @@
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from torchrda.encoders.inputs import require_kind
 from torchrda.encoders.plain import Vectoriser
+from torchrda.functional import ordinary_limits
 
 MAX_CATEGORIES = 10_000  # distinct values in one column
 KEPT_CATEGORIES = 256  # the commonest of them get a feature each
@@ -17,6 +19,10 @@ class Table(Vectoriser):
 
     A missing number becomes the mean. A missing category is a category. One that the source lacks, or has
     only once, sets no feature. Columns are ordered by name, so their order in a file is of no account.
+
+    Args:
+        numbers: Each column's mean and deviation and, for dates and where the source has wild values,
+            the least and the greatest value to use.
     """
 
     def __init__(self, numbers: dict[str, list[float]], categories: dict[str, list[str]]) -> None:
@@ -25,13 +31,22 @@ class Table(Vectoriser):
         self.out_features = len(numbers) + sum(map(len, categories.values()))
 
     @classmethod
-    def fit(cls, table: Any) -> Self:
-        numbers, categories = {}, {}
+    def fit(cls, table: Any, labels: torch.Tensor | None = None) -> Self:
+        """`labels` are those of a regression, which can show that an extreme value is no slip."""
+        numbers, categories, floats = {}, {}, table.select_dtypes("float")
+        limits = ordinary_limits(torch.tensor(floats.to_numpy(np.float64)), labels).T
+        caps = {name: two.tolist() for name, two in zip(floats, limits, strict=True) if two.isfinite().any()}
+        for name in table.attrs.get("dates", ()):  # the future always lies beyond the source
+            if name in floats:
+                caps[name] = [
+                    float(end) for end in floats[name].clip(*caps.get(name, ())).agg(["min", "max"])
+                ]
         for name in sorted(table.columns):
             column = table[name]
             if column.dtype.kind == "f":
                 if column.min() < column.max():
-                    numbers[name] = [float(column.mean()), float(column.std(ddof=0))]
+                    column = column.clip(*caps[name]) if name in caps else column
+                    numbers[name] = [float(column.mean()), float(column.std(ddof=0)), *caps.get(name, ())]
                 continue
             counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
             if len(counts) > MAX_CATEGORIES:
@@ -73,8 +88,9 @@ class Table(Vectoriser):
                     f"The column {name!r} holds numbers in the source, but here text such as "
                     f"{inputs[name].max()!r}. If that marks a missing value, name it with --data.missing."
                 )
-            mean, deviation = self.numbers[name]
-            features[:, place] = ((inputs[name] - mean) / deviation).fillna(0).clip(-1e6, 1e6)
+            mean, deviation, *caps = self.numbers[name]
+            column = inputs[name].clip(*caps) if caps else inputs[name]
+            features[:, place] = ((column - mean) / deviation).fillna(0).clip(-1e6, 1e6)
         start = len(self.numbers)
         for name, known in sorted(self.categories.items()):
             column = inputs[name]

@@ -1,7 +1,5 @@
 """Text encoders."""
 
-import json
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -9,12 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from torchrda.encoders.base import Encoder
-from torchrda.encoders.hub import empty_transformer, fetching, load_transformer
+from torchrda.encoders.hub import Transformer, empty_transformer, fetching, load_transformer
 from torchrda.encoders.inputs import require_kind
 from torchrda.encoders.plain import Vectoriser
+from torchrda.encoders.sentence_settings import sentence_settings
 
-MAX_TOKENS = 256
 MAX_TERMS = 10_000
 PADDING = -1
 
@@ -33,17 +30,25 @@ class Tokens(Dataset[Tensor]):
         return torch.tensor(ids + [PADDING] * (self.tokenizer.truncation["max_length"] - len(ids)))
 
 
-class Sentence(Encoder):
-    """A transformer's tokens, averaged or the first alone as the model prescribes, at unit length."""
+class Sentence(Transformer):
+    """A transformer's tokens, pooled as the model prescribes, at unit length."""
 
     costly = True
-    model: Any
 
-    def __init__(self, config: str, tokenizer: str, first_token: bool, model: Any = None) -> None:
+    def __init__(
+        self,
+        config: str,
+        tokenizer: str,
+        pooling: str = "mean",
+        prefix: str = "",
+        *,
+        first_token: bool = False,  # how format 1 says "cls"
+        model: Any = None,
+    ) -> None:
         from tokenizers import Tokenizer
 
         super().__init__()
-        self.config, self.first_token = config, first_token
+        self.config, self.pooling, self.prefix = config, "cls" if first_token else pooling, prefix
         self.tokenizer_json, self.tokenizer = tokenizer, Tokenizer.from_str(tokenizer)
         self.model = empty_transformer(config) if model is None else model
         if getattr(self.model, "pooler", None) is not None:
@@ -52,35 +57,44 @@ class Sentence(Encoder):
 
     @classmethod
     def load(cls, name: str) -> Self:
+        from tokenizers import normalizers
         from transformers import AutoTokenizer
-        from transformers.utils import cached_file
 
         model, config = load_transformer(name)
         with fetching(name):
             wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             tokenizer = wrapper.backend_tokenizer
+        settings = sentence_settings(name)
+        lengths = (
+            settings.length,
+            wrapper.model_max_length,
+            getattr(model.config, "max_position_embeddings", 0),
+        )
         tokenizer.no_padding()
-        tokenizer.enable_truncation(min(MAX_TOKENS, wrapper.model_max_length))
-        try:
-            pooling = json.loads(Path(cached_file(name, "1_Pooling/config.json")).read_bytes())
-        except (OSError, TypeError):  # a plain transformer has no such file
-            pooling = {}
-        first_token = bool(pooling.get("pooling_mode_cls_token")) or pooling.get("pooling_mode") == "cls"
-        return cls(config, tokenizer.to_str(), first_token, model)
+        tokenizer.enable_truncation(min(length for length in lengths if length and length > 0))
+        if settings.lower_case:
+            steps = [normalizers.Lowercase(), tokenizer.normalizer]
+            tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+        return cls(config, tokenizer.to_str(), settings.pooling, settings.prefix, model=model)
 
     def spec(self) -> dict[str, Any]:
-        settings = {"config": self.config, "tokenizer": self.tokenizer_json, "first_token": self.first_token}
-        return {"type": "sentence", **settings}
+        settings = {"tokenizer": self.tokenizer_json, "pooling": self.pooling, "prefix": self.prefix}
+        return {"type": "sentence", "config": self.config, **settings}
 
     def dataset(self, inputs: Any) -> Tokens:
         require_kind(inputs, "text", encoder="sentence")
-        return Tokens(inputs, self.tokenizer)
+        return Tokens([self.prefix + text for text in inputs], self.tokenizer)
 
     def forward(self, batch: Tensor) -> Tensor:
         batch = batch[:, : max(int((batch != PADDING).sum(1).max()), 1)]
         mask = batch != PADDING
         tokens = self.model(input_ids=batch.clamp(min=0), attention_mask=mask.long()).last_hidden_state
-        pooled = tokens[:, 0] if self.first_token else (tokens * mask[..., None]).sum(1)
+        if self.pooling == "mean":
+            pooled = (tokens * mask[..., None]).sum(1)
+        elif self.pooling == "max":
+            pooled = tokens.masked_fill(~mask[..., None], -1e4).amax(1)
+        else:
+            pooled = tokens[range(len(tokens)), mask.sum(1) - 1 if self.pooling == "last" else 0]
         return nn.functional.normalize(pooled, dim=1)
 
 
