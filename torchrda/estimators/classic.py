@@ -16,6 +16,8 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
+from torchrda.estimators.target import whole
+
 
 def _stack(source: Any, target: Any) -> Any:
     if sparse.issparse(source) or sparse.issparse(target):
@@ -42,7 +44,7 @@ class _Adapter(ClassifierMixin, BaseEstimator):
         """Learn from the source rows `X`, `y` for the target rows `X_target`, by default the source's own."""
         X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
-        self.classes_ = np.unique(y)
+        self.classes_, X_target = np.unique(y), whole(X_target, "X_target", X)
         self.estimator_ = self._fit(X, y, X if X_target is None else self._rows(X_target))
         return self
 

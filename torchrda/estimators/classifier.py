@@ -9,6 +9,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from torchrda.estimators.target import whole
 from torchrda.functional import check_lam
 from torchrda.losses.linear_head import LinearHead
 from torchrda.regions import LearnedRegions
@@ -68,6 +69,8 @@ class LambdaShiftClassifier(ClassifierMixin, BaseEstimator):
         if (X_labelled is None) != (y_labelled is None):
             raise ValueError("X_labelled and y_labelled belong together: pass both or neither.")
         X, y = validate_data(self, X, y, accept_sparse="csr")
+        X_target, X_labelled = whole(X_target, "X_target", X), whole(X_labelled, "X_labelled", X)
+        y_labelled = whole(y_labelled, "y_labelled", X)
         check_classification_targets(y)
         self.classes_, indices = np.unique(y, return_inverse=True)
         labels, labelled = torch.as_tensor(indices), None

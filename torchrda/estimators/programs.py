@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
+from torchrda.estimators.target import whole
 from torchrda.functional import Cell, region_mass
 from torchrda.regions import KMeansRegions, Regions
 from torchrda.solvers import Solution, solve_lasso, solve_ridge, solve_svm
@@ -48,6 +49,10 @@ class _ProgramEstimator(BaseEstimator):
         """
         rows, y = validate_data(self, X, y, dtype=np.float64)
         source, labels = torch.tensor(np.ascontiguousarray(rows)), self._encode(np.asarray(y))
+        X_target, target_regions = (
+            whole(X_target, "X_target", rows),
+            whole(target_regions, "target_regions", rows),
+        )
         if source_regions is None and target_regions is None:
             if X_target is not None:
                 rows = validate_data(self, X_target, dtype=np.float64, reset=False)

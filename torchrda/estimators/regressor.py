@@ -1,6 +1,6 @@
 """The default method for regression, on arrays."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -9,10 +9,12 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from torchrda.estimators.target import whole
 from torchrda.functional import check_lam
 from torchrda.losses.regression import DEFAULT_LAM
 from torchrda.losses.regression_head import RegressionHead
 from torchrda.regions import ReweightedRegions
+from torchrda.regions.rows import capped
 
 
 class LambdaShiftRegressor(RegressorMixin, BaseEstimator):
@@ -34,6 +36,9 @@ class LambdaShiftRegressor(RegressorMixin, BaseEstimator):
     array([2.])
     """
 
+    # With metadata routing on, a Pipeline hands these over without a call to set_fit_request.
+    __metadata_request__fit: ClassVar = {"X_target": True, "X_labelled": True, "y_labelled": True}
+
     def __init__(self, lam: float = DEFAULT_LAM, *, guard: bool = True) -> None:
         self.lam = lam
         self.guard = guard
@@ -50,6 +55,8 @@ class LambdaShiftRegressor(RegressorMixin, BaseEstimator):
         if (X_labelled is None) != (y_labelled is None):
             raise ValueError("Give both X_labelled and y_labelled, or neither.")
         X, y = validate_data(self, X, y, accept_sparse="csr", y_numeric=True)
+        X_target, X_labelled = whole(X_target, "X_target", X), whole(X_labelled, "X_labelled", X)
+        y_labelled = whole(y_labelled, "y_labelled", X)
         if X_target is not None:
             X_target = validate_data(self, X_target, accept_sparse="csr", reset=False)
         own = len(y)
@@ -61,6 +68,7 @@ class LambdaShiftRegressor(RegressorMixin, BaseEstimator):
             y = np.concatenate([y, labels])
         level, unit = y.mean(dtype=np.float64), y.std(dtype=np.float64) or 1.0
         labels = torch.as_tensor((y - level) / unit, dtype=torch.float32)
+        X = capped(X, labels)
         regions = ReweightedRegions(guard=self.guard).fit(X, labels, X_target, labelled=len(y) - own)
         head = RegressionHead()
         head.fit(regions.embed(X), labels, regions, lam=self.lam)

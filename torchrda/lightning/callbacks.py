@@ -1,11 +1,17 @@
 """Callbacks that log the bound and the shift for any LightningModule."""
 
+import os
+import tempfile
+import uuid
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 
+from torchrda._files import atomic_path
 from torchrda.bounds import Certificate, certify, certify_regression, diagnostics, papers
 from torchrda.bounds._inputs import as_indices, as_logits
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Rows, check_settings
@@ -35,9 +41,6 @@ class BoundMonitor(DomainMonitor):
         max_loss: For a regressor, the clip of its absolute error; see `certify_regression`.
         forward: `forward(module, inputs)` gives the logits, if `module(inputs)` does not.
         name: What the logged names start with.
-
-    Attributes:
-        certificates: The certificate of each look during `fit`, by `global_step`. Checkpoints keep them.
     """
 
     essential = "value", "estimate", "certified"
@@ -61,9 +64,35 @@ class BoundMonitor(DomainMonitor):
             raise ValueError("reference is for a classifier and max_loss for a regressor; give only one.")
         self.reference, self.max_loss = reference, max_loss
         self._settings: dict[str, Any] = {"lam": lam, "delta": delta, "rows": rows}
-        self.certificates: dict[int, Certificate] = {}
+        self._certificates: dict[int, Certificate] = {}
         self._values: dict[int, float] = {}
         self._looks = 0
+        # Under ddp_fork and ddp_spawn the looks happen in copies of this monitor, which leave them in a file.
+        self._home, self._letter = os.getpid(), Path(tempfile.gettempdir(), f"torchrda-{uuid.uuid4().hex}.pt")
+
+    @property
+    def certificates(self) -> dict[int, Certificate]:
+        """The certificate of each look during `fit`, by `global_step`. Checkpoints keep them."""
+        self._collect()
+        return self._certificates
+
+    @certificates.setter
+    def certificates(self, certificates: dict[int, Certificate]) -> None:
+        self._certificates = certificates
+
+    def _collect(self) -> None:
+        if self._letter.exists():
+            self.load_state_dict(torch.load(self._letter, weights_only=True))
+            if os.getpid() == self._home:
+                self._letter.unlink()
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._collect()
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero and os.getpid() != self._home:
+            with atomic_path(self._letter) as partial:
+                torch.save(self.state_dict(), partial)
 
     @property
     def best(self) -> Certificate:
@@ -98,7 +127,7 @@ class BoundMonitor(DomainMonitor):
         paid = replace(plain, looks=look * (look + 1))
         if trainer.state.fn == "fit":
             self._looks = look
-            self.certificates[trainer.global_step], self._values[trainer.global_step] = paid, plain.value
+            self._certificates[trainer.global_step], self._values[trainer.global_step] = paid, plain.value
         return {"value": plain.value, "estimate": plain.estimate, "certified": paid.value, **plain.terms}
 
     def state_dict(self) -> dict[str, Any]:
@@ -109,7 +138,7 @@ class BoundMonitor(DomainMonitor):
         if state_dict["looks"] >= self._looks:  # loading an earlier checkpoint does not undo later looks
             self._looks, self._values = state_dict["looks"], dict(state_dict["values"])
             saved = state_dict["certificates"]
-            self.certificates = {step: Certificate.from_dict(saved[step]) for step in saved}
+            self._certificates = {step: Certificate.from_dict(saved[step]) for step in saved}
 
 
 class ShiftMonitor(DomainMonitor):

@@ -21,6 +21,10 @@ Forward = Callable[[nn.Module, Any], Tensor]
 _BATCH_SIZE = 128
 
 
+def _call(module: nn.Module, inputs: Any) -> Tensor:
+    return module(inputs)
+
+
 class DomainMonitor(Callback):
     """Looks at the model after each validation, and after each epoch that did not end with one.
 
@@ -31,7 +35,7 @@ class DomainMonitor(Callback):
 
     def __init__(self, source: Data, target: Data, forward: Forward | None, name: str) -> None:
         self._source, self._target = _Rows(source, "source"), _Rows(target, "target")
-        self.forward: Forward = forward or (lambda module, inputs: module(inputs))
+        self.forward: Forward = forward or _call
         self.name = name
         self._looked_at: int | None = None
 

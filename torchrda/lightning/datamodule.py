@@ -1,6 +1,7 @@
 """The data of a run: a labelled source and an unlabelled target."""
 
 import math
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from torchrda.data import Domain, ReadOptions, align, class_names, concatenate, label_indices, read_domain
+from torchrda.data.reading import read_sources
 from torchrda.lightning.batches import Batch, Batches, StepSampler
 
 
@@ -60,21 +62,23 @@ class DomainDataModule(LightningDataModule):
         self.task, self.seed, self.num_workers = task, seed, num_workers
         self.batch_size, self.target_batch_size = batch_size, target_batch_size
 
-        parts = source if isinstance(source, list) else [source]
-        sources = [read_domain(part, options, labelled=True, task=task) for part in parts]
+        sources = read_sources(source if isinstance(source, list) else [source], options, task)
         whole = concatenate(sources)
         self.classes = class_names(whole.labels) if task == "classification" else None
-        self.target = align(whole, read_domain(target, options, labelled=False, task=task).unlabelled())
+        read = partial(read_domain, options=options, task=task, schema=whole.schema)
+        self.target = align(whole, read(target, labelled=False).unlabelled())
         self.labelled_target: Domain | None = None
         if labelled_target is not None:
-            self.labelled_target = align(
-                whole, read_domain(labelled_target, options, labelled=True, task=task)
-            )
+            self.labelled_target = align(whole, read(labelled_target, labelled=True))
             self.labels(self.labelled_target)  # refuses unknown classes now, not after the encoding
 
         held = self._held_out(self.labels(whole), holdout)
         self.source, self.held_out = whole.take(~held), whole.take(held)
         self.groups = np.repeat(np.arange(len(sources)), [len(each) for each in sources])[~held]
+        if whole.kind == "table":
+            from torchrda.data.columns import warn_of_wild_values
+
+            warn_of_wild_values(self.source, None if self.classes else self.labels(self.source))
 
     def labels(self, domain: Domain) -> Tensor:
         """The labels of `domain` as class indices or, for regression, numbers."""

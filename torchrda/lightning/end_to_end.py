@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import ConcatDataset
 
+from torchrda._precision import device_of
+from torchrda.data import Images
 from torchrda.encoders import Encoder, augment
 from torchrda.encoders.inputs import Rows
 from torchrda.functional import region_mass
@@ -35,7 +37,6 @@ class _EndToEnd(Recipe):
         super().__init__(settings)
         self.frozen = frozen
         self.neck: nn.Module = nn.Identity()
-        self.head: nn.Module
 
     def _regions(self) -> Regions | None:
         if self.settings.regions == "grid":
@@ -43,7 +44,12 @@ class _EndToEnd(Recipe):
         return KMeansRegions(self.settings.num_regions) if self.settings.regions == "kmeans" else None
 
     def prepare(self, encoder: Encoder, data: DomainDataModule) -> None:
+        domains = data.source, data.target, data.labelled_target
+        precise = any(each is not None and each.kind == "images" and each.inputs.precise for each in domains)
+
         def rows(inputs: Any) -> Any:
+            if precise:  # bytes and fractions cannot share a batch
+                inputs = Images(inputs.items, precise=True)
             return Rows(encoder.encode(inputs)) if self.frozen else encoder.dataset(inputs)
 
         source, labels = rows(data.source.inputs), data.labels(data.source)
@@ -76,14 +82,14 @@ class _EndToEnd(Recipe):
         rows = batch.source if self.settings.source_only else torch.cat([batch.source, batch.target])
         if not self.frozen:
             rows = encoder(augment(rows, self.settings.augment) if self.settings.augment else rows)
-        features = self.neck(rows)
+        features = self.neck(rows.to(self.dtype))
         return features[: len(batch.source)], features[len(batch.source) :]
 
     def _embed(self, features: Any) -> Tensor:
         if isinstance(features, Tensor):
-            return self.neck(features)
-        like, rows = next(self.parameters()), sliceable(features)
-        blocks = (read(rows, index, like.device).to_dense().to(like.dtype) for index in chunks(rows.shape[0]))
+            return self.neck(features.to(self.dtype))
+        device, rows = device_of(self), sliceable(features)
+        blocks = (read(rows, index, device).to_dense().to(self.dtype) for index in chunks(rows.shape[0]))
         return torch.cat([self.neck(block) for block in blocks])
 
     def forward(self, features: Any) -> Tensor:

@@ -16,12 +16,14 @@ from torchrda.losses import linear_head, regression, regression_head
 from torchrda.losses.qp_head import QPHead
 from torchrda.regions import LearnedRegions
 from torchrda.regions.reweighting import ReweightedRegions
+from torchrda.regions.rows import capped
 
 
 class FrozenClassifier(Recipe):
     """The method of `LambdaShiftClassifier`."""
 
     steps, batch_size = linear_head.STEPS, linear_head.BATCH_SIZE
+    head: linear_head.LinearHead
 
     def __init__(self, settings: ModelSettings, num_classes: int) -> None:
         super().__init__(settings)
@@ -84,6 +86,7 @@ class FrozenRegressor(Recipe):
     """The method of `LambdaShiftRegressor`."""
 
     steps, batch_size = regression_head.STEPS, regression_head.BATCH_SIZE
+    head: regression_head.RegressionHead
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__(settings)
@@ -94,7 +97,8 @@ class FrozenRegressor(Recipe):
     def prepare(self, encoder: Encoder, data: DomainDataModule) -> None:
         extra = [] if self.settings.source_only or data.labelled_target is None else [data.labelled_target]
         labelled = concatenate([data.source, *extra])
-        source, labels = encoder.encode(labelled.inputs), data.labels(labelled)
+        labels = data.labels(labelled)
+        source = capped(encoder.encode(labelled.inputs), labels)
         target = None if self.settings.source_only else encoder.encode(data.target.inputs)
         self.regions.fit(source, labels, target, labelled=len(labelled) - len(data.source))
         rows = self.regions.embed(source)

@@ -1,13 +1,16 @@
 """Encoder, regions and head as one LightningModule."""
 
 import dataclasses
+from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
+from copy import deepcopy
+from typing import Any, Self
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
+from torchrda._precision import HALF, never_half
 from torchrda.encoders import Encoder, build_encoder, restore_encoder
 from torchrda.encoders.base import evaluating
 from torchrda.lightning.batches import Batch
@@ -17,7 +20,8 @@ from torchrda.lightning.frozen import FrozenClassifier, FrozenRegressor
 from torchrda.lightning.recipe import Recipe
 from torchrda.lightning.settings import ModelSettings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_HEAD = "recipe.head."
 
 
 class LambdaShiftModule(LightningModule):
@@ -44,6 +48,7 @@ class LambdaShiftModule(LightningModule):
     encoder: Encoder
     recipe: Recipe
     classes: list[Any] | None
+    _unfinished = False  # from the start of a fit until the head is calibrated or solved
 
     def __init__(self, encoder: str | nn.Module = "auto", **settings: Any) -> None:
         super().__init__()
@@ -59,10 +64,15 @@ class LambdaShiftModule(LightningModule):
         """Make the encoder and the head for `data`, unless that is done. `Trainer.fit` calls it."""
         if not hasattr(self, "recipe"):
             target = None if self.settings.source_only else data.target.inputs
-            size = self.settings.image_size
-            self._assemble(
-                build_encoder(self._wanted[0], data.source.inputs, target, image_size=size), data.classes
+            labels = data.labels(data.source) if data.classes is None else None
+            encoder = build_encoder(
+                self._wanted[0],
+                data.source.inputs,
+                target,
+                image_size=self.settings.image_size,
+                labels=labels,
             )
+            self._assemble(encoder, data.classes)
         elif data.classes != self.classes:
             raise ValueError("This model was built for other classes than the data's. Make a new one.")
 
@@ -97,14 +107,27 @@ class LambdaShiftModule(LightningModule):
     def setup(self, stage: str) -> None:
         if stage == "fit":
             self.build(self._data)
+            if self.trainer.precision == "16-true" and not self.frozen:
+                raise ValueError(
+                    "Adam's statistics underflow in 16-true precision. Use 16-mixed or bf16-true."
+                )
             self.to(self.trainer.strategy.root_device)
             self.recipe.prepare(self.encoder, self._data)
+            self._unfinished = True
 
     def configure_optimizers(self) -> Any:
         steps = self.trainer.estimated_stepping_batches
         steps = int(steps) if 0 < steps < float("inf") else self.recipe.steps
         self.recipe.schedule(steps * self.trainer.accumulate_grad_batches)
         return self.recipe.optimizers(self.encoder, steps)
+
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        if isinstance(batch, Batch) and self.dtype in HALF:  # Lightning has rounded every float in it
+            batches = self.recipe.batches
+            if self.frozen:
+                return batches[[batch.source_rows, batch.target_rows]]
+            return batch._replace(labels=batches.labels[batch.source_rows])
+        return batch
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         # Augmentation and dropout draw from a stream of this batch's own, so a resumed run repeats them.
@@ -121,7 +144,15 @@ class LambdaShiftModule(LightningModule):
         return loss
 
     def on_train_end(self) -> None:
-        with evaluating(self):
+        self._finish()
+        self._unfinished = False
+
+    def on_fit_end(self) -> None:
+        if self._unfinished:  # Lightning skips its loop when it resumes from the last step
+            self.on_train_end()
+
+    def _finish(self) -> None:
+        with torch.inference_mode(False), evaluating(self):
             self.recipe.finish(self.encoder, self._data)
 
     def forward(self, batch: Tensor) -> Tensor:
@@ -135,14 +166,53 @@ class LambdaShiftModule(LightningModule):
         with evaluating(self):
             return self.recipe(self.encoder.encode(inputs)).float().cpu()
 
+    def _blueprint(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, "encoder": self.encoder.spec(), "classes": self.classes}
+
+    def _rebuild(self, blueprint: Mapping[str, Any]) -> None:
+        check_format(blueprint)
+        if not hasattr(self, "recipe"):
+            own = self._wanted[0]
+            if not isinstance(own, Encoder):
+                own = restore_encoder(blueprint["encoder"], own if isinstance(own, nn.Module) else None)
+            self._assemble(own, blueprint["classes"])
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(format_version=FORMAT_VERSION, encoder=self.encoder.spec(), classes=self.classes)
+        """Save the model as it would be if training ended now, and beside it the head to train on with."""
+        checkpoint.update(self._blueprint())
+        weights = {f"encoder.{name}": each for name, each in self.encoder.portable_state().items()}
+        state = checkpoint["state_dict"]
+        for name in [name for name in state if name.startswith("encoder.") and name not in weights]:
+            del state[name]
+        state.update(weights)
+        if self._unfinished:
+            head = self.recipe.head
+            checkpoint["training_head"] = deepcopy(head.state_dict(prefix=_HEAD))
+            self._finish()
+            state.update(deepcopy(head.state_dict(prefix=_HEAD)))
+            self.load_state_dict(checkpoint["training_head"], strict=False)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        check_format(checkpoint)
-        if not hasattr(self, "recipe"):
-            own = self._wanted[0] if isinstance(self._wanted[0], nn.Module) else None
-            self._assemble(restore_encoder(checkpoint["encoder"], own), checkpoint["classes"])
+        self._rebuild(checkpoint)
+        if self._unfinished and self.trainer.state.fn == "fit":
+            checkpoint["state_dict"].update(checkpoint.get("training_head", {}))
+
+    def state_dict(self, *args: Any, **options: Any) -> Any:
+        # Under ddp_fork and ddp_spawn this is all that returns to the caller, whose model was never built.
+        state = super().state_dict(*args, **options)
+        if hasattr(self, "recipe") and hasattr(state, "_metadata"):
+            state._metadata["torchrda"] = self._blueprint() | {"decisions": self.recipe.decisions}
+        return state
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
+        if blueprint := getattr(state_dict, "_metadata", {}).get("torchrda"):
+            self._rebuild(blueprint)
+            self.recipe.decisions = blueprint["decisions"]
+        return super().load_state_dict(state_dict, *args, **options)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        # Half precision is for an encoder that trains. A frozen one would no longer match its features.
+        return super()._apply(never_half(fn) if getattr(self, "frozen", False) else fn, recurse)
 
 
 def check_format(checkpoint: Any) -> None:
