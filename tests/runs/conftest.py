@@ -42,7 +42,7 @@ def files(tmp_path):
             f"a {word} {thing}" for word, thing in zip(words, rng.choice(["book", "film"], rows), strict=True)
         ]
         pd.DataFrame({"text": texts, "label": labels}).to_csv(f"{name}_reviews.csv", index=False)
-        for row in range(min(rows, 24)):
+        for row in range(rows):
             pixels = rng.integers(60, size=(24, 24, 3)) + 150 * np.eye(3)[y[row]] + 40 * shift
             folder = tmp_path / name / ["red", "green", "blue"][y[row]]
             folder.mkdir(parents=True, exist_ok=True)

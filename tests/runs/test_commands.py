@@ -1,12 +1,15 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.metrics import balanced_accuracy_score
 
 from torchrda import runs
 
@@ -115,6 +118,55 @@ def test_the_exit_status_of_certify_is_the_verdict(files, cli):
     cli("certify run nowhere.npz --tolerance 1", status=2)
 
 
+@pytest.mark.parametrize("tolerance", ["20", "-0.1", "nan"])
+def test_a_tolerance_that_is_no_share_is_refused(tolerance, files, cli):
+    cli(FIT)
+    assert "Write 20% as 0.2" in cli(f"certify run new.npz --tolerance={tolerance}", status=2).err
+
+
+@pytest.mark.parametrize("fault", [RuntimeError("boom"), KeyError("boom"), SystemExit(1), SystemExit()])
+def test_an_unexpected_error_is_neither_success_nor_a_missed_tolerance(fault, cli, monkeypatch):
+    monkeypatch.setattr(runs, "load", Mock(side_effect=fault))
+    assert "Traceback" in cli("certify run new.npz --tolerance 0.2", status=3).err
+
+
+def test_a_windows_console_and_a_log_file_get_plain_lines(files):
+    def printed(line):
+        code = "import sys; from torchrda.cli import main; sys.exit(main())"
+        command, environment = [sys.executable, "-c", code, *line.split()], {"PYTHONIOENCODING": "cp1252"}
+        return subprocess.check_output(command, stderr=subprocess.STDOUT, env=os.environ | environment)
+
+    for log in printed(f"{FIT} --out 結果"), printed("certify 結果 new.npz"):
+        assert b"lambda = 0.1" in log and b"it/s" not in log and len(log.splitlines()) < 20
+
+
+@pytest.mark.parametrize("setting, shown", [("", True), ("--trainer.enable_progress_bar false", False)])
+def test_a_terminal_gets_bars_unless_they_are_turned_off(setting, shown, files, cli, monkeypatch):
+    for stream in sys.stdout, sys.stderr:
+        monkeypatch.setattr(stream, "isatty", lambda: True)
+    monkeypatch.setattr("torchrda._progress.DELAY", 0)
+    printed = cli(f"{FIT} -c digits --data.source source --data.target target {setting}")
+    assert ("it/s" in printed.out, "Checking images" in printed.err) == (shown, shown)
+
+
+def test_the_oracle_counts_each_class_that_the_source_lacks(files, cli):
+    X, y = (np.load("target.npz")[name] for name in "Xy")
+    y = np.where(np.arange(45) < 6, np.array(["new", "odd"])[np.arange(45) % 2], y)
+    np.savez("target.npz", X=X, y=y)
+    cli(FIT)
+    run = runs.load("run")
+    expected = balanced_accuracy_score(y, run.predict("target.npz")["prediction"].astype(str))
+    assert run.metrics["oracle"]["balanced_accuracy"] == pytest.approx(expected) and expected <= 0.6
+
+
+def test_the_report_names_the_classes(files, cli):
+    cli(FIT)
+    table = (
+        Path("run/report.html").read_text(encoding="utf-8").split("Predicted class")[1].split("</table")[0]
+    )
+    assert all(f">{name}<" in table for name in ("007", "NA", "=1+1"))
+
+
 def test_damaged_newer_and_foreign_checkpoints_are_refused(files, cli):
     cli(FIT)
     path = Path("run/model.ckpt")
@@ -122,7 +174,7 @@ def test_damaged_newer_and_foreign_checkpoints_are_refused(files, cli):
     for damaged in (whole[: len(whole) // 2], whole[:500] + b"flip" + whole[504:], b""):
         path.write_bytes(damaged)
         assert "damaged" in cli("predict run new.npz", status=2).err
-    torch.save(checkpoint | {"format_version": 2}, path)
+    torch.save(checkpoint | {"format_version": 99}, path)
     assert "Upgrade" in cli("predict run new.npz", status=2).err
     torch.save(checkpoint | {"object": Path()}, path)  # only unpickling could read it
     assert "no torchrda checkpoint" in cli("predict run new.npz", status=2).err

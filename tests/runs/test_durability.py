@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -18,6 +19,7 @@ DIGITS = (
     "--config digits.yaml --data.source source --data.target target --data.batch_size 8 --checkpoint_every 10"
 )
 FEATURES = "--config features.yaml --data.source source.npz --data.target target.npz --checkpoint_every 10"
+POSIX = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 
 def same_runs(left, right):
@@ -28,28 +30,90 @@ def same_runs(left, right):
         assert Path(left, name).read_text() == Path(right, name).read_text()
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-@pytest.mark.parametrize("stop", ["SIGKILL", "SIGINT"])
-def test_a_stopped_run_resumes_to_the_same_result(stop, files, cli):
-    line = f"{DIGITS} --trainer.max_steps 120"
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+def start(line, until):
+    """Train in another process, until the file `until` exists."""
     with Path("log").open("w") as log:
         process = subprocess.Popen(
-            [*TRAIN, *line.split(), "--out", "stopped"],
+            [*TRAIN, *line.split()],
             stdout=log,
             stderr=log,
-            env=environment,
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
         )
-    while not Path("stopped/unfinished/adapted.ckpt").exists() and process.poll() is None:
+    while not Path(until).exists() and process.poll() is None:
         time.sleep(0.01)
+    return process
+
+
+@POSIX
+@pytest.mark.parametrize("stop, status", [("SIGKILL", -9), ("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_stopped_run_says_so_and_resumes_to_the_same_result(stop, status, files, cli):
+    line = f"{DIGITS} --trainer.max_steps 120"
+    process = start(f"{line} --out stopped", until="stopped/unfinished/adapted.ckpt")
     process.send_signal(getattr(signal, stop))
-    assert process.wait() != 0 and "Traceback" not in Path("log").read_text()
+    assert process.wait() == status
+    log = Path("log").read_text()
+    assert "Traceback" not in log and ("--resume" in log or stop == "SIGKILL")
     assert "--resume" in cli(f"fit {line} --out stopped", status=2).err
-    assert "other data or settings" in cli(f"fit {line} --out stopped --resume --seed 1", status=2).err
+    assert "settings of seed" in cli(f"fit {line} --out stopped --resume --seed 1", status=2).err
     cli(f"fit {line} --out stopped --resume")
     cli(f"fit {line} --out whole")
     same_runs("stopped", "whole")
+
+
+TERMINATED_MID_STEP = """
+import os, signal, sys
+from torchrda.cli import main
+from torchrda.lightning import LambdaShiftModule
+
+step = LambdaShiftModule.training_step
+
+def signalled(self, *batch):
+    if self.global_step == 12 and self.global_rank == {rank}:
+        os.kill(os.getpid(), signal.SIGTERM)
+    return step(self, *batch)
+
+LambdaShiftModule.training_step = signalled
+sys.exit(main())
+"""
+
+
+@POSIX
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_terminated_run_on_two_devices_says_so(rank, files):
+    """The signal reaches one rank while the other waits for its rows."""
+    Path("job.py").write_text(TERMINATED_MID_STEP.format(rank=rank))
+    line = f"fit {FEATURES} --trainer.max_steps 30 --trainer.accelerator cpu --trainer.devices 2 --out run"
+    ended = subprocess.run([sys.executable, "job.py", *line.split()], capture_output=True, timeout=120)
+    assert ended.returncode == 143 and ended.stderr.count(b"--resume") == 1
+    assert b"Traceback" not in ended.stderr and Path("run/unfinished/reference.ckpt").exists()
+
+
+@POSIX
+def test_a_second_fit_into_one_folder_is_refused(files, cli):
+    process = start(
+        f"{FEATURES} --trainer.max_steps 9999999 --out run", until="run/unfinished/reference.ckpt"
+    )
+    try:
+        for flag in ("", "--overwrite", "--resume"):
+            assert "Another fit" in cli(f"fit {FEATURES} --out run {flag}", status=2).err
+        assert process.poll() is None and Path("run/unfinished/reference.ckpt").exists()
+    finally:
+        process.kill()
+        process.wait()
+    cli(f"fit {FEATURES} --trainer.max_steps 10 --out run --overwrite")  # the dead fit holds no lock
+
+
+@pytest.mark.parametrize("name, key", [("source", "y"), ("source", "X"), ("target", "X")])
+def test_resuming_needs_the_same_content(name, key, files, cli, monkeypatch):
+    line, arrays = f"fit {FEATURES} --trainer.max_steps 20 --out run", dict(np.load(f"{name}.npz"))
+    with monkeypatch.context() as patch:
+        patch.setattr(LambdaShiftModule, "on_train_end", lambda self: signal.default_int_handler(2, None))
+        cli(line, status=130)
+    np.savez(f"{name}.npz", **arrays | {key: arrays[key][[1, 0, *range(2, len(arrays[key]))]]})
+    assert "rows or their labels have changed" in cli(f"{line} --resume", status=2).err
+    np.savez_compressed(f"{name}.npz", **arrays)
+    cli(f"{line} --resume")
 
 
 @pytest.mark.parametrize("extra", ["", "--model.encoder mlp --trainer.accumulate_grad_batches 2"])

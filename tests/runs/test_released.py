@@ -14,10 +14,12 @@ import io
 import json
 import pkgutil
 import re
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 import yaml
 
 import torchrda
@@ -41,6 +43,24 @@ def test_a_released_run_opens_and_its_config_runs(folder, cli, monkeypatch, tmp_
     monkeypatch.chdir(folder.parent)
     cli(["fit", "--config", str(folder / "config.yaml"), "--out", str(tmp_path / "again")])
     assert set(runs.load(tmp_path / "again").metrics) >= set(run.metrics)
+
+
+@pytest.mark.parametrize("stopped", sorted(RELEASES.glob("*/stopped")), ids=lambda path: path.parent.name)
+def test_a_run_that_a_release_began_resumes(stopped, cli, monkeypatch, tmp_path):
+    """`stopped` is the run `frozen`, stopped at step 10 of the adapted model.
+
+    A checkpoint names its data by full paths. These were cut to the files' names, and are completed here.
+    """
+    shutil.copytree(stopped, tmp_path / "run")
+    for path in (tmp_path / "run").rglob("*.ckpt"):
+        checkpoint = torch.load(path, weights_only=True)
+        data = checkpoint["callbacks"]["_Progress"]["identity"]["data"]
+        data |= {side: str(stopped.parent.resolve() / data[side]) for side in ("source", "target")}
+        torch.save(checkpoint, path)
+    monkeypatch.chdir(stopped.parent)
+    cli(["fit", "--config", "frozen/config.yaml", "--out", str(tmp_path / "run"), "--resume"])
+    found, saved = (pd.read_csv(each / "predictions.csv") for each in (tmp_path / "run", Path("frozen")))
+    pd.testing.assert_frame_equal(found, saved, atol=5e-3)
 
 
 def arguments(function):

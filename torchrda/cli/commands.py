@@ -1,7 +1,7 @@
 """`torchrda fit`, `predict` and `certify`. Nothing heavy is imported until a command runs."""
 
 import argparse
-import os
+import math
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from torchrda.cli import summary
-
-BAD_INPUT, TOLERANCE_MISSED, INTERRUPTED = 2, 1, 130
+from torchrda.cli.process import TOLERANCE_MISSED, exit_status
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,7 +40,7 @@ def _parser() -> _Parser:
     certify = commands.add_parser(
         "certify",
         help="bound a run's error on new rows",
-        epilog=f"{reading} The exit status is 0 if the tolerance holds, 1 if not, and 2 for bad input.",
+        epilog=f"{reading} The exit status is 0 if the tolerance holds, 1 if not, and higher for an error.",
         allow_abbrev=False,
     )
     for command, action in (predict, _predict), (certify, _certify):
@@ -91,16 +90,35 @@ def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
 
 def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    out = Path(arguments.out).expanduser()
-    if out.is_dir() or (out.exists() and not arguments.overwrite):
-        raise FileExistsError(f"{out} exists. Name another file with --out, or add --overwrite.")
     from torchrda import runs
     from torchrda.data import write_predictions
+    from torchrda.runs.folder import check_predictions_file
 
-    predictions = runs.load(arguments.run).predict(arguments.new, **runs.config.read_options(settings))
+    run, out = runs.load(arguments.run), Path(arguments.out).expanduser()
+    check_predictions_file(out, run.folder, Path(arguments.new))
+    if out.is_dir() or (out.exists() and not arguments.overwrite):
+        raise FileExistsError(f"{out} exists. Name another file with --out, or add --overwrite.")
+    predictions = run.predict(arguments.new, **runs.config.read_options(settings))
     write_predictions(out, dict(predictions.items()))
     print(f"Wrote {len(predictions):,} predictions to {out}.")
     return 0
+
+
+def _check_tolerance(tolerance: float, max_loss: float | None) -> None:
+    """`max_loss` is where a regression's errors are clipped. An error rate has none."""
+    if max_loss is None and not 0 <= tolerance <= 1:
+        raise ValueError(
+            f"--tolerance is a share of the rows from 0 to 1, but is {tolerance:g}. Write 20% as 0.2."
+        )
+    if not 0 <= tolerance < math.inf:
+        raise ValueError(f"--tolerance is an error of 0 or more in the labels' unit, but is {tolerance:g}.")
+    if tolerance >= (max_loss or 1):
+        remedy = (
+            f"errors are clipped at {max_loss:.4g}. Fit with a higher --bound.max_loss"
+            if max_loss
+            else "it is 100%. Write 1% as 0.01"
+        )
+        warnings.warn(f"Any model meets this tolerance, since {remedy}.", stacklevel=1)
 
 
 def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
@@ -108,28 +126,20 @@ def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
     rows: Any = "future" if arguments.future else "in_hand"
     options = {"lam": arguments.lam, "delta": arguments.delta, **runs.config.read_options(settings)}
-    certificate, tolerance = (
-        runs.load(arguments.run).certify(arguments.new, rows=rows, **options),
-        arguments.tolerance,
-    )
+    run, tolerance = runs.load(arguments.run), arguments.tolerance
+    if tolerance is not None:
+        _check_tolerance(tolerance, run._bound.get("max_loss"))
+    certificate = run.certify(arguments.new, rows=rows, **options)
     print(summary.of_certificate(certificate, tolerance))
     return TOLERANCE_MISSED if tolerance is not None and certificate.value > tolerance else 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. TORCHRDA_DEBUG=1 shows the traceback of an error."""
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-        try:
-            arguments, rest = _parser().parse_known_args(argv)
-            return arguments.action(arguments, _settings(rest))
-        except KeyboardInterrupt:
-            print("\nInterrupted. To go on with a fit, run it again with --resume.", file=sys.stderr)
-            return INTERRUPTED
-        except (ValueError, TypeError, OSError, ImportError) as error:
-            if os.environ.get("TORCHRDA_DEBUG"):
-                raise
-            print(
-                f"error: {str(error).strip().splitlines()[-1].removeprefix('ValueError: ')}", file=sys.stderr
-            )
-            return BAD_INPUT
+    words = list(sys.argv[1:] if argv is None else argv)
+
+    def command() -> int:
+        arguments, rest = _parser().parse_known_args(words)
+        return arguments.action(arguments, _settings(rest))
+
+    return exit_status(command, hint=" To go on, run it again with --resume." * (words[:1] == ["fit"]))

@@ -1,71 +1,160 @@
-"""The folder of a run: choosing it, and the files in it."""
+"""The folder of a run: claiming it, and the files in it. No other file is ever replaced or deleted."""
 
 import itertools
 import json
 import os
-import pickle
-import shutil
-import zipfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
+from filelock import FileLock, Timeout
 
-from torchrda._files import atomic_path
-from torchrda.lightning.module import check_format
+from torchrda._files import atomic_path, partial_files
+from torchrda.data.images import SUFFIXES
+from torchrda.data.named import data_folder
+from torchrda.runs.checkpoints import load_checkpoint, saved_identity
 
 UNFINISHED = "unfinished"  # the subfolder of checkpoints to resume from
-RESULTS = ("model.ckpt", "metrics.json", "predictions.csv", "report.html")
+CHECKPOINTS = (f"{UNFINISHED}/reference.ckpt", f"{UNFINISHED}/adapted.ckpt")
+RESULTS = ("model.ckpt", "metrics.json", "predictions.csv", "report.html", "config.yaml")
+SECTIONS = {"seed", "data", "model", "bound", "checkpoint_every", "trainer"}
+MARKS = {"predictions.csv": b"id,prediction,confidence", "report.html": b"torchrda"}
+LOCK = ".torchrda.lock"
+CLUTTER = (LOCK, ".DS_Store", ".gitkeep", ".gitignore", "Thumbs.db", "desktop.ini")
 
 
 def choose_folder(out: str | Path | None, name: str, *, overwrite: bool, resume: bool) -> Path:
     """`out`, or else the first of runs/NAME, runs/NAME-2, … that is free (or, to resume, unfinished)."""
     if overwrite and resume:
         raise ValueError("--overwrite starts anew and --resume goes on. Give one of them.")
-    if out is None:
-        folders = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
-        taken = list(itertools.takewhile(Path.exists, folders))
-        stopped = [folder for folder in taken if (folder / UNFINISHED).is_dir()]
-        if resume and stopped:
-            return stopped[-1]
-        out = Path("runs", f"{name}-{len(taken) + 1}" if taken and not overwrite else name)
-    folder = Path(out).expanduser()
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK):
+    if out is not None:
+        return Path(out).expanduser()
+    folders = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
+    taken = list(itertools.takewhile(Path.exists, folders))
+    if resume and (stopped := [folder for folder in taken if _is_unfinished(folder)]):
+        return stopped[-1]
+    return Path("runs", f"{name}-{len(taken) + 1}" if taken and not overwrite else name)
+
+
+@contextmanager
+def claim(folder: Path, *, overwrite: bool, resume: bool) -> Iterator[None]:
+    """Hold `folder` for one fit, if it is empty or a run. A fit that writes nothing leaves nothing."""
+    places = [folder, *folder.absolute().parents]
+    new = list(itertools.takewhile(lambda path: not path.exists(), places))
+    if not (existing := places[len(new)]).is_dir() or not os.access(existing, os.W_OK):
         raise NotADirectoryError(f"Cannot write the run into {existing}. Give another folder with --out.")
-    if (folder / UNFINISHED).is_dir():
-        if not (overwrite or resume):
-            raise FileExistsError(
-                f"{folder} holds an unfinished run. Add --resume or --overwrite, or change --out."
-            )
-    elif not overwrite and any((folder / file).exists() for file in RESULTS):
+    with ExitStack() as stack:
+        stack.callback(_remove_empty, new)
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            stack.enter_context(_locked(folder / LOCK))
+        except Timeout:
+            raise FileExistsError(f"Another fit is writing {folder}. Wait for it, or change --out.") from None
+        _check_free(folder, overwrite=overwrite, resume=resume)
+        yield
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The system frees this lock when its holder dies, so a killed fit blocks nobody."""
+    with FileLock(path, timeout=0):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows deletes it on release
+                path.unlink()
+
+
+def _check_free(folder: Path, *, overwrite: bool, resume: bool) -> None:
+    unfinished, finished = _is_unfinished(folder), _is_finished(folder)
+    if unfinished or finished:  # a finished run vouches for its results, even for damaged ones
+        paths = [folder / name for name in (*CHECKPOINTS, *(["config.yaml"] if finished else RESULTS))]
+        others = [path for path in paths if path.exists() and not _is_ours(path)]
+    else:
+        harmless = {*_partials(folder), *(folder / name for name in CLUTTER)}
+        harmless |= set(folder.glob(f"{UNFINISHED}/"))
+        others = sorted({*folder.iterdir(), *folder.glob(f"{UNFINISHED}/*")} - harmless)
+    if others:
+        raise FileExistsError(
+            f"{folder} holds {others[0].relative_to(folder)}, which no run wrote. Give an empty or new "
+            "folder with --out."
+        )
+    if unfinished and not (overwrite or resume):
+        raise FileExistsError(
+            f"{folder} holds an unfinished run. Add --resume or --overwrite, or change --out."
+        )
+    if finished and not (overwrite or unfinished):
         raise FileExistsError(f"{folder} already holds a finished run. Change --out, or add --overwrite.")
-    return folder
 
 
-def save_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
-    """Write atomically."""
-    try:
-        with atomic_path(path) as partial, partial.open("wb") as file:
-            torch.save(checkpoint, file)
-    except (OSError, RuntimeError) as error:  # torch reports a full disk as either
-        raise OSError(f"Cannot write {path}. Free some disk space, then add --resume.") from error
+def _is_ours(path: Path) -> bool:
+    """Whether a run wrote `path`, by its content. A checkpoint of the user's own Trainer is not ours."""
+    with suppress(ValueError, OSError):
+        if path.suffix == ".ckpt":
+            checkpoint = load_checkpoint(path)
+            return "run" in checkpoint or saved_identity(checkpoint) is not None
+        if path.name == "config.yaml":
+            return _saved_settings(path.parent) is not None
+        return path.name in MARKS and MARKS[path.name] in path.read_bytes()
+    return False
 
 
-def load_checkpoint(path: Path) -> dict[str, Any]:
-    """Read tensors and plain values only, having checked the file's checksums."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is not None:
-                raise zipfile.BadZipFile
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
-    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise ValueError(
-            f"{path} is damaged, or is no torchrda checkpoint. Restore it, or train again."
-        ) from error
-    check_format(checkpoint)
-    return checkpoint
+def _is_unfinished(folder: Path) -> bool:
+    """Whether a fit left a checkpoint to go on from, or stopped between its first result and its last."""
+    names = [*CHECKPOINTS, *([] if _is_finished(folder) else ["model.ckpt"])]
+    return any(_is_ours(folder / name) for name in names)
+
+
+def _saved_settings(folder: Path) -> dict[str, Any] | None:
+    """The content of `config.yaml`, if a run wrote it: it then lists every section."""
+    with suppress(OSError, yaml.YAMLError):
+        settings = yaml.safe_load((folder / "config.yaml").read_bytes())
+        if isinstance(settings, dict) and settings.keys() >= SECTIONS:
+            return settings
+    return None
+
+
+def _is_finished(folder: Path) -> bool:
+    with suppress(ValueError, OSError, TypeError):
+        return {"format_version", "bound"} <= set(json.loads((folder / "metrics.json").read_bytes()))
+    return False
+
+
+def _partials(folder: Path) -> list[Path]:
+    """What a killed fit was writing."""
+    return [path for name in (*RESULTS, *CHECKPOINTS) for path in partial_files(folder / name)]
+
+
+def _remove_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def data_files(settings: Any) -> list[Path]:
+    """The paths of the domains in a run's `settings`."""
+    named = [settings["data"].get(name) for name in ("source", "target", "labelled_target")]
+    return [Path(path) for each in named for path in (each if isinstance(each, list) else [each]) if path]
+
+
+def check_output(out: Path, inputs: Iterable[Path]) -> None:
+    """Refuse to write over one of the `inputs`, under any of its names."""
+    for path in (place for each in inputs for place in (each.expanduser(), data_folder() / each)):
+        if out.exists() and path.exists() and out.samefile(path):
+            raise FileExistsError(f"Writing {out} would destroy an input. Give another place with --out.")
+
+
+def check_predictions_file(out: Path, run: Path, new: Path) -> None:
+    """Refuse to write predictions over the `new` rows, the `run`'s data, an image or array, or any run."""
+    settings = _saved_settings(run)
+    check_output(out, [new, *(data_files(settings) if settings else [])])
+    real = out.resolve()
+    if real.name.lower() in RESULTS and (_is_finished(real.parent) or _is_unfinished(real.parent)):
+        raise FileExistsError(f"{out} is part of a run. Give another file with --out.")
+    if out.exists() and out.suffix.lower() in (*SUFFIXES, ".npy", ".npz", ".ckpt"):
+        raise FileExistsError(f"{out} holds data or a model, not predictions. Give another file with --out.")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -81,4 +170,6 @@ def finish_folder(folder: Path, settings: dict[str, Any], metrics: dict[str, Any
 
 
 def discard_checkpoints(folder: Path) -> None:
-    shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
+    for path in (*_partials(folder), *(folder / name for name in CHECKPOINTS)):
+        path.unlink(missing_ok=True)
+    _remove_empty([folder / UNFINISHED])

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from torchrda.bounds import Certificate
-from torchrda.data import Domain, label_indices
-from torchrda.data.labels import is_missing
-from torchrda.encoders.inputs import content_keys
+from torchrda.data import label_indices
+from torchrda.data.content import row_keys
+from torchrda.data.labels import is_missing, label_key
 from torchrda.lightning import DomainDataModule
 from torchrda.runs.run import Outputs
 
@@ -27,8 +27,8 @@ def score(
     truth = torch.tensor(labels if data.classes is None else label_indices(labels, data.classes))
     scored = ~is_missing(labels)
     if data.labelled_target is not None:
-        seen = set(_row_keys(data.labelled_target))
-        scored &= np.array([key not in seen for key in _row_keys(data.target)])
+        seen = set(row_keys(data.labelled_target))
+        scored &= np.array([key not in seen for key in row_keys(data.target)])
     truth = truth[scored]
     if not len(truth) or (data.classes is not None and (truth < 0).all()):  # folders that are no classes
         return {}
@@ -38,15 +38,19 @@ def score(
             found = (
                 _errors(output[scored], truth, bound)
                 if data.classes is None
-                else _accuracies(output[scored], truth)
+                else _accuracies(output[scored], truth, labels[scored])
             )
             scores |= {prefix + name: float(value) for name, value in found.items()}
     loss = scores["clipped_error"] if data.classes is None else 1 - scores["accuracy"]
     return scores | {"bound_holds": loss <= bound.value}
 
 
-def _accuracies(logits: Tensor, truth: Tensor) -> dict[str, Tensor]:
-    right, classes = (logits.argmax(1) == truth).double(), truth.unique(return_inverse=True)[1]
+def _accuracies(logits: Tensor, truth: Tensor, labels: np.ndarray) -> dict[str, Tensor]:
+    """In the balanced accuracy each class of the target counts equally, also one that the source lacks."""
+    right = (logits.argmax(1) == truth).double()
+    classes = torch.from_numpy(
+        np.unique([label_key(each) for each in labels.tolist()], return_inverse=True)[1]
+    )
     return {
         "accuracy": right.mean(),
         "balanced_accuracy": (classes.bincount(right) / classes.bincount()).mean(),
@@ -56,13 +60,3 @@ def _accuracies(logits: Tensor, truth: Tensor) -> dict[str, Tensor]:
 def _errors(predictions: Tensor, truth: Tensor, bound: Certificate) -> dict[str, Tensor]:
     errors = (predictions - truth).abs()
     return {"rmse": errors.square().mean().sqrt(), "clipped_error": errors.clamp(max=bound.max_loss).mean()}
-
-
-def _row_keys(domain: Domain) -> list[Any]:
-    """Values that are equal for rows of equal content."""
-    inputs = domain.inputs
-    if domain.kind == "table":
-        return [repr(row) for row in inputs.itertuples(index=False, name=None)]
-    if domain.kind == "sparse":
-        return [(row.indices.tobytes(), row.data.astype(np.float32).tobytes()) for row in inputs]
-    return content_keys(inputs) or [hash(np.asarray(row, np.float32).tobytes()) for row in inputs]

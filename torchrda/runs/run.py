@@ -13,7 +13,7 @@ from torchrda.bounds import Certificate, certify, certify_regression
 from torchrda.bounds.certificate import Rows
 from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.lightning import LambdaShiftModule
-from torchrda.runs.folder import load_checkpoint, save_checkpoint
+from torchrda.runs.checkpoints import load_checkpoint, save_checkpoint
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,6 +44,7 @@ class Run:
     _labels: Tensor
     _bound: dict[str, Any]
     _options: ReadOptions
+    _schema: Any
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -79,7 +80,8 @@ class Run:
 
     def _read(self, new: Any, options: dict[str, Any]) -> Domain:
         task: Any = "regression" if self.model.classes is None else "classification"
-        return read_domain(new, ReadOptions(**asdict(self._options) | options), labelled=False, task=task)
+        reading = ReadOptions(**asdict(self._options) | options)
+        return read_domain(new, reading, labelled=False, task=task, schema=self._schema)
 
     def _outputs(self, domain: Domain) -> Outputs:
         return outputs_of(self.model, self.reference, domain)
@@ -117,6 +119,7 @@ class Run:
             "labels": self._labels,
             "bound": self._bound,
             "options": asdict(self._options),
+            "schema": self._schema,
         }
         save_checkpoint(_pack(self.model) | {"run": run}, self.folder / "model.ckpt")
 
@@ -124,6 +127,18 @@ class Run:
 def outputs_of(model: LambdaShiftModule, reference: LambdaShiftModule | None, domain: Domain) -> Outputs:
     """What both models give for `domain`."""
     return Outputs(model.predict(domain.inputs), reference.predict(domain.inputs) if reference else None)
+
+
+def used_schema(model: LambdaShiftModule, source: Any) -> Any:
+    """The `source`'s schema, for the columns that `model` uses. Format 1 kept none, so its encoder tells."""
+    spec = model.encoder.spec()
+    if (spec := spec.get("front", spec))["type"] != "table":
+        return None
+    used = {name: {"type": "number", "blank": 0.0} for name in spec["numbers"]}
+    for name, categories in spec["categories"].items():
+        used[name] = {"type": "category", "categories": [each for each in categories if each], "blank": 0.0}
+    source = source or {"columns": used, "separator": None, "decimal": None}
+    return source | {"columns": {name: source["columns"][name] for name in used}}
 
 
 def load(folder: str | Path) -> Run:
@@ -144,6 +159,7 @@ def load(folder: str | Path) -> Run:
         _labels=run["labels"],
         _bound=run["bound"],
         _options=ReadOptions(**run["options"]),
+        _schema=run["schema"] if "schema" in run else used_schema(model, None),
     )
 
 
@@ -161,5 +177,11 @@ def _pack(model: LambdaShiftModule) -> dict[str, Any]:
 def _unpack(checkpoint: dict[str, Any]) -> LambdaShiftModule:
     model = LambdaShiftModule(**checkpoint["hyper_parameters"])
     model.on_load_checkpoint(checkpoint)
-    model.load_state_dict(checkpoint["state_dict"])
+    try:
+        model.load_state_dict(checkpoint["state_dict"])
+    except RuntimeError as error:
+        raise ValueError(
+            "The run's weights do not fit its encoder as the installed timm or transformers builds it. "
+            "Install the versions that trained it, or newer ones."
+        ) from error
     return model.eval()

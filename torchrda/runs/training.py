@@ -1,21 +1,27 @@
 """Training one model of a run, in a way that can be resumed."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.fabric.plugins import TorchCheckpointIO
 from lightning.fabric.utilities.warnings import PossibleUserWarning
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from torchrda._progress import bars_shown
+from torchrda.data.content import digest
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
+from torchrda.runs.checkpoints import load_checkpoint, load_tensors, save_checkpoint, saved_identity
 from torchrda.runs.config import Config, trainer_options
-from torchrda.runs.folder import load_checkpoint, save_checkpoint
+from torchrda.runs.stopping import StopTogether, true_exits
 
 Curves = dict[str, tuple[list[int], list[float]]]
 
@@ -25,7 +31,7 @@ class _AtomicIO(TorchCheckpointIO):
         save_checkpoint(checkpoint, Path(path))
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return load_checkpoint(Path(path))
+        return load_tensors(Path(path))
 
 
 class _Progress(Callback):
@@ -34,7 +40,6 @@ class _Progress(Callback):
     def __init__(self, path: Path, every: int, identity: Config) -> None:
         self.path, self.every, self.identity = path, every, identity
         self.curves: Curves = {}
-        self.ended = False
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *args: Any) -> None:
         step = trainer.global_step
@@ -47,9 +52,6 @@ class _Progress(Callback):
                 values.append(float(value))
         if step % self.every == 0:
             trainer.save_checkpoint(self.path, weights_only=False)
-
-    def on_train_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self.ended = True
 
     def state_dict(self) -> dict[str, Any]:
         return {"identity": self.identity, "curves": self.curves}
@@ -85,24 +87,64 @@ def _quiet() -> Iterator[None]:
                 logger.setLevel(level)
 
 
+def identity_of(settings: Config, data: DomainDataModule) -> Config:
+    """What must be the same for a run to go on: the settings that shape the model, and the rows' content."""
+    domains = [data.source, data.held_out, data.target, data.labelled_target]
+    content = digest(each for each in domains if each is not None)
+    named = {name: settings[name] for name in ("seed", "data", "model")}
+    return named | {"rows": [len(data.source), len(data.target)], "content": content}
+
+
+def check_identity(checkpoints: list[Path], identity: Config) -> None:
+    """Refuse checkpoints of another run. One of format 1 knows fewer settings, and not the content."""
+    for path in filter(Path.exists, checkpoints):
+        saved = saved_identity(load_checkpoint(path))
+        if saved is None:
+            raise ValueError(f"{path} was not written by a run. Move it away, or change --out.")
+        now = identity | {
+            part: {name: identity[part][name] for name in saved[part]} for part in ("data", "model")
+        }
+        if changed := [part for part in saved if saved[part] != now[part]]:
+            cause = (
+                "the rows or their labels"
+                if changed[0] in ("rows", "content")
+                else f"the settings of {changed[0]}"
+            )
+            raise ValueError(
+                f"{path} comes from other data or settings: {cause} have changed. Restore them, or "
+                "use --overwrite."
+            )
+
+
 def train(
-    model: LambdaShiftModule, data: DomainDataModule, settings: Config, checkpoint: Path, *, resume: bool
+    model: LambdaShiftModule,
+    data: DomainDataModule,
+    settings: Config,
+    checkpoint: Path,
+    identity: Config,
+    *,
+    resume: bool,
 ) -> tuple[Trainer, Curves]:
     """Fit `model`, going on from `checkpoint` if `resume` is set and there is one."""
-    sizes = [len(data.source), len(data.target)]
-    identity = {**{name: settings[name] for name in ("seed", "data", "model")}, "rows": sizes}
     progress = _Progress(checkpoint, settings["checkpoint_every"], identity)
-    resume = resume and checkpoint.exists()
-    if resume and load_checkpoint(checkpoint)["callbacks"][progress.state_key]["identity"] != identity:
-        raise ValueError(f"{checkpoint} comes from other data or settings. Restore them, or use --overwrite.")
     seed_everything(settings["seed"], verbose=False)
     model.build(data)
+    start = checkpoint if resume and checkpoint.exists() else None
+    saved = load_checkpoint(start) if start and data.source.kind == "table" else {}
+    if saved.get("format_version") == 1 and saved["encoder"] != model.encoder.spec():
+        raise ValueError(
+            f"{start} was trained on another reading of the table's columns, by an earlier release. "
+            "Start anew with --overwrite."
+        )
     options: dict[str, Any] = {"logger": False, "devices": 1, "log_every_n_steps": 10}
     options |= trainer_options(settings)
+    if options.get("accelerator", "auto") == "auto" and MPSAccelerator.is_available():
+        options["accelerator"] = "cpu"  # Apple's GPU is untested, so it is used only on request
     if "max_epochs" not in options:
         options.setdefault("max_steps", model.recipe.steps)
-    callbacks = [progress, *_listed(options.pop("callbacks", None))]
-    if options.get("enable_progress_bar", True):
+    callbacks = [progress, StopTogether(), *_listed(options.pop("callbacks", None))]
+    options["enable_progress_bar"] = bars_shown(sys.stdout)
+    if options["enable_progress_bar"]:
         callbacks.append(_Bar("Source-only model" if model.settings.source_only else "Adapted model"))
     plugins = [_AtomicIO(), *_listed(options.pop("plugins", None))]
     with _quiet():
@@ -111,12 +153,9 @@ def train(
             trainer = Trainer(callbacks=callbacks, plugins=plugins, **options)
         except MisconfigurationException as error:
             raise ValueError(f"Check the trainer settings: {' '.join(str(error).split())}") from error
-        trainer.fit(model, data, ckpt_path=checkpoint if resume else None)
-    model.to(trainer.strategy.root_device)
-    if (
-        not progress.ended
-    ):  # Lightning skips its loop, and so this hook, if the checkpoint was the last step's
-        model.on_train_end()
+        with true_exits():
+            trainer.fit(model, data, ckpt_path=start)
+    model.to(trainer.strategy.root_device, torch.float32)  # as it will be when the run is loaded
     return trainer, progress.curves
 
 
