@@ -10,7 +10,7 @@ from torchrda.lightning import DomainDataModule, LambdaShiftModule
 seed_everything(0)
 labels = torch.arange(900) % 3
 source, target = (4 * torch.eye(8)[labels] + 0.7 * torch.randn(900, 8) for _ in range(2))
-target[:, 0] += 3.5  # the target has drifted toward class 0
+target[:, 0] += 5  # the target has drifted toward class 0
 data = DomainDataModule(TensorDataset(source, labels), TensorDataset(target))
 
 for source_only in (True, False):

@@ -102,13 +102,13 @@ def main(path="paper_experiment.png"):
     print(f"  the source's best separator  {source_best:.3f}")
     print(f"  the target's best separator  {target_best:.3f}")
     for lam, loss in zip(LAMS, chosen.mean(0), strict=True):
-        print(f"  least risk at λ = {lam:.1f}        {loss:.3f}  ({loss / target_best - 1:+.1%})")
+        print(f"  least risk at lam = {lam:.1f}      {loss:.3f}  ({loss / target_best - 1:+.1%})")
 
     print(f"Seeds of {SEEDS} in which the program with a free slope collapses to w = 0")
     for bins in (16, 64):
         print(
             f"  {bins} bins:",
-            ", ".join(f"{count_collapses(bins, lam)} at λ = {lam}" for lam in (0, 0.1, 0.2, 1)),
+            ", ".join(f"{count_collapses(bins, lam)} at lam = {lam}" for lam in (0, 0.1, 0.2, 1)),
         )
     plot(scans[0], chosen, source_best, target_best, path)
     print(f"The figures are in {path}.")

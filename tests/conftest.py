@@ -1,5 +1,6 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -19,8 +20,16 @@ def private_folders(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def own_environment():
+    """Lightning leaves variables such as MASTER_PORT behind, which later tests' processes would inherit."""
+    with mock.patch.dict(os.environ):
+        yield
+
+
+@pytest.fixture(autouse=True)
 def seeded():
-    torch.manual_seed(0)
+    """No test may rest on this seed's luck: try others with TORCHRDA_TEST_SEED."""
+    torch.manual_seed(int(os.environ.get("TORCHRDA_TEST_SEED", 0)))
 
 
 @pytest.fixture

@@ -188,6 +188,7 @@ class SaveEachRank(L.Callback):
         torch.save((module.state_dict(), trainer.callback_metrics), self.folder / f"{trainer.global_rank}.pt")
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch cannot fork once other tests have used the GPU")
 def test_two_ranks_log_what_one_process_does(tmp_path):
     def monitors():
         return [

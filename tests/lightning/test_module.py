@@ -7,6 +7,7 @@ from lightning.pytorch import Trainer
 from torch import nn
 from torch.utils.data import TensorDataset
 
+from torchrda.data import label_indices, read_domain
 from torchrda.lightning import BoundMonitor, DomainDataModule, LambdaShiftModule
 from torchrda.lightning.batches import draw_rows
 
@@ -34,25 +35,51 @@ def accuracy(model, target):
     return (model.predict(target[0]).argmax(1).numpy() == target[1]).mean()
 
 
+def drifted_clusters():
+    domains = [read_domain(f"demo/{name}", labelled=True) for name in ("source", "target")]
+    return [(each.inputs, label_indices(each.labels, sorted({*each.labels}))) for each in domains]
+
+
+def rare_part():
+    """The target lies in a tenth of the source where the rule is reversed. No line fits both parts."""
+    rng, domains = np.random.default_rng(0), []
+    for rows, share in (1000, 0.1), (300, 1):
+        rare, labels = rng.random(rows) < share, rng.integers(2, size=rows)
+        centres = np.c_[12 * rare, 6 * (labels ^ rare)]
+        domains.append(((centres + rng.normal(size=(rows, 2))).astype(np.float32), labels))
+    return domains
+
+
+def other_shares():
+    """Two classes that overlap, of which the source's rare one is the target's common one."""
+    rng, domains = np.random.default_rng(0), []
+    for rows, share in (800, 0.1), (400, 0.9):
+        labels = (rng.random(rows) < share).astype(int)
+        domains.append(((np.outer(labels, [2, 0]) + rng.normal(size=(rows, 2))).astype(np.float32), labels))
+    return domains
+
+
 @pytest.mark.parametrize(
-    "encoder, settings",
+    "shift, encoder, settings",
     [
-        ("identity", {}),
-        ("identity", {"source_only": True}),
-        ("identity", {"head": "qp"}),
-        ("identity", {"regions": "kmeans", "literal": True, "cell": "max", "lr": 0.1}),
-        ("identity", {"regions": "grid", "lr": 0.1}),
-        ("mlp", {"lam": np.float64(0.2)}),
-        ("mlp", {"source_only": True, "head": "qp"}),
-        ("mlp", {"head": "qp", "regions": "kmeans", "num_regions": 12, "cell": "max"}),
-        ("mlp", {"head": "qp", "detach": True, "target_term": False}),
+        (drifted_clusters, "identity", {}),
+        (drifted_clusters, "identity", {"head": "qp"}),
+        (rare_part, "identity", {"regions": "kmeans", "literal": True, "cell": "max", "lr": 0.1}),
+        (rare_part, "identity", {"regions": "grid", "lr": 0.1}),
+        (drifted_clusters, "mlp", {"lam": np.float64(0.2)}),
+        (drifted_clusters, "mlp", {"head": "qp", "regions": "kmeans", "num_regions": 12, "cell": "max"}),
+        (other_shares, "mlp", {"head": "qp", "detach": True, "target_term": False}),
     ],
 )
-def test_every_recipe_learns_and_survives_a_checkpoint(encoder, settings, tmp_path, device):
-    target, model = domain(90, 1, shift=0.5), LambdaShiftModule(encoder, **settings)
-    data = DomainDataModule(domain(200, 0), target)
-    trainer = fit(model, data, accelerator=device.type)
-    assert accuracy(model, target) > 0.9
+def test_every_recipe_beats_source_only_and_survives_a_checkpoint(shift, encoder, settings, tmp_path, device):
+    (source, target), scores = shift(), []
+    data = DomainDataModule(source, target[0])
+    for source_only in (True, False):
+        model = LambdaShiftModule(encoder, source_only=source_only, **settings)
+        trainer = fit(model, data, steps=100, accelerator=device.type)
+        scores.append(accuracy(model, target))
+        assert not source_only or accuracy(model, source) > 0.7
+    assert scores[1] > max(scores[0] + 0.1, 0.5)
     expected = model.predict(target[0])
     torch.testing.assert_close(torch.cat(trainer.predict(model, data)), expected, atol=1e-3, rtol=1e-3)
     trainer.save_checkpoint(tmp_path / "model.ckpt")

@@ -211,7 +211,7 @@ def test_it_beats_cross_entropy_on_shifted_clusters():
         return (model(target).argmax(1) == labels).float().mean()
 
     plain = accuracy(lambda logits, labels, _: cross_entropy(logits, labels))
-    assert accuracy(LambdaShiftLoss(3, ramp=(30, 200))) > max(0.97, plain + 0.1)
+    assert 1 - accuracy(LambdaShiftLoss(3, ramp=(30, 200))) < min(0.03, (1 - plain) / 3)
 
 
 def settled(source, labels, target, logits):

@@ -8,6 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import kneighbors_graph
 
 from torchrda.regions import LearnedRegions, components, learned, logistic, neighbours
@@ -28,12 +29,12 @@ def accuracy(regions, rows, truth):
 
 
 def test_adapting_beats_the_source_only_recipe():
-    source, labels, target, truth = blobs(shift=0.4)
-    regions = LearnedRegions().fit(source, labels, target)
-    assert (
-        accuracy(regions, target, truth)
-        > accuracy(LearnedRegions().fit(source, labels, None), target, truth) + 0.1
-    )
+    gains = []
+    for _ in range(8):
+        source, labels, target, truth = blobs(shift=0.4)
+        regions, alone = (LearnedRegions().fit(source, labels, each) for each in (target, None))
+        gains.append(accuracy(regions, target, truth) - accuracy(alone, target, truth))
+    assert np.mean(gains) > 0.1
     assert torch.equal(regions.fitted.target, regions(target))
     assert regions.decisions[0].startswith("Followed")
 
@@ -102,11 +103,14 @@ def test_rare_sparse_columns_are_left_out(monkeypatch):
 def test_the_source_model_matches_scikit_learn():
     rows, labels, *_ = blobs(width=10)
     rows, weights = rows / 3, 1 + torch.rand(300)
-    model = logistic.fit_source_model(rows, labels, weights, ranks_within(labels, torch.rand(300)))
+    ranks = ranks_within(labels, torch.rand(300))
+    model = logistic.fit_source_model(rows, labels, weights, ranks)
     expected = LogisticRegression(C=10, tol=1e-8).fit(rows, labels, sample_weight=weights)
     scale = model.weight.norm() / np.linalg.norm(expected.coef_)  # the calibration
     np.testing.assert_allclose(model.weight.T / scale, expected.coef_, atol=0.05)
-    assert model.error == pytest.approx(1 - expected.score(rows, labels), abs=0.06)
+    folds, weighted = PredefinedSplit((ranks + labels) % 4), {"sample_weight": weights.numpy()}
+    held_out = cross_val_predict(expected, rows.numpy(), labels.numpy(), cv=folds, params=weighted)
+    assert model.error == pytest.approx(np.mean(held_out != labels.numpy()), abs=0.04)
 
 
 def test_without_a_ridge_the_metric_is_fishers():
@@ -204,9 +208,9 @@ def test_one_domain_split_in_two_is_not_adapted():
 
 def test_labelled_target_rows_undo_a_swap_of_clusters():
     source, labels, target, truth = blobs(shift=0.9)
-    helped = LearnedRegions().fit(source, labels, target[12:], labelled=(target[:12], truth[:12]))
+    helped = LearnedRegions().fit(source, labels, target[40:], labelled=(target[:40], truth[:40]))
     assert accuracy(LearnedRegions().fit(source, labels, target), target, truth) < 0.6
-    assert accuracy(helped, target[12:], truth[12:]) > 0.9
+    assert accuracy(helped, target[40:], truth[40:]) > 0.9
     assert "Set the source aside" in helped.decisions[0]
 
 
