@@ -147,6 +147,7 @@ def test_a_terminal_gets_bars_unless_they_are_turned_off(setting, shown, files, 
     monkeypatch.setattr("torchrda._progress.DELAY", 0)
     printed = cli(f"{FIT} -c digits --data.source source --data.target target {setting}")
     assert ("it/s" in printed.out, "Checking images" in printed.err) == (shown, shown)
+    assert ("Learning regions" in cli(f"fit -c demo --trainer.max_steps 10 {setting}").err) == shown
 
 
 def test_the_oracle_counts_each_class_that_the_source_lacks(files, cli):

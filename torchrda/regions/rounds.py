@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from tqdm import trange
 
+from torchrda._progress import progress
 from torchrda.regions.guard import Plan
 from torchrda.regions.metric import Metric, Moments, class_sums, noise_ridge, prototypes
 from torchrda.regions.neighbours import Neighbours
@@ -69,9 +69,7 @@ def learn_rule(
 
     regions = torch.zeros(len(target), dtype=torch.long, device=target.device)
     admitted = regions > 0
-    for done in trange(
-        _ROUNDS + 1 if len(target) else 0, desc="Learning regions", delay=3, leave=False, disable=None
-    ):
+    for done in progress(range(_ROUNDS + 1 if len(target) else 0), "Learning regions", leave=False):
         own = votes = learn(smoothed, admitted, regions)[1].softmax(1)
         if graph is not None:
             for _ in range(3):
