@@ -14,7 +14,9 @@ from filelock import FileLock, Timeout
 from torchrda._files import atomic_path, partial_files
 from torchrda.data.images import SUFFIXES
 from torchrda.data.named import data_folder
+from torchrda.data.options import as_list
 from torchrda.runs.checkpoints import load_checkpoint, saved_identity
+from torchrda.runs.config import DOMAINS
 
 UNFINISHED = "unfinished"  # the subfolder of checkpoints to resume from
 CHECKPOINTS = (f"{UNFINISHED}/reference.ckpt", f"{UNFINISHED}/adapted.ckpt")
@@ -135,8 +137,7 @@ def _remove_empty(folders: Iterable[Path]) -> None:
 
 def data_files(settings: Any) -> list[Path]:
     """The paths of the domains in a run's `settings`."""
-    named = [settings["data"].get(name) for name in ("source", "target", "labelled_target")]
-    return [Path(path) for each in named for path in (each if isinstance(each, list) else [each]) if path]
+    return [Path(path) for name in DOMAINS for path in as_list(settings["data"].get(name)) if path]
 
 
 def check_output(out: Path, inputs: Iterable[Path]) -> None:

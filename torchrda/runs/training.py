@@ -18,6 +18,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from torchrda._progress import bars_shown
 from torchrda.data.content import digest
+from torchrda.data.options import as_list
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
 from torchrda.runs.checkpoints import load_checkpoint, load_tensors, save_checkpoint, saved_identity
 from torchrda.runs.config import Config, trainer_options
@@ -142,11 +143,11 @@ def train(
         options["accelerator"] = "cpu"  # Apple's GPU is untested, so it is used only on request
     if "max_epochs" not in options:
         options.setdefault("max_steps", model.recipe.steps)
-    callbacks = [progress, StopTogether(), *_listed(options.pop("callbacks", None))]
+    callbacks = [progress, StopTogether(), *as_list(options.pop("callbacks", None))]
     options["enable_progress_bar"] = bars_shown(sys.stdout)
     if options["enable_progress_bar"]:
         callbacks.append(_Bar("Source-only model" if model.settings.source_only else "Adapted model"))
-    plugins = [_AtomicIO(), *_listed(options.pop("plugins", None))]
+    plugins = [_AtomicIO(), *as_list(options.pop("plugins", None))]
     with _quiet():
         try:
             options = {"enable_checkpointing": False, "enable_model_summary": False} | options
@@ -157,7 +158,3 @@ def train(
             trainer.fit(model, data, ckpt_path=start)
     model.to(trainer.strategy.root_device, torch.float32)  # as it will be when the run is loaded
     return trainer, progress.curves
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
