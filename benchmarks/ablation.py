@@ -8,10 +8,10 @@ import torch
 from accuracy import literal
 from datasets import Task
 from measure import arguments, measure, print_head, print_row, source_only, summary
+from torchrda.losses.linear_head import LinearHead
 
 from torchrda import LambdaShiftLoss
 from torchrda.estimators import LambdaShiftClassifier
-from torchrda.losses.linear_head import LinearHead
 from torchrda.regions import LearnedRegions
 
 PLACED = {}

@@ -131,7 +131,7 @@ def test_the_users_module():
     [
         ("resnet5O", IMAGES, "Did you mean 'resnet50'"),
         ("resnet50", FEATURES, "takes images"),
-        ("sentence", TABLE, "--data.text"),
+        ("sentence", TABLE, "`text`"),
         ("tfidf", ["one", "two"], "No word"),
         ("table", TABLE[["same"]], "nothing to learn"),
         ("table", pd.DataFrame({"id": [f"p{row}" for row in range(table.MAX_CATEGORIES + 1)]}), "limit"),

@@ -5,8 +5,9 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import check_estimator
 
+from torchrda import LambdaShiftRegressionLoss
 from torchrda.estimators import LambdaShiftRegressor
-from torchrda.losses.regression_head import RegressionHead
+from torchrda.losses.heads import RidgeHead
 from torchrda.regions import ReweightedRegions
 
 
@@ -54,21 +55,24 @@ def test_labelled_target_rows_help_where_nothing_else_can():
 def test_the_head_starts_as_weighted_ridge_and_training_lowers_the_risk(device):
     X, y, Xt, _ = (torch.tensor(each, dtype=torch.float32, device=device) for each in curved())
     y = y + 5 * (torch.rand_like(y) < 0.1)  # a few high labels, toward which the worst case leans
-    regions, head = ReweightedRegions().to(device).fit(X, y, Xt), RegressionHead().to(device)
+    regions, head = ReweightedRegions().to(device).fit(X, y, Xt), RidgeHead().to(device)
     rows, weights = regions.embed(X), regions.weights[regions.fitted.source]
-    head.start(rows, y, regions)
+    head.start(rows, y, weights)
     alpha = (head.decay / head.whitening.square().sum(0))[0].item() * len(X)
     ridge = Ridge(alpha).fit(rows.cpu(), y.cpu(), sample_weight=weights.cpu())
     np.testing.assert_allclose(head(rows).detach().cpu(), ridge.predict(rows.cpu()), atol=1e-4)
 
-    def objective():
+    def objective(head):
         cells = {"source_regions": regions.fitted.source, "region_weights": regions.weights}
-        return head.criterion(0.5)(head(rows), y, **cells) + head.penalty()
+        return LambdaShiftRegressionLoss(0.5, memory=0)(head(rows), y, **cells) + head.penalty()
 
-    at_start = objective()
-    head.fit(rows, y, regions, lam=0.5)
-    assert objective() < 0.95 * at_start
-    fresh = torch.nn.ModuleList([ReweightedRegions(), RegressionHead()]).to(device)
+    # The estimator standardises the labels, and so is given them standardised.
+    y = (y - y.mean()) / y.std(correction=0)
+    plain, trained = (
+        LambdaShiftRegressor(lam).fit(X.cpu(), y.cpu(), Xt.cpu()).predictor_ for lam in (0, 0.5)
+    )
+    assert objective(trained.head.to(device)) < 0.95 * objective(plain.head.to(device))
+    fresh = torch.nn.ModuleList([ReweightedRegions(), RidgeHead()]).to(device)
     fresh.load_state_dict(torch.nn.ModuleList([regions, head]).state_dict())
     torch.testing.assert_close(fresh[1](fresh[0].embed(Xt)), head(regions.embed(Xt)))
 

@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 
 from torchrda.data import label_indices, read_domain
 from torchrda.lightning import BoundMonitor, DomainDataModule, LambdaShiftModule
-from torchrda.lightning.batches import draw_rows
+from torchrda.methods.batches import draw_rows
 
 QUIET = {
     "logger": False,

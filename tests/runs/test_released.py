@@ -41,7 +41,8 @@ def test_a_released_run_opens_and_its_config_runs(folder, cli, monkeypatch, tmp_
     assert run.certify(target).value == pytest.approx(run.metrics["bound"]["value"], abs=1e-4)
     assert LambdaShiftModule.load_from_checkpoint(folder / "model.ckpt").classes == run.model.classes
     monkeypatch.chdir(folder.parent)
-    cli(["fit", "--config", str(folder / "config.yaml"), "--out", str(tmp_path / "again")])
+    again = cli(["fit", "--config", str(folder / "config.yaml"), "--out", str(tmp_path / "again")])
+    assert "no effect" not in again.err
     assert set(runs.load(tmp_path / "again").metrics) >= set(run.metrics)
 
 

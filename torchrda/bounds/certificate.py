@@ -18,7 +18,7 @@ from torchrda.bounds.limits import (
 )
 from torchrda.functional import check_lam, worst_case_loss
 
-Rows = Literal["in_hand", "future"]
+Scope = Literal["in_hand", "future"]
 
 DEFAULT_LAM = 0.1
 DEFAULT_DELTA = 0.05
@@ -55,7 +55,7 @@ class Certificate:
 
     lam: float
     delta: float
-    rows: Rows
+    rows: Scope
     looks: int
     max_loss: float
     loss: str

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchrda.bounds._inputs import Array, as_indices, as_logits, check_not_empty, check_same_rows
-from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
+from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
 from torchrda.bounds.estimate import adapted_estimate
 from torchrda.bounds.scores import certify_scores
 
@@ -23,7 +23,7 @@ def certify(
     delta: float = DEFAULT_DELTA,
     reference_source_logits: Array | None = None,
     reference_target_logits: Array | None = None,
-    rows: Rows = "in_hand",
+    rows: Scope = "in_hand",
     looks: int = 1,
 ) -> Certificate:
     """Bound the target error of any classifier, without target labels.

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from torchrda.bounds._inputs import Array, as_indices, as_losses, check_not_empty, check_same_rows
-from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
+from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
 from torchrda.functional import cell_statistics
 
 MAX_REGIONS = 10_000
@@ -17,7 +17,7 @@ def certify_losses(
     *,
     lam: float = DEFAULT_LAM,
     delta: float = DEFAULT_DELTA,
-    rows: Rows = "in_hand",
+    rows: Scope = "in_hand",
     looks: int = 1,
     max_loss: float = 1.0,
 ) -> Certificate:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from torchrda.bounds._inputs import Array, as_vector, check_not_empty, check_same_rows
-from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Rows, check_settings
+from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
 from torchrda.bounds.scores import certify_scores
 
 
@@ -15,7 +15,7 @@ def certify_regression(
     max_loss: float,
     lam: float = DEFAULT_LAM,
     delta: float = DEFAULT_DELTA,
-    rows: Rows = "in_hand",
+    rows: Scope = "in_hand",
     looks: int = 1,
 ) -> Certificate:
     """Bound the target's mean clipped absolute error, min(|prediction − label|, max_loss).

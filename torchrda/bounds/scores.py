@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrda.bounds.certificate import Certificate, Rows
+from torchrda.bounds.certificate import Certificate, Scope
 from torchrda.bounds.limits import Floats
 from torchrda.bounds.losses import certify_losses
 
@@ -49,7 +49,7 @@ def certify_scores(
     classes: tuple[Tensor, Tensor] | None = None,
     num_classes: int = 1,
     name: str,
-    rows: Rows,
+    rows: Scope,
     **settings: Any,
 ) -> Certificate:
     """Certify `losses` over ranges of the score called `name`, each split by `classes` if those are few.

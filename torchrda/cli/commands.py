@@ -1,6 +1,7 @@
 """`torchrda fit`, `predict` and `certify`. Nothing heavy is imported until a command runs."""
 
 import argparse
+import importlib
 import math
 import sys
 import warnings
@@ -26,7 +27,7 @@ def _parser() -> _Parser:
     fit.add_argument("--config", "-c", help="a YAML file, or the name of a shipped config, such as demo.yaml")
     fit.add_argument("--out", help="the run's folder (default: a new one under runs/)")
     fit.add_argument(
-        "--source-only", "--source_only", action="store_true", help="train the same recipe without the target"
+        "--source-only", "--source_only", action="store_true", help="train the same method without the target"
     )
     fit.add_argument("--resume", action="store_true", help="go on with an interrupted run")
     fit.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
@@ -47,6 +48,14 @@ def _parser() -> _Parser:
         command.add_argument("run", metavar="RUN", help="the run's folder")
         command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's target")
         command.set_defaults(action=action)
+    for command in fit, predict, certify:
+        command.add_argument(
+            "--plugin",
+            action="append",
+            default=[],
+            metavar="FILE",
+            help="a Python file of yours that defines an alignment or regions",
+        )
     predict.add_argument("--out", default="predictions.csv", help="the file to write (default: %(default)s)")
     predict.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
     certify.add_argument("--tolerance", type=float, help="the largest acceptable error, such as 0.2")
@@ -73,11 +82,43 @@ def _settings(words: list[str]) -> dict[str, str]:
     return settings
 
 
+def _read_options(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings for reading tables, typed, by their bare names."""
+    if not settings:
+        return {}
+    from jsonargparse import ArgumentError, ArgumentParser
+
+    from torchrda.data import ReadOptions
+
+    parser = ArgumentParser(exit_on_error=False)
+    known = parser.add_class_arguments(ReadOptions, "data", as_group=False)
+    found = {}
+    for name, value in settings.items():
+        if name not in known:
+            raise ValueError(f"There is no setting {name} here. Use one of --{', --'.join(known)}.")
+        try:
+            found[name.removeprefix("data.")] = parser.parse_args([f"--{name}={value}"])[name]
+        except (ArgumentError, TypeError) as error:
+            raise ValueError(
+                f"{name} cannot be {value!r}. See torchrda fit --help for what it takes."
+            ) from error
+    return found
+
+
+def _import(plugin: Path) -> None:
+    if plugin.suffix != ".py" or not plugin.is_file():
+        raise FileNotFoundError(f"There is no Python file {plugin}. Check --plugin.")
+    sys.path.insert(0, str(plugin.parent.absolute()))
+    if not plugin.samefile(getattr(importlib.import_module(plugin.stem), "__file__", None) or plugin.parent):
+        raise ImportError(f"Python already has a module named {plugin.stem}. Rename {plugin}.")
+
+
 def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda import runs
+    from torchrda.runs.config import describe_settings
 
     if arguments.help:
-        print(arguments.parser.format_help(), runs.config.describe_settings(), sep="\n")
+        print(arguments.parser.format_help(), describe_settings(), sep="\n")
         return 0
     if arguments.source_only:
         settings["model.source_only"] = True
@@ -98,7 +139,7 @@ def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     check_predictions_file(out, run.folder, Path(arguments.new))
     if out.is_dir() or (out.exists() and not arguments.overwrite):
         raise FileExistsError(f"{out} exists. Name another file with --out, or add --overwrite.")
-    predictions = run.predict(arguments.new, **runs.config.read_options(settings))
+    predictions = run.predict(arguments.new, **_read_options(settings))
     write_predictions(out, dict(predictions.items()))
     print(f"Wrote {len(predictions):,} predictions to {out}.")
     return 0
@@ -125,7 +166,7 @@ def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda import runs
 
     rows: Any = "future" if arguments.future else "in_hand"
-    options = {"lam": arguments.lam, "delta": arguments.delta, **runs.config.read_options(settings)}
+    options = {"lam": arguments.lam, "delta": arguments.delta, **_read_options(settings)}
     run, tolerance = runs.load(arguments.run), arguments.tolerance
     if tolerance is not None:
         _check_tolerance(tolerance, run._bound.get("max_loss"))
@@ -140,6 +181,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def command() -> int:
         arguments, rest = _parser().parse_known_args(words)
+        for plugin in arguments.plugin:
+            _import(Path(plugin).expanduser())
         return arguments.action(arguments, _settings(rest))
 
     return exit_status(command, hint=" To go on, run it again with --resume." * (words[:1] == ["fit"]))

@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import re
 import signal
 import sys
 import threading
@@ -24,6 +25,19 @@ def _spell(error: Any) -> tuple[str, int]:
 codecs.register_error("torchrda.spell", _spell)
 
 
+def name_flags(message: str) -> str:
+    """`message`, with each setting that it names in backticks spelt as a flag."""
+    if "`" not in message:
+        return message
+    from torchrda.runs.config import name_keys
+
+    return re.sub(
+        r"`(out|overwrite|resume|plugin|seed|checkpoint_every|(data|model|bound)\.\w+)`",
+        r"--\1",
+        name_keys(message),
+    )
+
+
 @contextmanager
 def _console() -> Iterator[None]:
     """Warnings are one line, any text can be printed, and SIGTERM unwinds as Ctrl-C does."""
@@ -34,7 +48,9 @@ def _console() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED)) if owns_signals else None
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            warnings.showwarning = lambda message, *_, **__: print(
+                f"warning: {name_flags(str(message))}", file=sys.stderr
+            )
             yield
     finally:
         if before is not None:
@@ -52,7 +68,7 @@ def exit_status(command: Callable[[], int], *, hint: str) -> int:
         if os.environ.get("TORCHRDA_DEBUG"):
             traceback.print_exc()
         cause = (str(error).strip() or type(error).__name__).splitlines()[-1]
-        message, status = f"error: {cause.removeprefix('ValueError: ')}", BAD_INPUT
+        message, status = f"error: {name_flags(cause.removeprefix('ValueError: '))}", BAD_INPUT
     except (Exception, SystemExit) as error:
         code = error.code if isinstance(error, SystemExit) else FAULT
         if code == 0:  # --help

@@ -117,9 +117,9 @@ class Cells:
     def unit(self, mark: str, remedy: str) -> str:
         """The one sign or unit of the column, which may be none, once every cell is known to be a number."""
         reason = f"but other numbers have the decimal mark {mark!r}. Write all in one way, and name the mark"
-        self.refuse(self.proves(OTHER_MARK[mark]), f"{reason} with --data.decimal{remedy}")
+        self.refuse(self.proves(OTHER_MARK[mark]), f"{reason} with `decimal`{remedy}")
         unread = ~np.isfinite(self.readings[mark]) & ~self.readings["absent"]
-        self.refuse(unread, f"which is not a plain number. Mend it, or name it in --data.missing{remedy}")
+        self.refuse(unread, f"which is not a plain number. Mend it, or name it in `missing`{remedy}")
         units, sized = self.readings["unit"], np.abs(self.readings[mark]) > 0  # 0 needs no unit
         unit = max(distinct := dict.fromkeys(units[sized]), key=[*units].count, default="")
         reason = f"but other cells have {f'the unit {unit!r}' if unit else 'no unit'}. Write all in one unit"
@@ -159,6 +159,6 @@ def decimal_mark(
         open_ = (cells.readings["."] != cells.readings[","]) & ~np.isnan(cells.readings["."])
         cells.refuse(
             open_ & (cells.readings["comma"] | (separator == ";")),
-            "which may be a fraction or thousands. Name the decimal mark with --data.decimal ',' or '.'",
+            "which may be a fraction or thousands. Name the decimal mark with `decimal` ',' or '.'",
         )
     return options.decimal or usual

@@ -33,7 +33,7 @@ def match_columns(source: Domain, other: Domain) -> Domain:
     if absent := [name for name in source.inputs if name not in other.inputs]:
         raise ValueError(
             f"{other.name} lacks columns that {source.name} has: {listed(absent)}. Add them or name them in "
-            "--data.drop; if its header was missed, set --data.header or --data.separator."
+            "`drop`; if its header was missed, set `header` or `separator`."
         )
     columns = {}
     for name, model in source.inputs.items():
@@ -44,8 +44,8 @@ def match_columns(source: Domain, other: Domain) -> Domain:
             if model.notna().any():
                 raise ValueError(
                     f"The column {name!r} holds numbers in {source.name}, but text such as "
-                    f"{column.max()[:40]!r} in {other.name}. Name that in --data.missing, or the column in "
-                    "--data.categorical."
+                    f"{column.max()[:40]!r} in {other.name}. Name that in `missing`, or the column in "
+                    "`categorical`."
                 )
             column = pd.Series(np.nan, column.index)
         columns[name] = column
@@ -72,7 +72,7 @@ def warn_of_telling_columns(source: Domain, other: Domain) -> None:
         subject = f"Each of the columns {shown}" if telling[1:] else f"The column {shown}"
         warnings.warn(
             f"{subject} alone tells {source.name} from {other.name}, so what is learnt from it may not carry "
-            "over. If it is an id, a date or a site, name it in --data.id or --data.drop.",
+            "over. If it is an id, a date or a site, name it in `id` or `drop`.",
             stacklevel=3,
         )
 
@@ -87,7 +87,7 @@ def warn_of_wild_values(source: Domain, labels: torch.Tensor | None) -> None:
         warnings.warn(
             f"In {source.name}, a few values of {listed([*floats.columns[wild.any(0)]])} lie far from all "
             f"others, such as {values[row, place]:g} in the row with id {source.ids[row]}. They count as the "
-            "nearest ordinary value. If one marks a gap, name it in --data.missing.",
+            "nearest ordinary value. If one marks a gap, name it in `missing`.",
             stacklevel=3,
         )
 

@@ -42,8 +42,8 @@ def parse_delimited(text: str, name: str, options: ReadOptions) -> Sheet:
         counts = {line.count(separator) for line in lines[cells.index[0] - 1 :] if line.strip()}
         if counts == {cells.shape[1] - 1} and (cells.shape[1] > 1 or separator == "\t"):
             raise ValueError(
-                f"In {name}, quotation marks join lines that could each be a row. Set --data.quotes false "
-                "if each line is a row, or --data.quotes true if a cell does hold several lines."
+                f"In {name}, quotation marks join lines that could each be a row. Set `quotes` false "
+                "if each line is a row, or `quotes` true if a cell does hold several lines."
             )
     return Sheet(cells, numbers, separator)
 
@@ -77,7 +77,7 @@ def _grid(text: str, separator: str, name: str, options: ReadOptions) -> np.ndar
     if stray and quotes:
         raise ValueError(
             f"Row {stray} of {name} has a stray quotation mark. Put the cell in quotes and double those "
-            "within it, or check --data.separator; if no cell is in quotes, set --data.quotes false."
+            "within it, or check `separator`; if no cell is in quotes, set `quotes` false."
         )
     width = 8 + max(map(len, _sample(text, separator, SAMPLE + (options.header or 0))), default=0)
     plain: Any = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
@@ -85,7 +85,7 @@ def _grid(text: str, separator: str, name: str, options: ReadOptions) -> np.ndar
     try:
         grid = pd.read_csv(io.StringIO(text), sep=separator, names=range(width), engine="python", **plain)
     except pd.errors.ParserError as error:
-        raise ValueError(f"Cannot read {name}: {error}. Mend the row, or set --data.separator.") from error
+        raise ValueError(f"Cannot read {name}: {error}. Mend the row, or set `separator`.") from error
     return grid.to_numpy(object)
 
 
@@ -101,7 +101,7 @@ def below_header(grid: np.ndarray, name: str, options: ReadOptions) -> Sheet:
     for row in rows[(widths[rows] < needed) | grid[rows, len(names) :].astype(bool).any(1)][:1]:
         raise ValueError(
             f"Row {row + 1} of {name} has {widths[row]} cells, but the header has {needed}. Mend the row, "
-            "or set --data.separator or --data.header; a decimal comma needs quotes or another separator."
+            "or set `separator` or `header`; a decimal comma needs quotes or another separator."
         )
     counted = np.cumsum(widths[header:] >= min(2, len(names) - 1))  # empty rows are, blank lines are not
     cells = pd.DataFrame(grid[rows, : len(names)], rows + 1, names, dtype=object)
@@ -114,7 +114,7 @@ def _header(sample: dict[int, list[str]], name: str, options: ReadOptions) -> tu
         return 0, [str(column) for column in range(_commonest([len(cells) for cells in sample.values()]))]
     if options.header is not None:
         if options.header not in sample:
-            raise ValueError(f"Row {options.header} of {name} is empty. --data.header counts from 1.")
+            raise ValueError(f"Row {options.header} of {name} is empty. `header` counts from 1.")
         return options.header, sample[options.header]
     # A title fills fewer cells than the header does. No row of data fills more, but for an unnamed index.
     filled = {number: [cell.strip() for cell in cells if cell.strip()] for number, cells in sample.items()}
@@ -130,7 +130,7 @@ def _header(sample: dict[int, list[str]], name: str, options: ReadOptions) -> tu
     if all(map(_is_number, words)) and words != [str(column) for column in range(len(words))]:
         raise ValueError(
             f"Row {number} of {name} holds numbers where the column names should be. If there are none, set "
-            f"--data.header 0 and call the columns 0 to {len(words) - 1}; else give their row."
+            f"`header` 0 and call the columns 0 to {len(words) - 1}; else give their row."
         )
     return number, sample[number]
 

@@ -37,7 +37,7 @@ def _read_text(path: Path, options: ReadOptions) -> str:
         with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=options.encoding or "utf-8") as file:
             text = file.read().removeprefix("\ufeff")
     except LookupError as error:
-        raise ValueError(f"There is no encoding {options.encoding!r}. Check --data.encoding.") from error
+        raise ValueError(f"There is no encoding {options.encoding!r}. Check `encoding`.") from error
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
         raise ValueError(
             f"{path} is damaged, or is not compressed as its name says. Save it again."
@@ -46,7 +46,7 @@ def _read_text(path: Path, options: ReadOptions) -> str:
         text = "\0"
     if "\0" in text:
         raise ValueError(
-            f"{path} is not {options.encoding or 'UTF-8'} text. Name its encoding with --data.encoding, such "
+            f"{path} is not {options.encoding or 'UTF-8'} text. Name its encoding with `encoding`, such "
             "as cp1252 or utf-16, or save it as UTF-8."
         )
     return text

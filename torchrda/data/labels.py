@@ -61,7 +61,7 @@ def class_names(labels: Any) -> list[Any]:
     if len(spellings) > MAX_CLASSES:
         raise ValueError(
             f"The source has {len(spellings):,} classes, over the limit of {MAX_CLASSES:,}. "
-            "Check --data.label, or set the task to regression."
+            "Check `label`, or set the task to regression."
         )
     order = sorted(spellings, key=lambda key: (float(key) if NUMBER.fullmatch(key) else np.inf, key))
     return [spellings[key] for key in order]

@@ -44,7 +44,7 @@ def listed_images(paths: pd.Series, folder: Path, name: str) -> Images:
         if not (root / path).is_file():
             raise FileNotFoundError(
                 f"Row {row} of {name} names the image {str(path)!r}, which is not in {root.absolute()}. "
-                "Mend the path; or, if this table holds features, leave that column out with --data.drop."
+                "Mend the path; or, if this table holds features, leave that column out with `drop`."
             )
     return image_files([root / path for path in listed])
 

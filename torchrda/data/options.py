@@ -43,11 +43,11 @@ class ReadOptions:
         if self.separator in ("\\t", "tab"):
             self.separator = "\t"
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
-            raise ValueError(f"--data.separator must be one character or 'tab', but is {self.separator!r}.")
+            raise ValueError(f"`separator` must be one character or 'tab', but is {self.separator!r}.")
         if self.decimal not in (None, ".", ","):
-            raise ValueError(f"--data.decimal must be '.' or ',', but is {self.decimal!r}.")
+            raise ValueError(f"`decimal` must be '.' or ',', but is {self.decimal!r}.")
         if self.header is not None and self.header < 0:
-            raise ValueError(f"--data.header is a row number from 1, or 0 for none, but is {self.header}.")
+            raise ValueError(f"`header` is a row number from 1, or 0 for none, but is {self.header}.")
 
 
 def as_list(setting: Any) -> list[Any]:

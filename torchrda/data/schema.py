@@ -15,7 +15,7 @@ from torchrda.data.options import ReadOptions, as_list
 
 TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1", "wahr", "vrai"), True)
 TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux"), False)
-REMEDY = "; or name the column in --data.categorical or --data.drop"
+REMEDY = "; or name the column in `categorical` or `drop`"
 
 
 class Column(TypedDict, total=False):
@@ -133,7 +133,7 @@ def _dates(cells: Cells, column: Column, options: ReadOptions) -> np.ndarray:
     elif options.day_first is not None:
         column["day_first"] = options.day_first
     elif "day_first" not in column:
-        reason = "where the day or the month may come first. Set --data.day_first true or false"
+        reason = "where the day or the month may come first. Set `day_first` true or false"
         cells.refuse(np.abs(days[True] - days[False]) > 0, reason)
     first = column.get("day_first", False)
     cells.refuse(unread[first], f"which is no date like the others. Write it as in 2024-01-31{REMEDY}")

@@ -37,7 +37,7 @@ def from_sheet(
     name, frame = str(sheet.path or "the DataFrame"), sheet.cells
     columns, known = _named_columns(frame, name, options), schema["columns"] if schema else {}
     if not len(frame):
-        raise ValueError(f"{name} has no rows. Give it some, or check --data.header.")
+        raise ValueError(f"{name} has no rows. Give it some, or check `header`.")
     every, complete = dict(columns), labelled and given is None
 
     def pop(setting: str, value: Any, *, required: bool) -> pd.Series | None:
@@ -59,9 +59,7 @@ def from_sheet(
     labels = pop("label", "label" if options.label is None else options.label, required=complete)
     text, ids = pop("text", options.text, required=True), pop("id", options.id, required=False)
     if ids is None and options.id is not None:
-        warnings.warn(
-            f"{name} has no column {options.id!r} (--data.id), so its rows are numbered.", stacklevel=2
-        )
+        warnings.warn(f"{name} has no column {options.id!r} (`id`), so its rows are numbered.", stacklevel=2)
     for each in {fold(str(each)): each for each in as_list(options.drop)}.values():
         pop("drop", each, required=complete)
     for each in as_list(options.categorical):
@@ -81,7 +79,7 @@ def from_sheet(
         images = listed_images(paths, sheet.path.parent if sheet.path else Path(), name)
         domain = replace(domain, inputs=images, ids=paths.to_numpy(str), kind="images")
     elif not columns:
-        raise ValueError(f"{name} has no column of features. Check --data.separator and --data.drop.")
+        raise ValueError(f"{name} has no column of features. Check `separator` and `drop`.")
     else:
         features, found = read_features(columns, name, options, sheet.separator, schema)
         domain = replace(domain, inputs=features, schema=found)
@@ -136,8 +134,8 @@ def _without_identifiers(
     if not left or len(left) == features.shape[1]:
         return features
     warnings.warn(
-        f"In {name}, {listed(left)} only numbers or names the rows, and was left out. Name it in --data.id "
-        "or --data.drop; or, if it is a measurement, in --data.keep.",
+        f"In {name}, {listed(left)} only numbers or names the rows, and was left out. Name it in `id` "
+        "or `drop`; or, if it is a measurement, in `keep`.",
         stacklevel=2,
     )
     for key in left:
@@ -157,7 +155,7 @@ def _named_columns(frame: pd.DataFrame, name: str, options: ReadOptions) -> dict
     for place, (written, column) in enumerate(frame.items()):
         key = fold(str(written))
         if key in columns and key not in dropped:
-            raise ValueError(f"{name} has two columns named {key!r}. Rename one, or check --data.header.")
+            raise ValueError(f"{name} has two columns named {key!r}. Rename one, or check `header`.")
         if key:
             columns[key] = column
         elif place and (strings(column).str.strip() != "").any():
@@ -167,6 +165,6 @@ def _named_columns(frame: pd.DataFrame, name: str, options: ReadOptions) -> dict
 
 def _no_column(name: str, setting: str, value: str, written: list[str]) -> str:
     close = difflib.get_close_matches(value, written, n=1)
-    remedy = f"Did you mean --data.{setting} {close[0]!r}?" if close else f"Name one with --data.{setting}"
-    layout = "" if close else ", or set --data.header or --data.separator if those are not the columns."
+    remedy = f"Did you mean `{setting}` {close[0]!r}?" if close else f"Name one with `{setting}`"
+    layout = "" if close else ", or set `header` or `separator` if those are not the columns."
     return f"{name} has no column {value!r}, only {listed(written, 20)}. {remedy}{layout}"

@@ -4,13 +4,13 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchrda._modules import evaluating
 from torchrda._precision import device_of
 from torchrda._progress import progress
 from torchrda.encoders.cache import FeatureCache
@@ -25,11 +25,14 @@ class Encoder(nn.Module):
     Attributes:
         out_features: D.
         pretrained: Whether the features are of use without training.
+        geometry: What the features are: "table", "embedding", "counts", or "auto" if only they can tell.
     """
 
     out_features: int
     pretrained = True
-    costly = False  # then `encode` takes small batches and caches them
+    geometry = "auto"
+    costly = False  # a downloaded network: `encode` takes small batches and caches them
+    takes_tensors = True  # if not, `dataset` does work that `forward` cannot repeat
 
     def spec(self) -> dict[str, Any]:
         """Plain values from which `restore_encoder` builds this encoder again, but for its weights."""
@@ -52,7 +55,7 @@ class Encoder(nn.Module):
             for rows, batch in self._batches(inputs, dataset, range(len(dataset))):
                 features[rows] = batch
         else:
-            cache = FeatureCache(self._fingerprint())
+            cache = FeatureCache(fingerprint(self, self.spec()))
             cache.fill(features, keys, lambda rows: self._batches(inputs, dataset, rows))
         return features
 
@@ -78,24 +81,13 @@ class Encoder(nn.Module):
                 yield batch_rows, features.numpy()
                 bar.update(len(batch_rows))
 
-    def _fingerprint(self) -> str:
-        """A hash of all that decides the features of a given row."""
-        digest = hashlib.sha256(json.dumps([PREPROCESSING_VERSION, self.spec()], sort_keys=True).encode())
-        for tensor in self.state_dict().values():
-            digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
-        return digest.hexdigest()
 
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Evaluation mode, after which each submodule gets its own mode back."""
-    modes = [(part, part.training) for part in module.modules()]
-    module.eval()
-    try:
-        yield
-    finally:
-        for part, mode in modes:
-            part.training = mode
+def fingerprint(module: nn.Module, settings: Any = None) -> str:
+    """A hash of all that decides the features of a given row."""
+    digest = hashlib.sha256(json.dumps([PREPROCESSING_VERSION, settings], sort_keys=True).encode())
+    for tensor in module.state_dict().values():
+        digest.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def _load(dataset: Any, batches: list[list[int]], *, ahead: bool) -> Iterator[Tensor]:

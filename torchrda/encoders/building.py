@@ -45,6 +45,8 @@ def build_encoder(
         return encoder
     if isinstance(encoder, nn.Module):
         return wrap_module(encoder, _front(source, target, image_size, labels), source)
+    if encoder == "module":
+        raise ValueError("This config was written for a module of your own. Pass one again from Python.")
     kind = kind_of(source)
     if encoder == "auto":
         images = kind == "dataset" and len(row_shape(source)) == 3
@@ -77,7 +79,7 @@ def restore_encoder(spec: dict[str, Any], module: nn.Module | None = None) -> En
             module = mlp(front.out_features) if name == "mlp" else cnn(tuple(spec["front"]["shape"]))
         if module is None:
             raise ValueError(
-                "This model's encoder is your own module. Load it from Python, passing one like it."
+                "This model's encoder is your own module. In Python, load it with encoder= one like it."
             )
         return Network(name, front, module, spec["out_features"])
     classes = {each.__name__.lower(): each for each in (Identity, Table, Tfidf, Sentence, Timm, Dinov2)}

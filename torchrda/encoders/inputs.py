@@ -27,7 +27,7 @@ def require_kind(inputs: Any, *kinds: str, encoder: str) -> str:
     if kind in kinds:
         return kind
     text = kind == "table" and "text" in kinds
-    remedy = "Name the text column with --data.text" if text else "Give it such input, or use another encoder"
+    remedy = "Name the text column with `text`" if text else "Give it such input, or use another encoder"
     raise ValueError(f"The encoder {encoder!r} takes {' or '.join(kinds)}, not {kind} input. {remedy}.")
 
 
@@ -52,7 +52,7 @@ def unit_range(batch: Tensor) -> Tensor:
     return batch / 255 if batch.dtype == torch.uint8 and batch.ndim == 4 else batch
 
 
-class Rows(Dataset[Tensor]):
+class MatrixDataset(Dataset[Tensor]):
     """The rows of a dense or sparse matrix, as float32 tensors."""
 
     def __init__(self, matrix: Any) -> None:

@@ -5,8 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchrda._modules import evaluating
 from torchrda._precision import device_of
-from torchrda.encoders.base import Encoder, evaluating
+from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import Shape, unit_range
 
 WIDTH = 128  # of the features of both small networks
@@ -18,7 +19,7 @@ class Network(Encoder):
     def __init__(self, name: str, front: Encoder, module: nn.Module, out_features: int = WIDTH) -> None:
         super().__init__()
         self.name, self.front, self.module, self.out_features = name, front, module, out_features
-        self.pretrained = name == "module"
+        self.pretrained, self.takes_tensors = name == "module", front.takes_tensors
 
     def spec(self) -> dict[str, Any]:
         return {"type": self.name, "front": self.front.spec(), "out_features": self.out_features}

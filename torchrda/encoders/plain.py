@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from torchrda.encoders.base import Encoder
-from torchrda.encoders.inputs import Rows, require_kind, row_shape, unit_range
+from torchrda.encoders.inputs import MatrixDataset, require_kind, row_shape, unit_range
 
 
 class Identity(Encoder):
@@ -35,13 +35,13 @@ class Identity(Encoder):
                 f"These rows have {sizes[0]} features, but the source's have {sizes[1]}. "
                 "Prepare them as the source was prepared."
             )
-        return inputs if kind == "dataset" else Rows(inputs)
+        return inputs if kind == "dataset" else MatrixDataset(inputs)
 
     def forward(self, batch: Tensor) -> Tensor:
         return unit_range(batch).reshape(len(batch), -1).float()
 
     def encode(self, inputs: Any) -> Any:
-        if not isinstance(rows := self.dataset(inputs), Rows):
+        if not isinstance(rows := self.dataset(inputs), MatrixDataset):
             return super().encode(inputs)
         if hasattr(inputs, "tocsr"):
             return rows.matrix
@@ -51,8 +51,10 @@ class Identity(Encoder):
 class Vectoriser(Encoder):
     """An encoder that works outside torch: subclasses write `encode`, and `forward` passes its rows on."""
 
-    def dataset(self, inputs: Any) -> Rows:
-        return Rows(self.encode(inputs))
+    takes_tensors = False
+
+    def dataset(self, inputs: Any) -> MatrixDataset:
+        return MatrixDataset(self.encode(inputs))
 
     def forward(self, batch: Tensor) -> Tensor:
         return batch

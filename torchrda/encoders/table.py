@@ -25,6 +25,8 @@ class Table(Vectoriser):
             the least and the greatest value to use.
     """
 
+    geometry = "table"
+
     def __init__(self, numbers: dict[str, list[float]], categories: dict[str, list[str]]) -> None:
         super().__init__()
         self.numbers, self.categories = numbers, categories
@@ -52,7 +54,7 @@ class Table(Vectoriser):
             if len(counts) > MAX_CATEGORIES:
                 raise ValueError(
                     f"The column {name!r} has {len(counts):,} distinct categories, over the limit of "
-                    f"{MAX_CATEGORIES:,}. Name it in --data.id, --data.text or --data.drop."
+                    f"{MAX_CATEGORIES:,}. Name it in `id`, `text` or `drop`."
                 )
             if len(counts) > 1 and counts.iloc[0] > 1:
                 categories[name] = sorted(counts.index[counts > 1][:KEPT_CATEGORIES])
@@ -60,12 +62,12 @@ class Table(Vectoriser):
         if not encoder.out_features:
             raise ValueError(
                 "Each column of the source is constant or has another category in every row, so there is "
-                "nothing to learn from. If one holds text, name it with --data.text."
+                "nothing to learn from. If one holds text, name it with `text`."
             )
         if encoder.out_features > MAX_FEATURES:
             raise ValueError(
                 f"The table gives {encoder.out_features:,} features, over the limit of {MAX_FEATURES:,}. "
-                "Leave out columns with many categories through --data.drop."
+                "Leave out columns with many categories through `drop`."
             )
         return encoder
 
@@ -79,14 +81,14 @@ class Table(Vectoriser):
         if absent := [name for name in [*self.numbers, *self.categories] if name not in inputs]:
             raise ValueError(
                 f"The table lacks the source's column {absent[0]!r}. Add it, empty if need be; if the names "
-                "stand on another row, give it with --data.header."
+                "stand on another row, give it with `header`."
             )
         features = np.zeros((len(inputs), self.out_features), np.float32)
         for place, name in enumerate(sorted(self.numbers)):
             if inputs[name].dtype.kind != "f":
                 raise ValueError(
                     f"The column {name!r} holds numbers in the source, but here text such as "
-                    f"{inputs[name].max()!r}. If that marks a missing value, name it with --data.missing."
+                    f"{inputs[name].max()!r}. If that marks a missing value, name it with `missing`."
                 )
             mean, deviation, *caps = self.numbers[name]
             column = inputs[name].clip(*caps) if caps else inputs[name]

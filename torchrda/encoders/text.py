@@ -33,7 +33,7 @@ class Tokens(Dataset[Tensor]):
 class Sentence(Transformer):
     """A transformer's tokens, pooled as the model prescribes, at unit length."""
 
-    costly = True
+    costly, geometry = True, "embedding"
 
     def __init__(
         self,
@@ -101,6 +101,8 @@ class Sentence(Transformer):
 class Tfidf(Vectoriser):
     """Sparse TF-IDF of words and pairs of words."""
 
+    geometry = "embedding"
+
     def __init__(self, terms: list[str], idf: list[float]) -> None:
         super().__init__()
         self.terms, self.idf = terms, idf
@@ -111,7 +113,7 @@ class Tfidf(Vectoriser):
         try:
             fitted = _vectoriser(max_features=MAX_TERMS, min_df=2).fit(texts)
         except ValueError as error:
-            raise ValueError("No word occurs in two texts. Check that --data.text names the text.") from error
+            raise ValueError("No word occurs in two texts. Check that `text` names the text.") from error
         return cls(fitted.get_feature_names_out().tolist(), fitted.idf_.tolist())
 
     def spec(self) -> dict[str, Any]:

@@ -40,7 +40,7 @@ class _Normalised(Dataset[Tensor]):
 class ImageEncoder(Encoder):
     """Resizes whole images to a square and normalises them. Floats are taken as already normalised."""
 
-    costly = True
+    costly, geometry = True, "embedding"
     model: Any
     mean: Tensor
     std: Tensor

@@ -1,3 +1,5 @@
+"""Estimators in scikit-learn's style. `fit` takes the unlabelled rows as `X_target`."""
+
 from torchrda.estimators.classic import (
     ImportanceWeightedClassifier,
     NearestNeighbourClassifier,

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.feature_selection import chi2
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
@@ -16,20 +16,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
-from torchrda.estimators.target import whole
-
-
-def _stack(source: Any, target: Any) -> Any:
-    if sparse.issparse(source) or sparse.issparse(target):
-        return sparse.vstack([sparse.csr_matrix(source), sparse.csr_matrix(target)], format="csr")
-    return np.vstack([source, target])
+from torchrda._matrix import join
+from torchrda.estimators.base import SparseEstimator, whole
 
 
 def _or_logistic(estimator: Any) -> Any:
     return LogisticRegression(C=10, max_iter=1000) if estimator is None else clone(estimator)
 
 
-class _Adapter(ClassifierMixin, BaseEstimator):
+class _Adapter(ClassifierMixin, SparseEstimator):
     """Checks the input, and predicts with the `estimator_` that `_fit` returns."""
 
     __metadata_request__fit: ClassVar = {"X_target": True}
@@ -59,14 +54,6 @@ class _Adapter(ClassifierMixin, BaseEstimator):
         probabilities = np.zeros((len(found), len(self.classes_)))  # a labelled target may lack classes
         probabilities[:, np.searchsorted(self.classes_, self.estimator_.classes_)] = found
         return probabilities
-
-    def _rows(self, X: Any) -> Any:
-        return validate_data(self, X, accept_sparse="csr", reset=False)
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
 
 
 class NearestNeighbourClassifier(_Adapter):
@@ -104,9 +91,7 @@ class ImportanceWeightedClassifier(_Adapter):
         if not self.max_weight >= 1:
             raise ValueError(f"max_weight must be at least 1, but is {self.max_weight}.")
         is_target = np.repeat([False, True], [X.shape[0], X_target.shape[0]])
-        domain = LogisticRegression(class_weight="balanced", max_iter=1000).fit(
-            _stack(X, X_target), is_target
-        )
+        domain = LogisticRegression(class_weight="balanced", max_iter=1000).fit(join(X, X_target), is_target)
         log_ratio = np.minimum(domain.decision_function(X), np.log(self.max_weight))
         ratio = np.exp(log_ratio - log_ratio.max())
         self.weights_ = ratio / ratio.mean()

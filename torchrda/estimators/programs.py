@@ -12,7 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
-from torchrda.estimators.target import whole
+from torchrda.estimators.base import whole
 from torchrda.functional import Cell, region_mass
 from torchrda.regions import KMeansRegions, Regions
 from torchrda.solvers import Solution, solve_lasso, solve_ridge, solve_svm

@@ -12,10 +12,10 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
 
 from torchrda._files import atomic_path
+from torchrda._modules import evaluating
 from torchrda.bounds import Certificate, certify, certify_regression, diagnostics, papers
 from torchrda.bounds._inputs import as_indices, as_logits
-from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Rows, check_settings
-from torchrda.encoders.base import evaluating
+from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Scope, check_settings
 from torchrda.lightning.callbacks_base import Data, DomainMonitor, Forward
 from torchrda.regions.kmeans import KMeansRegions
 
@@ -52,7 +52,7 @@ class BoundMonitor(DomainMonitor):
         *,
         lam: float = DEFAULT_LAM,
         delta: float = DEFAULT_DELTA,
-        rows: Rows = "in_hand",
+        rows: Scope = "in_hand",
         reference: nn.Module | None = None,
         max_loss: float | None = None,
         forward: Forward | None = None,

@@ -13,7 +13,8 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, distributed, nn
 from torch.utils import data
 
-from torchrda.encoders.base import evaluating
+from torchrda._modules import evaluating
+from torchrda.shift.alignment import reading
 
 Data = data.DataLoader | data.Dataset | Tensor | Sequence[Tensor]
 Forward = Callable[[nn.Module, Any], Tensor]
@@ -34,7 +35,7 @@ class DomainMonitor(Callback):
     essential: tuple[str, ...] = ()  # logged as NaN for a model that has diverged
 
     def __init__(self, source: Data, target: Data, forward: Forward | None, name: str) -> None:
-        self._source, self._target = _Rows(source, "source"), _Rows(target, "target")
+        self._source, self._target = _EachRowOnce(source, "source"), _EachRowOnce(target, "target")
         self.forward: Forward = forward or _call
         self.name = name
         self._looked_at: int | None = None
@@ -87,7 +88,10 @@ class DomainMonitor(Callback):
             if labelled and not rest:
                 raise ValueError("source must give pairs of (inputs, labels), but gives inputs alone.")
             inputs = trainer.precision_plugin.convert_input(move_data_to_device(inputs, module.device))
-            with trainer.precision_plugin.forward_context():
+            with (
+                trainer.precision_plugin.forward_context(),
+                reading(module, "source" if labelled else "target"),
+            ):
                 outputs = self.compute(module, inputs)
             if not all(isinstance(output, Tensor) for output in outputs):
                 raise TypeError(
@@ -101,7 +105,7 @@ class DomainMonitor(Callback):
         return [torch.cat(parts) for parts in zip(*batches, strict=True)]
 
 
-class _Rows:
+class _EachRowOnce:
     """The rows of a domain, without a loader's shuffling, padding and dropped last batch."""
 
     def __init__(self, given: Data, name: str) -> None:

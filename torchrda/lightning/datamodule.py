@@ -1,18 +1,20 @@
 """The data of a run: a labelled source and an unlabelled target."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from lightning.pytorch import LightningDataModule
+from lightning.pytorch import LightningDataModule, Trainer
 from torch import Tensor
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 from torchrda.data import Domain, ReadOptions, align, class_names, concatenate, label_indices, read_domain
 from torchrda.data.reading import read_sources
-from torchrda.lightning.batches import Batch, Batches, StepSampler
+from torchrda.methods.base import Domains
+from torchrda.methods.batches import Batch, Batches
 
 
 class DomainDataModule(LightningDataModule):
@@ -102,27 +104,22 @@ class DomainDataModule(LightningDataModule):
         held[order[::-1][last]] = False
         return held
 
+    def _domains(self, *, source_only: bool) -> Domains:
+        """What a method may learn from."""
+        domains = Domains(self.source.inputs, self.labels(self.source), groups=torch.from_numpy(self.groups))
+        if source_only:
+            return domains
+        if (few := self.labelled_target) is not None:
+            domains = domains._replace(labelled=few.inputs, labelled_labels=self.labels(few))
+        return domains._replace(target=self.target.inputs)
+
     def train_dataloader(self) -> DataLoader[Batch]:
         trainer = self.trainer
-        if trainer is None or not hasattr(trainer.lightning_module, "recipe"):
+        module: Any = trainer and trainer.lightning_module
+        if trainer is None or not hasattr(module, "_training"):
             raise TypeError("A DomainDataModule serves a LambdaShiftModule: pass both to Trainer.fit.")
-        recipe: Any = trainer.lightning_module.recipe
-        batches: Batches = recipe.batches
-        count = self.batch_size or recipe.batch_size
-        sizes, counts = (len(batches.source), len(batches.target)), (count, self.target_batch_size or count)
-        length = max(math.ceil(size / count) for size, count in zip(sizes, counts, strict=True))
-        accumulated = trainer.accumulate_grad_batches
-        if trainer.max_steps > 0 and trainer.max_epochs in (None, -1):
-            length = trainer.max_steps * accumulated  # one epoch, hence one progress bar
-        sampler = StepSampler(
-            sizes,
-            counts,
-            length=length,
-            done=lambda: trainer.global_step * accumulated,
-            seed=self.seed,
-            rank=trainer.global_rank,
-            world_size=trainer.world_size,
-        )
+        batches, count = module._training.batches, self.batch_size or module._method.batch_size
+        sampler = _StepSampler(trainer, batches, (count, self.target_batch_size or count), self.seed)
         return DataLoader(batches, batch_size=None, sampler=sampler, num_workers=self.num_workers)
 
     def predict_dataloader(self) -> DataLoader[Tensor]:
@@ -131,3 +128,32 @@ class DomainDataModule(LightningDataModule):
             raise TypeError("A DomainDataModule serves a LambdaShiftModule: pass both to Trainer.predict.")
         encoder: Any = self.trainer.lightning_module.encoder
         return DataLoader(encoder.dataset(self.target.inputs), batch_size=64, num_workers=self.num_workers)
+
+
+class _StepSampler(DistributedSampler[list[Tensor]]):
+    """This rank's share of each batch of an epoch. `counts` are the rows of each domain, over all ranks."""
+
+    def __init__(self, trainer: Trainer, batches: Batches, counts: tuple[int, int], seed: int) -> None:
+        super().__init__((), num_replicas=trainer.world_size, rank=trainer.global_rank, seed=seed)  # type: ignore[arg-type]
+        if min(counts) < trainer.world_size:
+            raise ValueError(
+                f"A batch is shared by {trainer.world_size} devices, so `batch_size` must be at least that."
+            )
+        self.trainer, self.batches, self.counts = trainer, batches, counts
+
+    def __len__(self) -> int:
+        if self.trainer.max_steps > 0 and self.trainer.max_epochs in (None, -1):
+            return (
+                self.trainer.max_steps * self.trainer.accumulate_grad_batches
+            )  # one epoch, one progress bar
+        return math.ceil(
+            max(len(self.batches.pool) / self.counts[0], len(self.batches.target) / self.counts[1])
+        )
+
+    def __iter__(self) -> Iterator[list[Tensor]]:
+        first = self.trainer.global_step * self.trainer.accumulate_grad_batches
+        for step in range(first, first + len(self)):
+            yield [
+                rows.tensor_split(self.num_replicas)[self.rank]
+                for rows in self.batches.draw(self.counts, step, self.seed)
+            ]

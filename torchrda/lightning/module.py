@@ -1,27 +1,24 @@
-"""Encoder, regions and head as one LightningModule."""
+"""The methods' door to Lightning."""
 
-import dataclasses
+import warnings
 from collections.abc import Mapping
-from contextlib import nullcontext
 from copy import deepcopy
-from typing import Any, Self
+from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from torchrda._precision import HALF, never_half
-from torchrda.encoders import Encoder, build_encoder, restore_encoder
-from torchrda.encoders.base import evaluating
-from torchrda.lightning.batches import Batch
+from torchrda._modules import evaluating
+from torchrda._precision import HALF
+from torchrda.encoders import Encoder, build_encoder
 from torchrda.lightning.datamodule import DomainDataModule
-from torchrda.lightning.end_to_end import EndToEndClassifier, EndToEndRegressor
-from torchrda.lightning.frozen import FrozenClassifier, FrozenRegressor
-from torchrda.lightning.recipe import Recipe
-from torchrda.lightning.settings import ModelSettings
+from torchrda.losses.heads import RidgeHead
+from torchrda.methods import Predictor, saving
+from torchrda.methods.batches import Batch
+from torchrda.methods.settings import choose_method, complete, make_predictor, warn_of_unused
 
-FORMAT_VERSION = 2
-_HEAD = "recipe.head."
+_HEAD = "predictor.head."
 
 
 class LambdaShiftModule(LightningModule):
@@ -33,10 +30,10 @@ class LambdaShiftModule(LightningModule):
     Args:
         encoder: "auto" (by the kind of input), a timm model's name, "dinov2", "cnn", "mlp", "identity",
             "table", "tfidf", "sentence", a sentence model's hub name, or a module from a batch to features.
-        settings: The fields of `ModelSettings`, such as `freeze`, `lam` and `head`.
+        settings: Those of a config's `model` section, such as `freeze`, `lam` and `head`.
 
     Attributes:
-        classes: The labels as the user wrote them, in the order of the logits. None for regression.
+        predictor: The model itself, as a plain module that needs no Lightning.
 
     >>> from lightning.pytorch import Trainer
     >>> model, data = LambdaShiftModule(), DomainDataModule("demo/source", "demo/target")
@@ -45,86 +42,80 @@ class LambdaShiftModule(LightningModule):
     torch.Size([1000, 5])
     """
 
-    encoder: Encoder
-    recipe: Recipe
-    classes: list[Any] | None
+    predictor: Predictor
     _unfinished = False  # from the start of a fit until the head is calibrated or solved
 
     def __init__(self, encoder: str | nn.Module = "auto", **settings: Any) -> None:
         super().__init__()
-        self.settings = ModelSettings(**settings)
-        self._wanted = [encoder]  # in a list, so that a module does not enter the state_dict twice
-        # Plain values only, since a checkpoint must load with weights_only=True.
-        plain = {
-            name: getattr(v, "item", lambda v=v: v)() for name, v in dataclasses.asdict(self.settings).items()
-        }
-        self.save_hyperparameters({"encoder": encoder if isinstance(encoder, str) else "module", **plain})
+        self.settings = complete(settings)
+        # In a dict, so that the modules among them stay out of the state_dict.
+        self._aside: dict[str, Any] = {"encoder": encoder}
+        self.save_hyperparameters(
+            {"encoder": encoder if isinstance(encoder, str) else "module", **self.settings}
+        )
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.predictor.encoder
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The labels as the user wrote them, in the order of the logits. None for regression."""
+        return self.predictor.classes
 
     def build(self, data: DomainDataModule) -> None:
         """Make the encoder and the head for `data`, unless that is done. `Trainer.fit` calls it."""
-        if not hasattr(self, "recipe"):
-            target = None if self.settings.source_only else data.target.inputs
-            labels = data.labels(data.source) if data.classes is None else None
+        if not hasattr(self, "predictor"):
             encoder = build_encoder(
-                self._wanted[0],
+                self._aside["encoder"],
                 data.source.inputs,
-                target,
-                image_size=self.settings.image_size,
-                labels=labels,
+                None if self.settings["source_only"] else data.target.inputs,
+                image_size=self.settings["image_size"],
+                labels=data.labels(data.source) if data.classes is None else None,
             )
-            self._assemble(encoder, data.classes)
+            self.predictor = make_predictor(self.settings, encoder, data.classes)
+            warn_of_unused(self.settings, self.predictor, images=data.source.kind == "images")
+            if data.target_batch_size and isinstance(self.predictor.head, RidgeHead):
+                warnings.warn(
+                    "`target_batch_size` has no effect: the frozen regressor reads all target rows at once.",
+                    stacklevel=2,
+                )
         elif data.classes != self.classes:
             raise ValueError("This model was built for other classes than the data's. Make a new one.")
 
-    def _assemble(self, encoder: Encoder, classes: list[Any] | None) -> None:
-        settings, width = self.settings, encoder.out_features
-        frozen = settings.freeze
-        if frozen is None:
-            frozen = encoder.pretrained and encoder.spec()["type"] != "module"
-        if frozen and settings.augment:
-            raise ValueError("A frozen encoder sees each image once, so augment needs freeze=false.")
-        if classes is None and settings.head == "qp":
-            raise ValueError("The QP head is a classifier. For exact regression use LambdaShiftRidge.")
-        self.encoder = encoder.requires_grad_(False).train() if frozen else encoder.train()
-        self.classes, self.frozen = classes, frozen
-        once = frozen and settings.regions == "learned" and not settings.literal
-        if classes is None:
-            self.recipe = (
-                FrozenRegressor(settings) if once else EndToEndRegressor(settings, width, frozen=frozen)
-            )
-        elif once:
-            self.recipe = FrozenClassifier(settings, len(classes))
-        else:
-            self.recipe = EndToEndClassifier(settings, width, len(classes), frozen=frozen)
-
-    @property
-    def _data(self) -> DomainDataModule:
-        data = getattr(self.trainer, "datamodule", None)
-        if not isinstance(data, DomainDataModule):
-            raise TypeError("A LambdaShiftModule trains on a DomainDataModule: pass one to Trainer.fit.")
-        return data
-
     def setup(self, stage: str) -> None:
         if stage == "fit":
-            self.build(self._data)
-            if self.trainer.precision == "16-true" and not self.frozen:
+            if not isinstance(data := getattr(self.trainer, "datamodule", None), DomainDataModule):
+                raise TypeError("A LambdaShiftModule trains on a DomainDataModule: pass one to Trainer.fit.")
+            self.build(data)
+            if self.trainer.precision == "16-true" and not self.predictor.frozen:
                 raise ValueError(
                     "Adam's statistics underflow in 16-true precision. Use 16-mixed or bf16-true."
                 )
             self.to(self.trainer.strategy.root_device)
-            self.recipe.prepare(self.encoder, self._data)
-            self._unfinished = True
+            self._start(data, self.settings)
+
+    def _start(self, data: DomainDataModule, settings: dict[str, Any]) -> None:
+        self._method = choose_method(settings, self.classes, frozen=self.predictor.frozen, seed=data.seed)
+        self._training = self._method.start(
+            self.predictor, data._domains(source_only=settings["source_only"])
+        )
+        self._unfinished = True
 
     def configure_optimizers(self) -> Any:
-        steps = self.trainer.estimated_stepping_batches
-        steps = int(steps) if 0 < steps < float("inf") else self.recipe.steps
-        self.recipe.schedule(steps * self.trainer.accumulate_grad_batches)
-        return self.recipe.optimizers(self.encoder, steps)
+        steps, method = self.trainer.estimated_stepping_batches, self._method
+        steps = int(steps) if 0 < steps < float("inf") else method.steps
+        criterion = method.criterion(self._training, steps * self.trainer.accumulate_grad_batches)
+        if state := self._aside.pop("resumed", None):
+            criterion.load_state_dict(state)
+        self._aside["criterion"], optimizer = criterion.to(self.device), method.optimizer(self.predictor)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: method.rate(step / steps))
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         if isinstance(batch, Batch) and self.dtype in HALF:  # Lightning has rounded every float in it
-            batches = self.recipe.batches
-            if self.frozen:
+            batches = self._training.batches
+            if self.predictor.frozen:
                 return batches[[batch.source_rows, batch.target_rows]]
             return batch._replace(labels=batches.labels[batch.source_rows])
         return batch
@@ -132,15 +123,16 @@ class LambdaShiftModule(LightningModule):
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         # Augmentation and dropout draw from a stream of this batch's own, so a resumed run repeats them.
         part, on_gpu = batch_index % self.trainer.accumulate_grad_batches, self.device.type == "cuda"
-        seed = hash((self._data.seed, self.global_step, part, self.global_rank))
+        seed, criterion = (
+            hash((self._method.seed, self.global_step, part, self.global_rank)),
+            self._aside["criterion"],
+        )
         with torch.random.fork_rng([self.device] if on_gpu else [], device_type="cuda"):
             (torch.cuda if on_gpu else torch.default_generator).manual_seed(seed)
-            loss = self.recipe.loss(self.encoder, batch)
+            loss = self._method.loss(self._training, criterion, batch)
         if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
             self.log("loss", loss, prog_bar=True, batch_size=1)
-            self.log_dict(
-                {f"loss/{name}": term for name, term in self.recipe.criterion.terms.items()}, batch_size=1
-            )
+            self.log_dict({f"loss/{name}": term for name, term in criterion.terms.items()}, batch_size=1)
         return loss
 
     def on_train_end(self) -> None:
@@ -153,74 +145,62 @@ class LambdaShiftModule(LightningModule):
 
     def _finish(self) -> None:
         with torch.inference_mode(False), evaluating(self):
-            self.recipe.finish(self.encoder, self._data)
+            self._method.finish(self._training, self._aside["criterion"])
 
     def forward(self, batch: Tensor) -> Tensor:
-        """The logits (N, V), or for regression the predictions (N,), of a batch of inputs."""
-        with evaluating(self.encoder) if self.frozen else nullcontext():
-            return self.recipe(self.encoder(batch))
+        """The logits (N, V), or for regression the predictions (N,), of a batch of target inputs."""
+        return self.predictor(batch)
 
-    @torch.no_grad()
-    def predict(self, inputs: Any) -> Tensor:
-        """The same for all the `inputs` of a domain, in evaluation mode and through the feature cache."""
-        with evaluating(self):
-            return self.recipe(self.encoder.encode(inputs)).float().cpu()
+    def predict_step(self, batch: Tensor) -> Tensor:
+        """The same for `Trainer.predict`, whose data module has prepared tables and text too."""
+        return self.predictor.scores(self.predictor.features(batch))
 
-    def _blueprint(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, "encoder": self.encoder.spec(), "classes": self.classes}
-
-    def _rebuild(self, blueprint: Mapping[str, Any]) -> None:
-        check_format(blueprint)
-        if not hasattr(self, "recipe"):
-            own = self._wanted[0]
-            if not isinstance(own, Encoder):
-                own = restore_encoder(blueprint["encoder"], own if isinstance(own, nn.Module) else None)
-            self._assemble(own, blueprint["classes"])
+    def predict(self, inputs: Any, *, domain: str = "target") -> Tensor:
+        """The same for all `Domain.inputs`, as `Predictor.predict` gives it."""
+        return self.predictor.predict(inputs, domain=domain)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        """Save the model as it would be if training ended now, and beside it the head to train on with."""
-        checkpoint.update(self._blueprint())
-        weights = {f"encoder.{name}": each for name, each in self.encoder.portable_state().items()}
-        state = checkpoint["state_dict"]
-        for name in [name for name in state if name.startswith("encoder.") and name not in weights]:
-            del state[name]
-        state.update(weights)
+        """Save the model as it would be if training ended now, and beside it what training goes on with."""
+        state, head = checkpoint["state_dict"], self.predictor.head
+        saving.take(state, "predictor.encoder.")
+        state.update(saving.take(self.encoder.portable_state(), "", "predictor.encoder."))
+        if "criterion" in self._aside:
+            checkpoint["criterion"] = self._aside["criterion"].state_dict()
         if self._unfinished:
-            head = self.recipe.head
             checkpoint["training_head"] = deepcopy(head.state_dict(prefix=_HEAD))
             self._finish()
             state.update(deepcopy(head.state_dict(prefix=_HEAD)))
             self.load_state_dict(checkpoint["training_head"], strict=False)
+        checkpoint.update(saving.blueprint(self.predictor))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._rebuild(checkpoint)
         if self._unfinished and self.trainer.state.fn == "fit":
-            checkpoint["state_dict"].update(checkpoint.get("training_head", {}))
+            state = checkpoint["state_dict"]
+            state.update(checkpoint.get("training_head", {}))
+            self._aside["resumed"] = saving.upgrade_state(state) or checkpoint.get("criterion")
+            if checkpoint["format_version"] < 3 and (geometry := saving.saved_geometry(state)):
+                self._start(self.trainer.datamodule, self.settings | {"geometry": geometry})  # type: ignore[attr-defined]
+
+    def _rebuild(self, saved: Mapping[str, Any]) -> None:
+        saving.check_format(saved)
+        if not hasattr(self, "predictor"):
+            self.predictor = saving.rebuild(saved, self.settings, self._aside["encoder"])
+        if not self._unfinished:
+            self.predictor.outcome = saving.saved_outcome(saved)
 
     def state_dict(self, *args: Any, **options: Any) -> Any:
         # Under ddp_fork and ddp_spawn this is all that returns to the caller, whose model was never built.
         state = super().state_dict(*args, **options)
-        if hasattr(self, "recipe") and hasattr(state, "_metadata"):
-            state._metadata["torchrda"] = self._blueprint() | {"decisions": self.recipe.decisions}
+        if hasattr(self, "predictor") and hasattr(state, "_metadata"):
+            state._metadata["torchrda"] = saving.blueprint(self.predictor)
         return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
         if blueprint := getattr(state_dict, "_metadata", {}).get("torchrda"):
             self._rebuild(blueprint)
-            self.recipe.decisions = blueprint["decisions"]
         return super().load_state_dict(state_dict, *args, **options)
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        # Half precision is for an encoder that trains. A frozen one would no longer match its features.
-        return super()._apply(never_half(fn) if getattr(self, "frozen", False) else fn, recurse)
-
-
-def check_format(checkpoint: Any) -> None:
-    """Refuse what is no checkpoint of this or an earlier release."""
-    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
-    if not isinstance(version, int):
-        raise ValueError("This checkpoint was not written by torchrda. Give the folder of a run.")
-    if version > FORMAT_VERSION:
-        raise ValueError(
-            f"This checkpoint has format {version}, but torchrda reads up to {FORMAT_VERSION}. Upgrade it."
-        )
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        saving.upgrade_state(state_dict, prefix)
+        super()._load_from_state_dict(state_dict, prefix, *args)

@@ -1,31 +1,22 @@
 """The λ-shift loss for regression."""
 
-import copy
-
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from torchrda.functional import (
-    Cell,
-    cell_counts,
-    cell_statistics,
-    check_cell,
-    check_lam,
-    lambda_shift_risk,
-    shares,
-)
+from torchrda._statistics import class_sums
+from torchrda.functional import Cell, cell_statistics, check_cell, check_lam, lambda_shift_risk, shares
 from torchrda.losses.checks import check_features, check_finite, check_indices, check_rows
 from torchrda.losses.gather import gather_rows
-from torchrda.losses.memory import Memory
-from torchrda.regions import KMeansRegions, Regions
-from torchrda.regions.reweighting import Reweighting, reweight
+from torchrda.losses.tracker import RegionTracker
+from torchrda.regions import KMeansRegions, Partition, Regions
+from torchrda.shift.guard import reweight
 
-DEFAULT_LAM = 0.0  # larger values gain little in benchmarks/regression.py, and can lose much
+REGRESSION_LAM = 0.0  # larger values gain little in benchmarks/regression.py, and can lose much
 MAX_GIVEN_REGIONS = 2**24
-REFRESH = 10  # calls between two updates of the regions
+_REFRESH = 10  # calls between two updates of the regions
 
 
-class LambdaShiftRegressionLoss(nn.Module):
+class LambdaShiftRegressionLoss(RegionTracker):
     """The λ-shift risk of the squared error, a drop-in replacement for `nn.MSELoss`.
 
         Σ_i T_i · [(1−λ) Σ_v σ_iv l_iv + λ max_v l_iv]
@@ -54,7 +45,7 @@ class LambdaShiftRegressionLoss(nn.Module):
 
     def __init__(
         self,
-        lam: float = DEFAULT_LAM,
+        lam: float = REGRESSION_LAM,
         *,
         regions: Regions | None = None,
         bins: int = 4,
@@ -63,18 +54,14 @@ class LambdaShiftRegressionLoss(nn.Module):
         memory: int = 1024,
         validate: bool = True,
     ) -> None:
-        super().__init__()
         check_lam(lam)
         check_cell(cell)
         if bins < 1 or memory < 0:
             raise ValueError(f"bins must be at least 1 and memory at least 0, but are {bins} and {memory}.")
+        super().__init__(
+            KMeansRegions(32) if regions is None else regions, memory, 0, torch.get_default_dtype()
+        )
         self.lam, self.bins, self.cell, self.guard, self.validate = lam, bins, cell, guard, validate
-        self.regions = KMeansRegions(32) if regions is None else regions
-        features, indices = torch.empty(0, 0), torch.empty(0, dtype=torch.long)
-        self.source_memory = Memory(memory, features=features, regions=indices, labels=torch.empty(0))
-        self.target_memory = Memory(memory, features=features, regions=indices)
-        self.steps = 0  # training calls that used `regions`
-        self.terms: dict[str, Tensor] = {}
 
     def forward(
         self,
@@ -132,65 +119,42 @@ class LambdaShiftRegressionLoss(nn.Module):
             self.to(labels.device)
         self.terms = {}
         with torch.autocast(predictions.device.type, enabled=False):
-            known_labels = self.source_memory.joined("labels", labels)
+            known = self.source_memory.joined("labels", labels)
             if region_weights is None:
-                if regions is None:
-                    regions, found = self._learned(left, known_labels, right)
-                else:
-                    found = self._given(regions, placed)
-                region_weights = found.weights
-                self.terms = {"coverage": found.coverage, "trust": found.trust}
-            errors = (predictions - labels).square()
-            risk = self._risk(errors, regions, self._bins(labels, known_labels), region_weights)
+                regions, region_weights = self._weigh(left, labels, right, regions, placed)
+            errors, edges = (predictions - labels).square(), torch.arange(1, self.bins, device=labels.device)
+            bins = torch.bucketize(
+                labels.detach().contiguous(), known.sort()[0][edges * len(known) // self.bins], right=True
+            )
+            cells = cell_statistics(
+                errors, regions, bins, num_regions=len(region_weights), num_labels=self.bins
+            )
+            # T is the weight times the batch's own source mass, so a small batch gives no biased estimate.
+            mass = region_weights * shares(cells.count.sum(1), dtype)
+            risk = lambda_shift_risk(cells.losses(self.cell), cells.label_shares, mass, self.lam)
         self.terms |= {"risk": risk.detach(), "squared_error": errors.detach().mean()}
-        if self.training and source_regions is None:
-            self.source_memory.push(labels=labels, features=left)
-            self.target_memory.push(features=right)
-            self.steps += 1
-        elif self.training and placed is not None:
-            self.source_memory.push(labels=labels, regions=regions)
-            self.target_memory.push(regions=placed)
         return risk
 
-    def _risk(self, errors: Tensor, regions: Tensor, bins: Tensor, weights: Tensor) -> Tensor:
-        # T is the weight times the batch's own source mass, so that a small batch gives no biased estimate.
-        cells = cell_statistics(errors, regions, bins, num_regions=len(weights), num_labels=self.bins)
-        mass = weights * shares(cells.count.sum(1), errors.dtype)
-        return lambda_shift_risk(cells.losses(self.cell), cells.label_shares, mass, self.lam)
-
-    def _bins(self, labels: Tensor, known: Tensor) -> Tensor:
-        places = torch.arange(1, self.bins, device=labels.device) * len(known) // self.bins
-        return torch.bucketize(labels.detach().contiguous(), known.sort()[0][places], right=True)
-
-    def _learned(self, source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Reweighting]:
-        left, right = (
-            self.source_memory.joined("features", source),
-            self.target_memory.joined("features", target),
+    def _weigh(
+        self, source: Tensor, labels: Tensor, target: Tensor, given: Tensor | None, placed: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The region of each source row and the weight of each region. The batch is then remembered."""
+        count, left, right = None, {"labels": labels}, {}
+        if given is None:
+            due = not self.steps or (self.training and (self.steps < _REFRESH or not self.steps % _REFRESH))
+            regions = self._follow((source, labels, target), due, float(self.steps > _REFRESH))
+            batch, count = Partition(regions(source), regions(target)), regions.num_regions
+            left["features"], right["features"] = source, target
+        else:
+            batch = Partition(given.long(), placed.long())
+        history = self._history(batch, labels)[0][:2]
+        count = count or 1 + int(torch.cat(history).max())
+        found = reweight(
+            *(class_sums(torch.ones_like(each), each, count) for each in history), guard=self.guard
         )
-        regions = self.regions
-        if self.training and (self.steps < REFRESH or self.steps % REFRESH == 0):
-            regions.update(left, labels, right, progress=float(self.steps > REFRESH))
-        elif not self.steps:  # evaluation before any training must leave no trace
-            regions = copy.deepcopy(regions).fit(left, labels, right)
-        indices = regions(left)
-        return indices[len(left) - len(source) :], self._reweight(
-            indices, regions(right), regions.num_regions
-        )
-
-    def _given(self, source: Tensor, target: Tensor) -> Reweighting:
-        left = self.source_memory.joined("regions", source.long())
-        right = self.target_memory.joined("regions", target.long())
-        return self._reweight(left, right, int(torch.cat([left, right]).max()) + 1)
-
-    def _reweight(self, source: Tensor, target: Tensor, count: int) -> Reweighting:
-        left, right = (cell_counts(each, torch.zeros_like(each), count, 1)[:, 0] for each in (source, target))
-        return reweight(left, right, guard=self.guard)
-
-    def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.steps)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.steps = int(state)
+        self.terms = {"coverage": found.coverage, "trust": found.trust}
+        self._remember(batch, left, right)
+        return batch.source, found.weights
 
 
 def _column(values: Tensor) -> Tensor:

@@ -4,23 +4,21 @@ import copy
 from typing import Any, Literal, Self
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from torchrda.functional import Cell, cell_counts, cell_statistics, check_cell, check_lam, shares
+from torchrda._sentences import describe
+from torchrda.functional import Cell, cell_counts, check_cell, check_lam
 from torchrda.losses import checks, terms
 from torchrda.losses.gather import gather_rows
-from torchrda.losses.guard import Guard
-from torchrda.losses.memory import Memory
+from torchrda.losses.tracker import RegionTracker
 from torchrda.regions import KMeansRegions, Partition, PrototypeRegions, Regions
+from torchrda.shift.guard import RunningGuard
 
 _REFRESH = 20  # training calls between two updates of the regions
 _MAX_REGIONS = 1_000_000
-SOURCE_TERM: dict[str, Any] = {"target_weight": 0, "confusion_weight": 0}  # alone
-
-_Sum = tuple[dict[str, Tensor], dict[str, Any]]  # terms and their weights, by name
 
 
-class LambdaShiftLoss(nn.Module):
+class LambdaShiftLoss(RegionTracker):
     """A drop-in for cross-entropy that also learns from unlabelled target rows.
 
     It is a weighted sum of three terms:
@@ -72,7 +70,6 @@ class LambdaShiftLoss(nn.Module):
         feature_dim: int | None = None,
         validate: bool = True,
     ) -> None:
-        super().__init__()
         check_lam(lam)
         check_cell(cell)
         if num_classes < 2:
@@ -81,20 +78,14 @@ class LambdaShiftLoss(nn.Module):
             )
         if row_loss not in terms.ROW_LOSSES:
             raise ValueError(f"row_loss must be 'cross_entropy' or 'hinge', but is {row_loss!r}.")
-        if not isinstance(regions, Regions | None):
-            raise TypeError(f"regions must be a Regions module, such as KMeansRegions(64), not {regions!r}.")
         if min(target_weight, confusion_weight, memory, ramp[0], ramp[1] - ramp[0]) < 0:
             raise ValueError("The weights, memory and ramp must not be negative, and the ramp must rise.")
+        regions = PrototypeRegions(num_classes) if regions is None else regions
+        super().__init__(regions, memory, feature_dim or 0, torch.long, beliefs=torch.empty(0, 0))
         self.num_classes, self.lam, self.cell, self.row_loss = num_classes, lam, cell, row_loss
         self.target_weight, self.confusion_weight = target_weight, confusion_weight
         self.ramp, self.validate = ramp, validate
-        self.regions = PrototypeRegions(num_classes) if regions is None else regions
-        self.guard = Guard(num_classes) if guard else None
-        features, indices = torch.empty(0, feature_dim or 0), torch.empty(0, dtype=torch.long)
-        self.source_memory = Memory(memory, features=features, labels=indices, regions=indices)
-        self.target_memory = Memory(memory, features=features, beliefs=torch.empty(0, 0), regions=indices)
-        self.steps = 0
-        self.terms: dict[str, Tensor] = {}
+        self.guard = RunningGuard(num_classes) if guard else None
 
     @classmethod
     def literal(
@@ -102,12 +93,13 @@ class LambdaShiftLoss(nn.Module):
     ) -> Self:
         """The paper's objective: the source term alone, with the hinge loss, by default on k-means."""
         regions = KMeansRegions() if regions is None else regions
-        return cls(num_classes, lam, regions=regions, cell=cell, row_loss="hinge", guard=False, **SOURCE_TERM)
+        alone: dict[str, Any] = {"target_weight": 0, "confusion_weight": 0, "guard": False}
+        return cls(num_classes, lam, regions=regions, cell=cell, row_loss="hinge", **alone)
 
     @property
     def decisions(self) -> list[str]:
         """What the guard does at present, and why, in plain words."""
-        return [] if self.guard is None else self.guard.describe()
+        return [] if self.guard is None else describe(self.guard.findings())
 
     def forward(
         self,
@@ -162,10 +154,10 @@ class LambdaShiftLoss(nn.Module):
             *(None if regions is None else regions.long() for regions in (source_regions, target_regions)),
         )
         if self.validate:
-            count = _MAX_REGIONS if label_shares is None else len(label_shares)
+            limit = _MAX_REGIONS if label_shares is None else len(label_shares)
             checks.check_indices("source_labels", labels, 0, self.num_classes)
-            checks.check_indices("source_regions", source_regions, 0, count)
-            checks.check_indices("target_regions", target_regions, -1, count)
+            checks.check_indices("source_regions", source_regions, 0, limit)
+            checks.check_indices("target_regions", target_regions, -1, limit)
             checks.check_finite(source_logits=source_logits, target_logits=logits)
             checks.check_finite(source_features=source, target_features=target)
         if self.source_memory["labels"].device != labels.device:
@@ -173,121 +165,52 @@ class LambdaShiftLoss(nn.Module):
 
         with torch.autocast(labels.device.type, enabled=False):
             losses = terms.ROW_LOSSES[self.row_loss](source_logits).gather(1, labels[:, None])[:, 0]
-            weights: dict[str, Any]
             if not len(logits):
-                found, weights = {"source": losses.mean()}, {}
-            elif target_regions is None:
-                found, weights = self._with_learned_regions(losses, labels, logits, source, target)
+                self.terms = {"source": losses.detach().mean()}
+                return losses.mean()
+            count: int | None
+            guard, left, right = None, {"labels": labels}, {}
+            if target_regions is None:
+                left["features"], right = source, {"features": target, "beliefs": logits.detach().softmax(1)}
+                regions, guard = self._survey((source, labels, target), right["beliefs"])
+                partition, count = regions.partition(source, labels, target), regions.num_regions
             else:
                 own = torch.zeros_like(labels) if source_regions is None else source_regions
-                found, weights = self._with_given_regions(
-                    losses, labels, logits, Partition(own, target_regions, label_shares)
-                )
-                if source_regions is None:
-                    found["source"] = losses.mean()
-        self.terms = {name: term.detach() for name, term in found.items()}
-        return sum((weights[name] * found[name] for name in found if name != "source"), found["source"])
-
-    def _with_given_regions(
-        self, losses: Tensor, labels: Tensor, logits: Tensor, partition: Partition
-    ) -> _Sum:
-        if partition.label_shares is None:
-            used = (
-                self.source_memory.joined("regions", partition.source),
-                self.target_memory.joined("regions", partition.target),
+                partition = Partition(own, target_regions, label_shares)
+                count = None if label_shares is None else len(label_shares)
+            history, known = self._history(partition, labels)
+            count = count or 1 + int(torch.cat(history[:2]).max())
+            counts = cell_counts(history.source, known, count, self.num_classes)
+            weights = {"target": self.target_weight, "confusion": self.confusion_weight}
+            found = terms.lambda_shift_terms(
+                losses,
+                labels,
+                logits,
+                partition,
+                counts=counts,
+                mass=terms.target_mass(counts.sum(1), history.target, dtype),
+                lam=self.lam,
+                cell=self.cell,
+                row_loss=self.row_loss,
+                target_terms=[name for name in weights if weights[name]],
+                class_weights=None if guard is None else guard.class_weights,
             )
-            count = 1 + int(torch.cat(used).max())
-        else:
-            count = len(partition.label_shares)
-        found = self._terms(losses, labels, logits, partition, count, guard=None)
-        self._remember({"labels": labels, "regions": partition.source}, {"regions": partition.target})
-        return found, self._weights(None)
-
-    def _with_learned_regions(
-        self, losses: Tensor, labels: Tensor, logits: Tensor, source: Tensor, target: Tensor
-    ) -> _Sum:
-        beliefs = logits.detach().softmax(1)
-        regions, guard = self._survey(source, labels, target, beliefs)
-        partition = regions.partition(source, labels, target)
-        found = self._terms(losses, labels, logits, partition, regions.num_regions, guard)
-        self._remember(
-            {"features": source, "labels": labels, "regions": partition.source},
-            {"features": target, "beliefs": beliefs, "regions": partition.target},
-        )
-        return found, self._weights(guard)
-
-    def _terms(
-        self,
-        losses: Tensor,
-        labels: Tensor,
-        logits: Tensor,
-        partition: Partition,
-        count: int,
-        guard: Guard | None,
-    ) -> dict[str, Tensor]:
-        dtype, known = losses.dtype, self.source_memory.joined
-        cells = cell_counts(
-            known("regions", partition.source), known("labels", labels), count, self.num_classes
-        )
-        mass = terms.region_weights(
-            cells.sum(1), self.target_memory.joined("regions", partition.target), dtype
-        )
-        batch = cell_statistics(
-            losses, partition.source, labels, num_regions=count, num_labels=self.num_classes
-        )
-        found = {"source": terms.source_term(batch, mass, cells.any(1), self.lam, self.cell)}
-        if self.target_weight:
-            sigma = shares(cells, dtype) if partition.label_shares is None else partition.label_shares
-            sigma = sigma.to(losses)[partition.target] * (partition.target >= 0)[:, None]
-            found["target"] = terms.target_term(terms.ROW_LOSSES[self.row_loss](logits), sigma, self.lam)
-        if self.confusion_weight:
-            weights = shares(cells.sum(0), dtype) if guard is None else guard.class_weights.to(dtype)
-            found["confusion"] = terms.confusion_term(logits, weights)
-        return found
-
-    def _weights(self, guard: Guard | None) -> dict[str, Any]:
-        # The regions centre each domain, as if its class shares were the source's.
-        trust, same_shares = (1, 1) if guard is None else (guard.trust, 1 - guard.share_shift)
-        return {
-            "target": self.target_weight * trust * same_shares,
-            "confusion": self.confusion_weight * trust,
-        }
-
-    def _progress(self) -> float:
-        start, end = self.ramp
-        return 1.0 if self.steps >= end else max(self.steps - start, 0) / (end - start)
+            if source_regions is None and target_regions is not None:
+                found["source"] = losses.mean()
+        self._remember(partition, left, right)
+        self.terms = {name: term.detach() for name, term in found.items()}
+        trust = {} if guard is None else guard.strengths()
+        return sum((weights[x] * trust.get(x, 1) * found[x] for x in found if x in weights), found["source"])
 
     def _survey(
-        self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor
-    ) -> tuple[Regions, Guard | None]:
-        """What is learned from the memory, updated if that is due. Before training, eval mode gets copies."""
-        left, right = self.source_memory, self.target_memory
-        if (width := left["features"].shape[1]) not in (0, source.shape[1]):
-            raise ValueError(
-                f"The loss remembers {width} features a row, but got {source.shape[1]}. "
-                "Pass the same features in every call, and check feature_dim."
-            )
-        parts = self.regions, self.guard
-        if self.steps and (not self.training or self.steps % _REFRESH):
-            return parts
-        regions, guard = parts if self.training else copy.deepcopy(parts)
-        source, labels = left.joined("features", source), left.joined("labels", labels)
-        target, beliefs = right.joined("features", target), right.joined("beliefs", beliefs)
-        regions.update(source, labels, target, progress=self._progress())
-        if guard is not None:
-            guard.update(source, labels, target, beliefs, progress=self._progress())
-        for memory, placed in zip((left, right), regions.partition(source, labels, target)[:2], strict=True):
-            memory["regions"].copy_(placed[: len(memory["regions"])])
+        self, batch: tuple[Tensor, Tensor, Tensor], beliefs: Tensor
+    ) -> tuple[Regions, RunningGuard | None]:
+        """The regions and the guard, updated if that is due."""
+        (start, end), guard = self.ramp, self.guard
+        progress = 1.0 if self.steps >= end else max(self.steps - start, 0) / (end - start)
+        due = not self.steps or (self.training and not self.steps % _REFRESH)
+        regions = self._follow(batch, due, progress)
+        if due and guard is not None:
+            guard = guard if self.training else copy.deepcopy(guard)
+            guard.update(*self._recent(*batch), self.target_memory.joined("beliefs", beliefs), progress)
         return regions, guard
-
-    def _remember(self, source: dict[str, Tensor], target: dict[str, Tensor]) -> None:
-        if self.training:
-            self.source_memory.push(**source)
-            self.target_memory.push(**target)
-            self.steps += 1
-
-    def get_extra_state(self) -> Tensor:
-        return torch.tensor(self.steps)
-
-    def set_extra_state(self, state: Tensor) -> None:
-        self.steps = int(state)

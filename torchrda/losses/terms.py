@@ -1,42 +1,64 @@
-"""The terms of `LambdaShiftLoss`, as functions of one batch."""
+"""The λ-shift loss over a given partition. It has no state."""
+
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
 
-from torchrda.functional import (
-    Cell,
-    CellStatistics,
-    lambda_shift_risk,
-    multiclass_hinge,
-    region_mass,
-    shares,
-    worst_case_loss,
-)
+from torchrda import functional
+from torchrda.functional import Cell, lambda_shift_risk, shares
+from torchrda.regions import Partition
 
-ROW_LOSSES = {"hinge": multiclass_hinge, "cross_entropy": lambda logits: -logits.log_softmax(1)}
+ROW_LOSSES = {"hinge": functional.multiclass_hinge, "cross_entropy": lambda logits: -logits.log_softmax(1)}
 _CONFUSION_TEMPERATURE = 2.5  # confident rows would otherwise give no gradient
 
 
-def region_weights(source_counts: Tensor, target_regions: Tensor, dtype: torch.dtype) -> Tensor:
+def lambda_shift_terms(
+    losses: Tensor,
+    labels: Tensor,
+    target_logits: Tensor,
+    partition: Partition,
+    *,
+    counts: Tensor,
+    mass: Tensor,
+    lam: float,
+    cell: Cell,
+    row_loss: str,
+    target_terms: Collection[str],
+    class_weights: Tensor | None = None,
+) -> dict[str, Tensor]:
+    """The source term of one batch, and those of "target" and "confusion" that are in `target_terms`.
+
+    Args:
+        losses, labels: Of the source rows, (N,).
+        partition: The regions of the batch's rows.
+        counts, mass: The source rows in each cell, (K, V), and T, (K,). More rows than the batch's may count.
+        class_weights: For the confusion term, (V,). By default they are the source's class shares.
+    """
+    batch = functional.cell_statistics(
+        losses, partition.source, labels, num_regions=counts.shape[0], num_labels=counts.shape[1]
+    )
+    # A small batch misses some regions that have source rows, and those that it has take over their mass.
+    sigma = batch.label_shares
+    scale = (mass * counts.any(1)).sum() / (mass @ sigma.sum(1)).clamp(min=1e-12)
+    terms = {"source": lambda_shift_risk(batch.losses(cell), sigma, scale * mass, lam)}
+    if "target" in target_terms:
+        sigma = shares(counts, losses.dtype) if partition.label_shares is None else partition.label_shares
+        sigma = sigma.to(losses)[partition.target] * (partition.target >= 0)[:, None]
+        terms["target"] = target_term(ROW_LOSSES[row_loss](target_logits), sigma, lam)
+    if "confusion" in target_terms:
+        weights = shares(counts.sum(0), losses.dtype) if class_weights is None else class_weights
+        terms["confusion"] = confusion_term(target_logits, weights.to(losses.dtype))
+    return terms
+
+
+def target_mass(source_counts: Tensor, target_regions: Tensor, dtype: torch.dtype) -> Tensor:
     """T, (K,), from the number of source rows in each region and the region of each target row.
 
     Nothing is known of the target rows that no region admits, so they are spread as the source is.
     """
-    mass = region_mass(target_regions + 1, len(source_counts) + 1, dtype=dtype)
+    mass = functional.region_mass(target_regions + 1, len(source_counts) + 1, dtype=dtype)
     return mass[1:].addcmul(mass[0], shares(source_counts, dtype))
-
-
-def source_term(
-    statistics: CellStatistics, mass: Tensor, supported: Tensor, lam: float, cell: Cell
-) -> Tensor:
-    """The paper's λ-shift risk on a batch.
-
-    `supported` marks the regions that have source rows at all. A small batch misses some of them, and
-    those that it has take over their mass.
-    """
-    sigma = statistics.label_shares
-    scale = (mass * supported).sum() / (mass @ sigma.sum(1)).clamp(min=1e-12)
-    return lambda_shift_risk(statistics.losses(cell), sigma, scale * mass, lam)
 
 
 def target_term(losses: Tensor, label_shares: Tensor, lam: float) -> Tensor:
@@ -47,7 +69,7 @@ def target_term(losses: Tensor, label_shares: Tensor, lam: float) -> Tensor:
     """
     leading = label_shares.amax(1)
     safe = (1 - 0.6 / leading.clamp(min=0.6)).clamp(max=lam)
-    return worst_case_loss(losses, label_shares, lam=safe) @ (leading.sign() / len(losses))
+    return functional.worst_case_loss(losses, label_shares, lam=safe) @ (leading.sign() / len(losses))
 
 
 def confusion_term(logits: Tensor, class_weights: Tensor) -> Tensor:

@@ -1,11 +1,10 @@
 """The interface of every kind of regions."""
 
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-import torch
 from torch import Tensor
 
-from torchrda._precision import FullPrecision
+from torchrda._modules import Kind
 
 
 class Partition(NamedTuple):
@@ -22,24 +21,20 @@ class Partition(NamedTuple):
     label_shares: Tensor | None = None
 
 
-class DataSizedModule(FullPrecision):
-    """A module whose buffers are sized by the data, so a `state_dict` loads into a fresh instance."""
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        for name, buffer in list(self._buffers.items()):
-            saved = state_dict.get(prefix + name)
-            if buffer is not None and saved is not None and saved.shape != buffer.shape:
-                self._buffers[name] = torch.empty_like(saved, device=buffer.device)
-        super()._load_from_state_dict(state_dict, prefix, *args)
-
-
-class Regions(DataSizedModule):
+class Regions(Kind):
     """A partition of feature space into `num_regions` regions.
 
-    A new kind implements `fit`, `forward` and `num_regions`, and keeps what it learns in buffers.
+    A new kind implements `fit`, `forward` and `num_regions`, and keeps what it learns in buffers. After
+    `class Mine(Regions, name="mine")`, the setting `regions="mine"` selects it.
     """
 
+    kinds: ClassVar[dict[str, Any]] = {}
     num_regions: int
+
+    @classmethod
+    def of_size(cls, num_regions: int) -> Self:
+        """Unfitted regions for the setting `num_regions`. By default it is the constructor's argument."""
+        return cls(num_regions)
 
     def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> Self:
         """Place the regions, given source rows (N, D), their label indices (N,) and target rows (M, D)."""

@@ -1,16 +1,18 @@
 """The paper's regions: a regular grid."""
 
+import math
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from torchrda._statistics import principal_axes
 from torchrda.regions.base import Regions
 
 _MAX_REGIONS = 1_000_000
 
 
-class GridRegions(Regions):
+class GridRegions(Regions, name="grid"):
     """Equal bins along each axis. Rows beyond the edges fall into the outermost bins.
 
     Args:
@@ -38,6 +40,10 @@ class GridRegions(Regions):
         self.register_buffer("directions", torch.empty(0, axes))
         self.register_buffer("edges", torch.empty(0))
 
+    @classmethod
+    def of_size(cls, num_regions: int) -> Self:
+        return cls(math.isqrt(num_regions))
+
     @property
     def num_regions(self) -> int:  # type: ignore[override]
         return self.bins ** self.directions.shape[1]
@@ -48,7 +54,7 @@ class GridRegions(Regions):
         if rows.shape[1] <= self.axes:
             self.directions = torch.eye(rows.shape[1]).to(rows)
         else:
-            self.directions = torch.linalg.eigh(rows.T.cov(correction=0)).eigenvectors[:, -self.axes :]
+            self.directions = principal_axes(rows, self.axes, torch.Generator())
         low, high = (rows @ self.directions).aminmax(dim=0)
         if self.limits is not None:
             low, high = (torch.full_like(low, limit) for limit in self.limits)

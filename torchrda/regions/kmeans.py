@@ -5,6 +5,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from torchrda._statistics import class_sums
 from torchrda.regions.base import Regions
 
 _FIT_ROWS = 20_000  # of each domain; more rows hardly move the centres
@@ -21,7 +22,7 @@ def _nearest(features: Tensor, centres: Tensor) -> Tensor:
     )
 
 
-class KMeansRegions(Regions):
+class KMeansRegions(Regions, name="kmeans"):
     """The Voronoi cells of k-means on both domains together. Labels are not used.
 
     Args:
@@ -66,8 +67,9 @@ class KMeansRegions(Regions):
         centres = self.centres.to(rows)
         for _ in range(steps):
             nearest = _nearest(rows, centres)
-            totals = torch.zeros_like(centres).index_add_(0, nearest, rows)
-            sizes = rows.new_zeros(len(centres), 1).index_add_(0, nearest, rows.new_ones(len(rows), 1))
+            totals, sizes = (
+                class_sums(x, nearest, len(centres)) for x in (rows, rows.new_ones(len(rows), 1))
+            )
             centres = torch.where(sizes > 0, totals / sizes.clamp(min=1), centres)
         self.centres = centres
         return self

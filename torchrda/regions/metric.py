@@ -1,4 +1,4 @@
-"""The learned metric, and the prototypes of the regions in it."""
+"""The learned metric in which `ClusterRegions` lie."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import normalize, pad
 
+from torchrda._statistics import class_sums
+
 _NOISE_RIDGE = 0.15
-_SHARPNESS = 10.0  # cosine → logit
 _HEIGHT = 1.0  # of the constant coordinate, in standard deviations within a class
 
 
@@ -34,10 +35,6 @@ class Moments(NamedTuple):
     def within(self) -> Tensor:
         """The covariance within classes."""
         return (self.square - self.total.T @ self.means()) / self.mass.sum()
-
-
-def class_sums(values: Tensor, labels: Tensor, num_classes: int) -> Tensor:
-    return values.new_zeros(num_classes, *values.shape[1:]).index_add_(0, labels, values)
 
 
 def noise_ridge(source: Moments) -> Tensor:
@@ -77,17 +74,3 @@ class Metric(NamedTuple):
     def points(self, rows: Tensor) -> Tensor:
         """Unit vectors. A constant coordinate keeps lengths apart where the means span only a line."""
         return normalize(pad(rows @ self.projection - self.origin, (0, 1), value=_HEIGHT))
-
-
-def prototypes(source: Tensor, target: Tensor, pooled: Tensor, steps: int) -> Tensor:
-    """Logits are `points @ prototypes.T`: halfway from each source class to the cluster that it attracts.
-
-    Args:
-        source: The sum of the source points of each class, (V, R).
-        target: The target points, (M, R), which `steps` of spherical k-means cluster.
-        pooled: Like `source`, with the admitted target points added. The clusters start there.
-    """
-    anchors, centres = normalize(source), normalize(pooled)
-    for _ in range(steps):
-        centres = normalize(anchors + class_sums(target, (target @ centres.T).argmax(1), len(source)))
-    return _SHARPNESS * (anchors + centres) / 2

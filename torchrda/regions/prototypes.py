@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, normalize, one_hot
 
+from torchrda._statistics import class_sums, spherical_kmeans
 from torchrda.regions.base import Partition, Regions
 
 
@@ -40,12 +41,9 @@ class PrototypeRegions(Regions):
     def update(self, source: Tensor, labels: Tensor, target: Tensor, *, progress: float) -> Self:
         self.centre = target.mean(0)
         source, rows = normalize(source - source.mean(0)), normalize(target - self.centre)
-        anchors = normalize(rows.new_zeros(self.num_regions, rows.shape[1]).index_add_(0, labels, source))
+        anchors = normalize(class_sums(source, labels, self.num_regions))
         self.seen = torch.zeros_like(self.seen).index_fill_(0, labels, True)
-        self.prototypes = anchors
-        for _ in range(5):
-            # The anchor counts as one row, so a region that attracts nothing stays where it is.
-            self.prototypes = normalize(anchors.index_add(0, self._cosines(rows).argmax(1), rows))
+        self.prototypes = spherical_kmeans(rows, anchors, anchors, 5)
         regions, gaps = self._nearest(rows)
         members = one_hot(regions, self.num_regions).bool()
         ranked = torch.where(members, gaps[:, None], -torch.inf).sort(0, descending=True).values
@@ -56,11 +54,8 @@ class PrototypeRegions(Regions):
         )
         return self
 
-    def _cosines(self, rows: Tensor) -> Tensor:
-        return linear(rows, self.prototypes.to(rows)).where(self.seen, -1)
-
     def _nearest(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        best, index = self._cosines(rows).topk(2, dim=1)
+        best, index = linear(rows, self.prototypes.to(rows)).where(self.seen, -1).topk(2, dim=1)
         return index[:, 0], torch.sub(*best.unbind(1))
 
     def forward(self, features: Tensor) -> Tensor:

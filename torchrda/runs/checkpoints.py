@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from torchrda._files import atomic_path
-from torchrda.lightning.module import check_format
+from torchrda.methods.saving import check_format
 
 
 def save_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
@@ -19,7 +19,7 @@ def save_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
     except (OSError, RuntimeError) as error:  # torch reports a full disk as either
         if isinstance(error.__context__, KeyboardInterrupt | SystemExit):  # and an interruption too
             raise error.__context__ from None
-        raise OSError(f"Cannot write {path}. Free some disk space, then add --resume.") from error
+        raise OSError(f"Cannot write {path}. Free some disk space, then add `resume`.") from error
 
 
 def load_tensors(path: Path) -> Any:

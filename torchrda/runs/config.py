@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -11,15 +12,16 @@ from typing import Any
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
 from lightning.pytorch import Trainer
+from torch import nn
 
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, check_settings
 from torchrda.data import ReadOptions
 from torchrda.lightning import DomainDataModule
-from torchrda.lightning.settings import ModelSettings
+from torchrda.methods.settings import OWNERS, complete
+from torchrda.runs.folder import DOMAINS
 
 Config = dict[str, Any]
 
-DOMAINS = ("source", "target", "labelled_target")
 READ_OPTIONS = [field.name for field in fields(ReadOptions)]
 
 
@@ -58,7 +60,10 @@ def make_parser(**options: Any) -> ArgumentParser:
         default="auto",
         help="auto, a timm model, dinov2, cnn, mlp, identity, table, tfidf, sentence or a hub name.",
     )
-    parser.add_class_arguments(ModelSettings, "model")
+    seen = {"seed"}
+    for owner in OWNERS:
+        parser.add_class_arguments(owner, "model", skip=set(seen), as_group=owner is OWNERS[0])
+        seen |= {field.name for field in fields(owner)}
     parser.add_argument("--bound.lam", type=float, default=DEFAULT_LAM, help="The λ that the bound assumes.")
     parser.add_argument(
         "--bound.delta", type=float, default=DEFAULT_DELTA, help="The chance that it fails all the same."
@@ -77,7 +82,7 @@ def make_parser(**options: Any) -> ArgumentParser:
 def resolve(config: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     """Every setting of a run: the defaults, the file `config`, then `overrides` such as {"model.lam": 0}."""
     given = _flatten(_read(find_config(config))) if config is not None else {}
-    given |= _flatten(overrides)
+    given |= _flatten(overrides) | ({"model.encoder": "module"} if own_encoder(overrides) else {})
     parser = make_parser()
     known = [
         *_flatten(parser.get_defaults().as_dict()),
@@ -97,6 +102,12 @@ def resolve(config: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     for name in DOMAINS:
         settings["data"][name] = _anchored(settings["data"][name])
     return settings
+
+
+def own_encoder(overrides: Mapping[str, Any]) -> dict[str, nn.Module]:
+    """The setting `encoder` if the `overrides` hold a module for it, and else nothing."""
+    encoder = _flatten(overrides).get("model.encoder")
+    return {"encoder": encoder} if isinstance(encoder, nn.Module) else {}
 
 
 def trainer_options(settings: Config) -> dict[str, Any]:
@@ -151,14 +162,14 @@ def _plain(value: Any) -> Any:
 def _check(settings: Config) -> None:
     for name in ("source", "target"):
         if not settings["data"][name]:
-            raise ValueError(f"The {name} is not set. Give it with --data.{name} PATH.")
+            raise ValueError(f"The {name} is not set. Give its path as `data.{name}`.")
     if not settings["data"]["holdout"] > 0:
         raise ValueError(
-            "data.holdout must be above 0, since the bound needs rows that training has not seen."
+            "`data.holdout` must be above 0, since the bound needs rows that training has not seen."
         )
     if settings["checkpoint_every"] < 1 or not 0 <= settings["seed"] < 2**32:
-        raise ValueError("checkpoint_every must be at least 1, and seed from 0 to 2³² − 1.")
-    ModelSettings(**{name: value for name, value in settings["model"].items() if name != "encoder"})
+        raise ValueError("`checkpoint_every` must be at least 1, and `seed` from 0 to 2³² − 1.")
+    complete({name: value for name, value in settings["model"].items() if name != "encoder"})
     bound = settings["bound"]
     check_settings(
         bound["lam"], bound["delta"], "in_hand", 1, 1 if bound["max_loss"] is None else bound["max_loss"]
@@ -172,13 +183,11 @@ def _anchored(path: Any) -> Any:
     return str(Path(path).expanduser().absolute()) if path and Path(path).expanduser().exists() else path
 
 
-def read_options(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """The `data.NAME` settings for reading tables in `overrides`, typed, by their bare names."""
-    for name in overrides:
-        if name not in [f"data.{option}" for option in READ_OPTIONS]:
-            raise ValueError(f"There is no setting {name} here. Use --data. with {', '.join(READ_OPTIONS)}.")
-    parsed = _parse(make_parser(), dict(overrides))
-    return {name.removeprefix("data."): parsed[name] for name in overrides}
+def name_keys(message: str) -> str:
+    """`message`, with each setting that it names in backticks spelt as a config's key."""
+    defaults = make_parser().get_defaults()
+    keys = {name: f"{part}.{name}" for part in ("data", "model") for name in defaults[part].as_dict()}
+    return re.sub(r"`(\w+)`", lambda found: f"`{keys.get(found[1], found[1])}`", message)
 
 
 def describe_settings() -> str:

@@ -1,24 +1,37 @@
 """A run from start to end."""
 
 import warnings
-from collections.abc import Mapping
-from contextlib import nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from lightning.pytorch import seed_everything
 from lightning.pytorch.utilities import rank_zero_only
+from torch import Tensor
 
 from torchrda._progress import progress_bars
+from torchrda._sentences import describe
 from torchrda.data import Domain, ReadOptions, read_domain, write_predictions
 from torchrda.data.combining import joint_schema
 from torchrda.data.options import as_list
-from torchrda.data.reading import read_sources
+from torchrda.data.reading import ARRAY_READERS, read_sources
+from torchrda.encoders.base import fingerprint
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
-from torchrda.lightning.module import FORMAT_VERSION
+from torchrda.methods.saving import FORMAT_VERSION
 from torchrda.report import ReportData, render_report
 from torchrda.runs import oracle
-from torchrda.runs.config import READ_OPTIONS, Config, find_config, resolve, trainer_options
+from torchrda.runs.config import (
+    READ_OPTIONS,
+    Config,
+    find_config,
+    name_keys,
+    own_encoder,
+    resolve,
+    trainer_options,
+)
 from torchrda.runs.folder import (
     CHECKPOINTS,
     RESULTS,
@@ -30,7 +43,7 @@ from torchrda.runs.folder import (
     finish_folder,
     write_text,
 )
-from torchrda.runs.run import Outputs, Run, outputs_of, used_schema
+from torchrda.runs.run import Outputs, Run, used_schema
 from torchrda.runs.training import Curves, check_identity, identity_of, train
 
 _MAP_ROWS = 1000  # of each domain, for the report's map
@@ -49,6 +62,7 @@ def fit(
     Args:
         config: A YAML file, or the name of a shipped config.
         overrides: Settings that replace the config's, such as {"data.target": "photos/", "model.lam": 0.2}.
+            "model.encoder" may be a module of your own, of which the run trains copies.
         out: The run's folder. By default a new one under runs/. It must be new, empty or a run.
         overwrite: Replace a run that is already there.
         resume: Go on from the last checkpoint of an interrupted run.
@@ -60,39 +74,56 @@ def fit(
     for name in RESULTS:
         check_output(folder / name, data_files(settings))
     with claim(folder, overwrite=overwrite, resume=resume) if leader else nullcontext(), progress_bars(shown):
-        return _fit(settings, folder, leader=leader, resume=resume)
+        return _fit(settings, own_encoder(overrides or {}), folder, leader=leader, resume=resume)
 
 
-def _fit(settings: Config, folder: Path, *, leader: bool, resume: bool) -> Run:
-    data, target, options, notes = _read(settings, leader=leader)
+def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: bool) -> Run:
+    notes: list[str] = []
+    with _noting(notes, show=leader):
+        data, target, options = _read(settings)
     identity, paths = identity_of(settings, data), [folder / name for name in CHECKPOINTS]
+    if own:
+        identity["encoder"] = fingerprint(own["encoder"]) if settings["model"]["freeze"] else None
     if resume:
         check_identity(paths, identity)
     elif leader:
         discard_checkpoints(folder)
 
-    reference = model = LambdaShiftModule(**settings["model"] | {"source_only": True})
+    def build(**changes: Any) -> LambdaShiftModule:
+        seed_everything(settings["seed"], verbose=False)
+        model = LambdaShiftModule(**settings["model"] | deepcopy(own) | changes)
+        model.hparams["encoder"] = settings["model"]["encoder"]
+        with _noting(notes, show=leader):
+            model.build(data)
+        return model
+
+    model, reference = build(source_only=True), None
     trainer, curves = train(model, data, settings, paths[0], identity, resume=resume)
     if not settings["model"]["source_only"]:
-        shared = {"encoder": reference.encoder} if reference.frozen and reference.encoder.costly else {}
-        model = LambdaShiftModule(**settings["model"] | shared)
-        model.hparams.update(settings["model"])
+        reference = model.predictor
+        model = build(
+            **{"encoder": reference.encoder} if reference.frozen and reference.encoder.costly else {}
+        )
         trainer, curves = train(model, data, settings, paths[1], identity, resume=resume)
+        if (outcome := model.predictor.outcome) and not outcome.adapted:  # even its vocabulary must not count
+            model.predictor = copy(reference)
+            model.predictor.outcome = outcome
 
     bound = {name: settings["bound"][name] for name in ("lam", "delta")}
     if data.classes is None:
         bound["max_loss"] = settings["bound"]["max_loss"] or 2 * float(np.std(data.source.labels)) or 1.0  # type: ignore[arg-type]
-    other = None if model is reference else reference
     run = Run(
         folder=trainer.strategy.broadcast(folder),
-        model=model,
-        reference=other,
-        _held_out=outputs_of(model, other, data.held_out),
+        predictor=model.predictor,
+        _reference=reference,
+        _settings=dict(model.hparams),
+        _held_out=Outputs(Tensor(), None),
         _labels=data.labels(data.held_out),
         _bound=bound,
         _options=options,
-        _schema=used_schema(model, data.source.schema),
+        _schema=used_schema(model.predictor, data.source.schema),
     )
+    run.model, run._held_out = model.eval(), run._outputs(data.held_out, "source")
     if trainer.is_global_zero:
         _write(run, settings, data, target, curves, notes)
     trainer.strategy.barrier()
@@ -104,25 +135,44 @@ def _name(config: str | Path | None) -> str:
     return path.parent.name if path.stem == "config" else path.stem
 
 
-def _read(settings: Config, *, leader: bool) -> tuple[DomainDataModule, Domain, ReadOptions, list[str]]:
-    """The data, the target with any labels that it has, the reading options, and the readers' warnings."""
-    arguments = dict(settings["data"])
-    options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
+@contextmanager
+def _noting(notes: list[str], *, show: bool) -> Iterator[None]:
+    """Add the warnings of the block to the `notes`, and `show` those that are new."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        parts, task = as_list(arguments.pop("source")), arguments["task"]
-        sources = read_sources(parts, options, task)
-        schema = joint_schema(sources)
-        target = read_domain(arguments.pop("target"), options, labelled=False, task=task, schema=schema)
-        data = DomainDataModule(
-            sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments
-        )
+        yield
+    for note in (name_keys(str(each.message)) for each in caught if each.category is UserWarning):
+        if note not in notes:
+            notes.append(note)
+            if show:
+                warnings.warn(note, stacklevel=5)
+
+
+def _read(settings: Config) -> tuple[DomainDataModule, Domain, ReadOptions]:
+    """The data, the target with any labels that it has, and the reading options."""
+    arguments = dict(settings["data"])
+    options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
+    sources, task = (
+        read_sources(as_list(arguments.pop("source")), options, arguments["task"]),
+        arguments["task"],
+    )
+    target = read_domain(
+        arguments.pop("target"), options, labelled=False, task=task, schema=joint_schema(sources)
+    )
+    data = DomainDataModule(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
     if not len(data.held_out):
         raise ValueError("The source has too few rows to hold any out for the bound. Give it more.")
-    notes = list(dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning))
-    for note in notes if leader else []:
-        warnings.warn(note, stacklevel=3)
-    return data, target, options, notes
+    if not any(map(_is_table, filter(None, [*sources, target, data.labelled_target]))):
+        for name in (name for name in READ_OPTIONS if getattr(options, name) is not None):
+            warnings.warn(f"`{name}` has no effect, because no input is a table.", stacklevel=1)
+    if data.classes is not None and settings["bound"]["max_loss"] is not None:
+        warnings.warn("`bound.max_loss` has no effect, because the task is not regression.", stacklevel=1)
+    return data, target, options
+
+
+def _is_table(domain: Domain) -> bool:
+    """A list of images is one too."""
+    return (path := Path(domain.name)).is_file() and path.suffix.lower() not in ARRAY_READERS
 
 
 def _write(
@@ -130,18 +180,24 @@ def _write(
 ) -> None:
     outputs = run._outputs(data.target)
     certificate, columns = run._certify(outputs), run._columns(data.target, outputs.model)
+    outcome: Any = run.predictor.outcome
     metrics = {
         "format_version": FORMAT_VERSION,
         "task": data.task,
-        "adapted": run.reference is not None,
+        "adapted": outcome.adapted,
+        "method": {"name": outcome.method, "lam": outcome.lam, "geometry": outcome.geometry},
         "rows": {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target)},
         "source_error": certificate.source_error,
         "estimated_target_error": certificate.estimate,
         "bound": certificate.to_dict(),
-        "decisions": run.model.recipe.decisions if run.reference else [],
+        "decisions": describe(outcome.findings, data.classes),
+        "findings": [{"code": code, **values} for code, values in outcome.findings],
         "warnings": notes,
     }
-    if scores := oracle.score(target.labels, data, outputs, certificate):
+    same = run._reference is not None and not outcome.adapted
+    if scores := oracle.score(
+        target.labels, data, Outputs(outputs.model, outputs.model) if same else outputs, certificate
+    ):
         metrics["oracle"] = scores
     page = render_report(_report_data(run, data, outputs, metrics, curves))
     run._save()
@@ -160,7 +216,7 @@ def _report_data(
 ) -> ReportData:
     def features(domain: Domain) -> Any:
         rows = np.sort(np.random.default_rng(0).permutation(len(domain))[:_MAP_ROWS])
-        return run.model.encoder.encode(domain.take(rows).inputs)
+        return run.predictor.encoder.encode(domain.take(rows).inputs)
 
     target = data.target
     columns = run._columns(target, outputs.model)

@@ -16,8 +16,8 @@ from torchrda.data.images import SUFFIXES
 from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
 from torchrda.runs.checkpoints import load_checkpoint, saved_identity
-from torchrda.runs.config import DOMAINS
 
+DOMAINS = ("source", "target", "labelled_target")
 UNFINISHED = "unfinished"  # the subfolder of checkpoints to resume from
 CHECKPOINTS = (f"{UNFINISHED}/reference.ckpt", f"{UNFINISHED}/adapted.ckpt")
 RESULTS = ("model.ckpt", "metrics.json", "predictions.csv", "report.html", "config.yaml")
@@ -30,7 +30,7 @@ CLUTTER = (LOCK, ".DS_Store", ".gitkeep", ".gitignore", "Thumbs.db", "desktop.in
 def choose_folder(out: str | Path | None, name: str, *, overwrite: bool, resume: bool) -> Path:
     """`out`, or else the first of runs/NAME, runs/NAME-2, … that is free (or, to resume, unfinished)."""
     if overwrite and resume:
-        raise ValueError("--overwrite starts anew and --resume goes on. Give one of them.")
+        raise ValueError("`overwrite` starts anew and `resume` goes on. Give one of them.")
     if out is not None:
         return Path(out).expanduser()
     folders = (Path("runs", f"{name}-{number}" if number > 1 else name) for number in itertools.count(1))
@@ -46,14 +46,14 @@ def claim(folder: Path, *, overwrite: bool, resume: bool) -> Iterator[None]:
     places = [folder, *folder.absolute().parents]
     new = list(itertools.takewhile(lambda path: not path.exists(), places))
     if not (existing := places[len(new)]).is_dir() or not os.access(existing, os.W_OK):
-        raise NotADirectoryError(f"Cannot write the run into {existing}. Give another folder with --out.")
+        raise NotADirectoryError(f"Cannot write the run into {existing}. Give another folder with `out`.")
     with ExitStack() as stack:
         stack.callback(_remove_empty, new)
         folder.mkdir(parents=True, exist_ok=True)
         try:
             stack.enter_context(_locked(folder / LOCK))
         except Timeout:
-            raise FileExistsError(f"Another fit is writing {folder}. Wait for it, or change --out.") from None
+            raise FileExistsError(f"Another fit is writing {folder}. Wait for it, or change `out`.") from None
         _check_free(folder, overwrite=overwrite, resume=resume)
         yield
 
@@ -81,14 +81,14 @@ def _check_free(folder: Path, *, overwrite: bool, resume: bool) -> None:
     if others:
         raise FileExistsError(
             f"{folder} holds {others[0].relative_to(folder)}, which no run wrote. Give an empty or new "
-            "folder with --out."
+            "folder with `out`."
         )
     if unfinished and not (overwrite or resume):
         raise FileExistsError(
-            f"{folder} holds an unfinished run. Add --resume or --overwrite, or change --out."
+            f"{folder} holds an unfinished run. Add `resume` or `overwrite`, or change `out`."
         )
     if finished and not (overwrite or unfinished):
-        raise FileExistsError(f"{folder} already holds a finished run. Change --out, or add --overwrite.")
+        raise FileExistsError(f"{folder} already holds a finished run. Change `out`, or add `overwrite`.")
 
 
 def _is_ours(path: Path) -> bool:
@@ -144,7 +144,7 @@ def check_output(out: Path, inputs: Iterable[Path]) -> None:
     """Refuse to write over one of the `inputs`, under any of its names."""
     for path in (place for each in inputs for place in (each.expanduser(), data_folder() / each)):
         if out.exists() and path.exists() and out.samefile(path):
-            raise FileExistsError(f"Writing {out} would destroy an input. Give another place with --out.")
+            raise FileExistsError(f"Writing {out} would destroy an input. Give another place with `out`.")
 
 
 def check_predictions_file(out: Path, run: Path, new: Path) -> None:
@@ -153,9 +153,9 @@ def check_predictions_file(out: Path, run: Path, new: Path) -> None:
     check_output(out, [new, *(data_files(settings) if settings else [])])
     real = out.resolve()
     if real.name.lower() in RESULTS and (_is_finished(real.parent) or _is_unfinished(real.parent)):
-        raise FileExistsError(f"{out} is part of a run. Give another file with --out.")
+        raise FileExistsError(f"{out} is part of a run. Give another file with `out`.")
     if out.exists() and out.suffix.lower() in (*SUFFIXES, ".npy", ".npz", ".ckpt"):
-        raise FileExistsError(f"{out} holds data or a model, not predictions. Give another file with --out.")
+        raise FileExistsError(f"{out} holds data or a model, not predictions. Give another file with `out`.")
 
 
 def write_text(path: Path, text: str) -> None:

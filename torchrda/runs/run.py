@@ -1,22 +1,27 @@
 """A finished run: saved, loaded and put to use."""
 
 import json
+from copy import deepcopy
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-import lightning
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
-from torchrda.bounds import Certificate, certify, certify_regression
-from torchrda.bounds.certificate import Rows
 from torchrda.data import Domain, ReadOptions, read_domain
-from torchrda.lightning import LambdaShiftModule
+from torchrda.methods import Predictor, saving
+from torchrda.methods.settings import complete
 from torchrda.runs.checkpoints import load_checkpoint, save_checkpoint
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from torchrda.bounds import Certificate
+    from torchrda.bounds.certificate import Scope
+    from torchrda.lightning import LambdaShiftModule
 
 
 class Outputs(NamedTuple):
@@ -32,19 +37,28 @@ class Run:
 
     Attributes:
         folder: Where its files are.
-        model: The model.
-        reference: The same recipe trained on the source alone, whose margins place the bound's regions.
-            None if `model` is source-only itself.
+        predictor: The model, as a plain module.
     """
 
     folder: Path
-    model: LambdaShiftModule
-    reference: LambdaShiftModule | None
+    predictor: Predictor
+    _reference: Predictor | None
+    _settings: dict[str, Any]
     _held_out: Outputs
     _labels: Tensor
     _bound: dict[str, Any]
     _options: ReadOptions
     _schema: Any
+
+    @cached_property
+    def model(self) -> "LambdaShiftModule":
+        """The `predictor` in its Lightning module."""
+        return _module(self.predictor, self._settings)
+
+    @cached_property
+    def reference(self) -> "LambdaShiftModule | None":
+        """The same method trained on the source alone. None if the run was asked for nothing else."""
+        return _module(self._reference, self._settings | {"source_only": True}) if self._reference else None
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -59,7 +73,7 @@ class Run:
         import pandas as pd
 
         domain = self._read(new, options)
-        return pd.DataFrame(self._columns(domain, self.model.predict(domain.inputs)))
+        return pd.DataFrame(self._columns(domain, self.predictor.predict(domain.inputs)))
 
     def certify(
         self,
@@ -67,9 +81,9 @@ class Run:
         *,
         lam: float | None = None,
         delta: float | None = None,
-        rows: Rows = "in_hand",
+        rows: "Scope" = "in_hand",
         **options: Any,
-    ) -> Certificate:
+    ) -> "Certificate":
         """Bound the error on `new` rows, by default with the run's λ and δ.
 
         With rows="future" it bounds the expected error on further rows like them. Then `new` must be a random
@@ -79,22 +93,26 @@ class Run:
         return self._certify(self._outputs(self._read(new, options)), rows=rows, **changes)
 
     def _read(self, new: Any, options: dict[str, Any]) -> Domain:
-        task: Any = "regression" if self.model.classes is None else "classification"
+        task: Any = "regression" if self.predictor.classes is None else "classification"
         reading = ReadOptions(**asdict(self._options) | options)
         return read_domain(new, reading, labelled=False, task=task, schema=self._schema)
 
-    def _outputs(self, domain: Domain) -> Outputs:
-        return outputs_of(self.model, self.reference, domain)
+    def _outputs(self, rows: Domain, domain: str = "target") -> Outputs:
+        model = self.predictor.predict(rows.inputs, domain=domain)
+        adapted = self._reference is not None and (
+            self.predictor.outcome is None or self.predictor.outcome.adapted
+        )
+        return Outputs(model, self._reference.predict(rows.inputs) if self._reference and adapted else None)
 
     def _columns(self, domain: Domain, outputs: Tensor) -> dict[str, Any]:
-        if self.model.classes is None:
+        if self.predictor.classes is None:
             return {
                 "id": domain.ids,
                 "prediction": outputs.numpy(),
                 "confidence": np.full(len(domain), np.nan),
             }
         confidence, index = (each.numpy() for each in outputs.softmax(1).topk(2, dim=1))
-        labels = np.array(self.model.classes, dtype=object)[index]
+        labels = np.array(self.predictor.classes, dtype=object)[index]
         return {
             "id": domain.ids,
             "prediction": labels[:, 0],
@@ -102,9 +120,11 @@ class Run:
             "runner_up": labels[:, 1],
         }
 
-    def _certify(self, target: Outputs, **changes: Any) -> Certificate:
+    def _certify(self, target: Outputs, **changes: Any) -> "Certificate":
+        from torchrda.bounds import certify, certify_regression
+
         source, settings = self._held_out, self._bound | changes
-        if self.model.classes is None:
+        if self.predictor.classes is None:
             return certify_regression(source.model, self._labels, target.model, **settings)
         references: dict[str, Any] = {
             "reference_source_logits": source.reference,
@@ -124,12 +144,7 @@ class Run:
         save_checkpoint(_pack(self.model) | {"run": run}, self.folder / "model.ckpt")
 
 
-def outputs_of(model: LambdaShiftModule, reference: LambdaShiftModule | None, domain: Domain) -> Outputs:
-    """What both models give for `domain`."""
-    return Outputs(model.predict(domain.inputs), reference.predict(domain.inputs) if reference else None)
-
-
-def used_schema(model: LambdaShiftModule, source: Any) -> Any:
+def used_schema(model: Predictor, source: Any) -> Any:
     """The `source`'s schema, for the columns that `model` uses. Format 1 kept none, so its encoder tells."""
     spec = model.encoder.spec()
     if (spec := spec.get("front", spec))["type"] != "table":
@@ -141,47 +156,64 @@ def used_schema(model: LambdaShiftModule, source: Any) -> Any:
     return source | {"columns": {name: source["columns"][name] for name in used}}
 
 
-def load(folder: str | Path) -> Run:
-    """Open the run in `folder`. That needs only its `model.ckpt`, and no network."""
+def load(folder: str | Path, *, encoder: nn.Module | None = None) -> Run:
+    """Open the run in `folder`. That needs only its `model.ckpt`, and no network.
+
+    Args:
+        encoder: If the run trained a module of your own, one of the same architecture. It is not changed.
+    """
     path = Path(folder).expanduser()
     path = path if path.is_file() else path / "model.ckpt"
     if not path.is_file():
         raise FileNotFoundError(f"There is no {path}. Give the folder of a finished run.")
     checkpoint = load_checkpoint(path)
     if "run" not in checkpoint:
-        raise ValueError(f"{path} is a checkpoint from the middle of training. Finish the run with --resume.")
-    run, model = checkpoint["run"], _unpack(checkpoint)
+        raise ValueError(f"{path} is a checkpoint from the middle of training. Finish the run with `resume`.")
+    run, predictor = checkpoint["run"], _unpack(checkpoint, encoder)
     return Run(
         folder=path.parent,
-        model=model,
-        reference=run["reference"] and _unpack(run["reference"]),
+        predictor=predictor,
+        _reference=run["reference"] and _unpack(run["reference"], encoder),
+        _settings=checkpoint["hyper_parameters"],
         _held_out=Outputs(*run["held_out"]),
         _labels=run["labels"],
         _bound=run["bound"],
         _options=ReadOptions(**run["options"]),
-        _schema=run["schema"] if "schema" in run else used_schema(model, None),
+        _schema=run["schema"] if "schema" in run else used_schema(predictor, None),
     )
 
 
-def _pack(model: LambdaShiftModule) -> dict[str, Any]:
+def _module(predictor: Predictor, settings: dict[str, Any]) -> "LambdaShiftModule":
+    from torchrda.lightning import LambdaShiftModule
+
+    module = LambdaShiftModule(**settings)
+    module.predictor = predictor
+    return module.eval()
+
+
+def _pack(model: "LambdaShiftModule") -> dict[str, Any]:
     """A checkpoint that `LambdaShiftModule.load_from_checkpoint` reads too."""
     checkpoint = {
-        "pytorch-lightning_version": lightning.__version__,
+        "pytorch-lightning_version": version("lightning"),
         "hyper_parameters": dict(model.hparams),
         "state_dict": model.cpu().state_dict(),
     }
     model.on_save_checkpoint(checkpoint)
+    checkpoint.pop("criterion", None)  # it remembers rows, and only training needs them
     return checkpoint
 
 
-def _unpack(checkpoint: dict[str, Any]) -> LambdaShiftModule:
-    model = LambdaShiftModule(**checkpoint["hyper_parameters"])
-    model.on_load_checkpoint(checkpoint)
+def _unpack(checkpoint: dict[str, Any], encoder: nn.Module | None) -> Predictor:
+    settings = complete(
+        {name: value for name, value in checkpoint["hyper_parameters"].items() if name != "encoder"}
+    )
+    predictor, state = saving.rebuild(checkpoint, settings, deepcopy(encoder)), checkpoint["state_dict"]
+    saving.upgrade_state(state)
     try:
-        model.load_state_dict(checkpoint["state_dict"])
+        predictor.load_state_dict(saving.take(state, "predictor."))
     except RuntimeError as error:
         raise ValueError(
-            "The run's weights do not fit its encoder as the installed timm or transformers builds it. "
-            "Install the versions that trained it, or newer ones."
+            "The run's weights do not fit its encoder. Pass a module like the one that it trained, or "
+            "install the versions of timm and transformers that trained it, or newer ones."
         ) from error
-    return model.eval()
+    return predictor.eval()

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from lightning.fabric.plugins import TorchCheckpointIO
 from lightning.fabric.utilities.warnings import PossibleUserWarning
-from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -20,6 +20,7 @@ from torchrda._progress import bars_shown
 from torchrda.data.content import digest
 from torchrda.data.options import as_list
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
+from torchrda.methods.settings import choose_method
 from torchrda.runs.checkpoints import load_checkpoint, load_tensors, save_checkpoint, saved_identity
 from torchrda.runs.config import Config, trainer_options
 from torchrda.runs.stopping import StopTogether, true_exits
@@ -101,19 +102,18 @@ def check_identity(checkpoints: list[Path], identity: Config) -> None:
     for path in filter(Path.exists, checkpoints):
         saved = saved_identity(load_checkpoint(path))
         if saved is None:
-            raise ValueError(f"{path} was not written by a run. Move it away, or change --out.")
+            raise ValueError(f"{path} was not written by a run. Move it away, or change `out`.")
         now = identity | {
             part: {name: identity[part][name] for name in saved[part]} for part in ("data", "model")
         }
-        if changed := [part for part in saved if saved[part] != now[part]]:
-            cause = (
-                "the rows or their labels"
-                if changed[0] in ("rows", "content")
-                else f"the settings of {changed[0]}"
-            )
+        if changed := [part for part in saved if saved[part] != now.get(part)]:
+            causes = dict.fromkeys(("rows", "content"), "the rows or their labels") | {
+                "encoder": "the encoder's weights"
+            }
+            cause = causes.get(changed[0], f"the settings of {changed[0]}")
             raise ValueError(
                 f"{path} comes from other data or settings: {cause} have changed. Restore them, or "
-                "use --overwrite."
+                "use `overwrite`."
             )
 
 
@@ -126,27 +126,27 @@ def train(
     *,
     resume: bool,
 ) -> tuple[Trainer, Curves]:
-    """Fit `model`, going on from `checkpoint` if `resume` is set and there is one."""
+    """Fit a built `model`, going on from `checkpoint` if `resume` is set and there is one."""
     progress = _Progress(checkpoint, settings["checkpoint_every"], identity)
-    seed_everything(settings["seed"], verbose=False)
-    model.build(data)
     start = checkpoint if resume and checkpoint.exists() else None
     saved = load_checkpoint(start) if start and data.source.kind == "table" else {}
     if saved.get("format_version") == 1 and saved["encoder"] != model.encoder.spec():
         raise ValueError(
             f"{start} was trained on another reading of the table's columns, by an earlier release. "
-            "Start anew with --overwrite."
+            "Start anew with `overwrite`."
         )
     options: dict[str, Any] = {"logger": False, "devices": 1, "log_every_n_steps": 10}
     options |= trainer_options(settings)
     if options.get("accelerator", "auto") == "auto" and MPSAccelerator.is_available():
         options["accelerator"] = "cpu"  # Apple's GPU is untested, so it is used only on request
     if "max_epochs" not in options:
-        options.setdefault("max_steps", model.recipe.steps)
+        options.setdefault(
+            "max_steps", choose_method(model.settings, model.classes, frozen=model.predictor.frozen).steps
+        )
     callbacks = [progress, StopTogether(), *as_list(options.pop("callbacks", None))]
     options["enable_progress_bar"] = bars_shown(sys.stdout)
     if options["enable_progress_bar"]:
-        callbacks.append(_Bar("Source-only model" if model.settings.source_only else "Adapted model"))
+        callbacks.append(_Bar("Source alone" if model.settings["source_only"] else "With the target"))
     plugins = [_AtomicIO(), *as_list(options.pop("plugins", None))]
     with _quiet():
         try:

@@ -1,13 +1,17 @@
-"""The guard's yardstick: a calibrated logistic regression that has seen only labelled rows."""
+"""The source model: a calibrated logistic regression that has seen only labelled rows."""
 
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
+from torchrda._statistics import best_scale, class_sums, random_ranks
+
 _C = 10.0  # scikit-learn's inverse penalty, for rows of about unit length
 _FOLDS, _ENOUGH_ROWS = 4, 600
+_MOST_RIVALS = 7  # a class that is taken for ever more others is no better a cluster for it
 
 
 class SourceModel(NamedTuple):
@@ -18,22 +22,27 @@ class SourceModel(NamedTuple):
         bias: (V,).
         class_shares: Of the labelled rows, (V,).
         error: The mean over classes of the error on held-out rows, with no class favoured for its size.
+        overlap: How often a class is taken for one given rival: `error`, divided among the wrong classes
+            that its errors fall on.
     """
 
     weight: Tensor
     bias: Tensor
     class_shares: Tensor
     error: float
+    overlap: float
 
     def logits(self, rows: Tensor) -> Tensor:
         return rows @ self.weight + self.bias
 
 
-def fit_source_model(rows: Tensor, labels: Tensor, weights: Tensor, ranks: Tensor) -> SourceModel:
-    """Fit on weighted rows in which every class occurs; `ranks` is a random order within each class."""
+def fit_source_model(
+    rows: Tensor, labels: Tensor, weights: Tensor, generator: torch.Generator
+) -> SourceModel:
+    """Fit on weighted rows in which every class occurs."""
     sizes = labels.bincount()
-    mass = weights.new_zeros(len(sizes)).index_add(0, labels, weights)
-    rows, folds = pad(rows, (0, 1), value=1.0), (ranks + labels) % _FOLDS
+    mass = class_sums(weights, labels, len(sizes))
+    rows, folds = pad(rows, (0, 1), value=1.0), (random_ranks(labels, generator) + labels) % _FOLDS
     folds[sizes[labels] == 1] = -1  # a class cannot spare its only row
     logits = rows.new_zeros(len(rows), len(sizes))
     tested = torch.zeros_like(labels, dtype=torch.bool)
@@ -44,24 +53,24 @@ def fit_source_model(rows: Tensor, labels: Tensor, weights: Tensor, ranks: Tenso
         tested |= held
         if tested.sum() >= _ENOUGH_ROWS:
             break
-    solution, error = _solve(rows, labels, weights, solution), 0.0
+    solution, error, overlap = _solve(rows, labels, weights, solution), 0.0, 0.0
     if tested.any():
         logits, truth = logits[tested], labels[tested]
-        wrong = (logits - mass.log()).argmax(1) != truth
-        error = float(
-            (truth[wrong].bincount(minlength=len(sizes)) / truth.bincount(minlength=len(sizes))).nanmean()
-        )
-        solution = solution * _scale(logits, truth)
-    return SourceModel(solution[:-1], solution[-1], mass / mass.sum(), error)
+        error, overlap = _errors((logits - mass.log()).argmax(1), truth, len(sizes))
+        # Platt's smoothing keeps the scale finite when no row is wrong.
+        cost = partial(cross_entropy, target=truth, label_smoothing=2 / (len(truth) + 2))
+        solution = solution * best_scale(logits, cost, -0.5, 1)
+    return SourceModel(solution[:-1], solution[-1], mass / mass.sum(), error, overlap)
 
 
-def _scale(logits: Tensor, labels: Tensor) -> Tensor:
-    """The factor that calibrates held-out logits. Platt's smoothing keeps it finite when none is wrong."""
-    scales = torch.logspace(-0.5, 1, 31, device=logits.device)
-    losses = [
-        cross_entropy(scale * logits, labels, label_smoothing=2 / (len(labels) + 2)) for scale in scales
-    ]
-    return scales[torch.stack(losses).argmin()]
+def _errors(predicted: Tensor, truth: Tensor, classes: int) -> tuple[float, float]:
+    """The error and the overlap. The number of rivals is 1 / the chance that two errors of a class agree."""
+    wrong = predicted != truth
+    errors = truth[wrong].bincount(minlength=classes)
+    error = float((errors / truth.bincount(minlength=classes)).nanmean())
+    alike = (classes * truth + predicted)[wrong].unique(return_counts=True)[1]
+    rivals = (int((errors * (errors - 1)).sum()) + classes - 1) / (int((alike * (alike - 1)).sum()) + 1)
+    return error, error / min(rivals, classes - 1, _MOST_RIVALS)
 
 
 def _solve(rows: Tensor, labels: Tensor, weights: Tensor, start: Tensor) -> Tensor:

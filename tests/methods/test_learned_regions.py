@@ -11,10 +11,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import kneighbors_graph
 
-from torchrda.regions import LearnedRegions, components, learned, logistic, neighbours
-from torchrda.regions.guard import Plan, domains_differ, estimate_class_shares
+from torchrda import _neighbours as neighbours
+from torchrda._statistics import random_ranks, ranks_within
+from torchrda.methods import base, components
+from torchrda.regions import LearnedRegions
 from torchrda.regions.metric import Metric, Moments, noise_ridge
-from torchrda.regions.rounds import ranks_within
+from torchrda.shift.class_shares import bias_toward, estimate_class_shares
+from torchrda.shift.evidence import domains_differ
+from torchrda.shift.source_model import fit_source_model
 
 
 def blobs(count=300, classes=4, width=80, gap=0.6, shift=0.0):
@@ -73,7 +77,7 @@ def test_containers_of_the_same_rows_give_the_same_scores(tmp_path):
 
 
 def test_large_domains_are_sampled_without_losing_a_rare_class(monkeypatch):
-    monkeypatch.setattr(learned, "_MAX_ROWS", 150)
+    monkeypatch.setattr(base, "_MAX_ROWS", 150)
     monkeypatch.setattr(neighbours, "_BLOCK", 64)
     source, labels, target, truth = blobs(2000, gap=1.5)
     source[7], labels[7] = 10, 4
@@ -83,28 +87,28 @@ def test_large_domains_are_sampled_without_losing_a_rare_class(monkeypatch):
 
 
 def test_components_match_scikit_learn_on_counts(monkeypatch):
-    monkeypatch.setattr(components, "_SPARSE_COMPONENTS", 8)
     counts = blobs(gap=2)[0].relu().round()
     fitted = components.Components()
-    fitted.fit(counts.to_sparse(), 100, torch.Generator())
+    fitted.fit(counts.to_sparse(), 100, "counts", torch.Generator())
     expected = PCA(3).fit_transform(TfidfTransformer().fit_transform(counts.log1p()).toarray())
     np.testing.assert_allclose(fitted(counts.to_sparse())[:, :3].abs(), abs(expected), atol=2e-3)
 
 
 def test_rare_sparse_columns_are_left_out(monkeypatch):
     monkeypatch.setattr(components, "_SPARSE_COLUMNS", 80)
+    monkeypatch.setattr(components, "MOSTLY_ZERO", 1)
     source, labels, target, truth = blobs(gap=1.5)
     source, target = (sparse.hstack([sparse.eye(300, 50), x.numpy()]) for x in (source, target))
     regions = LearnedRegions().fit(source, labels, target)
-    assert regions.components.columns.tolist() == list(range(50, 130))
+    assert regions.body.components.columns.tolist() == list(range(50, 130))
     assert accuracy(regions, target, truth) > 0.95
 
 
 def test_the_source_model_matches_scikit_learn():
     rows, labels, *_ = blobs(width=10)
     rows, weights = rows / 3, 1 + torch.rand(300)
-    ranks = ranks_within(labels, torch.rand(300))
-    model = logistic.fit_source_model(rows, labels, weights, ranks)
+    ranks = random_ranks(labels, torch.Generator())
+    model = fit_source_model(rows, labels, weights, torch.Generator())
     expected = LogisticRegression(C=10, tol=1e-8).fit(rows, labels, sample_weight=weights)
     scale = model.weight.norm() / np.linalg.norm(expected.coef_)  # the calibration
     np.testing.assert_allclose(model.weight.T / scale, expected.coef_, atol=0.05)
@@ -161,7 +165,7 @@ def test_class_shares_are_estimated_and_held():
     shares = estimate_class_shares(logits, torch.tensor([0.5, 0.5]))
     assert shares[1] == pytest.approx(0.1, abs=0.015)
     blurred = torch.randn(5000, 2)
-    held = (blurred + Plan(pull=100, class_shares=shares).bias(blurred)).softmax(1).mean(0)
+    held = (blurred + bias_toward(blurred, shares, 100)).softmax(1).mean(0)
     assert held[1] == pytest.approx(0.1, abs=0.03)
 
 
@@ -177,7 +181,7 @@ def test_the_guard_prevents_harm_when_class_shares_change():
     assert guarded.decisions[0].startswith("Adapted with caution")
 
 
-@pytest.mark.parametrize(("settings", "reason"), [({"gap": 0}, "guessing"), ({"width": 8}, "few columns")])
+@pytest.mark.parametrize(("settings", "reason"), [({"gap": 0}, "guessing"), ({"width": 8}, "in a table")])
 def test_the_guard_keeps_the_source_model(settings, reason):
     source, labels, target, _ = blobs(classes=2, **{"gap": 0.5, **settings})
     regions = LearnedRegions().fit(source, labels, target)

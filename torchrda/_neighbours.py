@@ -1,4 +1,4 @@
-"""The neighbour graph of the target rows."""
+"""The graph of nearest neighbours."""
 
 import torch
 from torch import Tensor

@@ -1,0 +1,95 @@
+"""Reading rows from a tensor, an array, a memory map or a sparse matrix, a bounded number at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrda._progress import progress
+
+Matrix = Any  # (N, D): a dense or sparse tensor, a NumPy array or memory map, or a SciPy sparse matrix
+
+CHUNK = 8192
+MOSTLY_ZERO = 0.1  # the largest share of other values
+
+
+def is_sparse(rows: Matrix) -> bool:
+    return rows.layout != torch.strided if isinstance(rows, Tensor) else hasattr(rows, "tocsr")
+
+
+def check_matrix(rows: Matrix, name: str, width: int | None = None) -> Matrix:
+    """Refuse a wrong shape. Sparse rows come back as a CSR matrix, whose rows are cheap to pick."""
+    if not hasattr(rows, "shape"):
+        raise TypeError(
+            f"The {name} must be a tensor, an array or a sparse matrix, not {type(rows).__name__}."
+        )
+    if len(rows.shape) != 2 or 0 in rows.shape:
+        raise ValueError(
+            f"The {name} must be a matrix with rows and columns, but has shape {tuple(rows.shape)}."
+        )
+    if width is not None and rows.shape[1] != width:
+        raise ValueError(f"The {name} has {rows.shape[1]} columns and the source {width}: encode them alike.")
+    if isinstance(rows, Tensor) and is_sparse(rows):
+        from scipy.sparse import csr_matrix
+
+        entries = rows.detach().cpu().to_sparse_coo().coalesce()
+        return csr_matrix((entries.values().float().numpy(), entries.indices().numpy()), shape=rows.shape)
+    return rows.tocsr() if is_sparse(rows) else rows
+
+
+def read(rows: Matrix, index: slice | Tensor, device: torch.device) -> Tensor:
+    """The chosen rows of a checked matrix as a float32 tensor, which is sparse if they are."""
+    if isinstance(rows, Tensor):
+        block = rows.detach()[index].to(device, torch.float32)
+    else:
+        picked = rows[index if isinstance(index, slice) else index.cpu().numpy()]
+        if is_sparse(picked):
+            picked = picked.tocoo()
+            where = torch.stack([torch.tensor(picked.row), torch.tensor(picked.col)])
+            block = torch.sparse_coo_tensor(
+                where, picked.data, picked.shape, dtype=torch.float32, device=device, check_invariants=True
+            ).coalesce()
+        else:
+            block = torch.tensor(picked.astype("float32", order="C"), device=device)
+    if not (block.values() if block.is_sparse else block).isfinite().all():
+        raise ValueError("The features hold NaN or infinite values: impute them or drop those rows.")
+    return block
+
+
+@torch.no_grad()
+def map_rows(function: Callable[[Tensor], Tensor], rows: Matrix, device: torch.device) -> Tensor:
+    """`function` of all the `rows`, chunk by chunk and in full precision."""
+    starts = progress(range(0, max(rows.shape[0], 1), CHUNK), "Reading rows", leave=False)
+    with torch.autocast(device.type, enabled=False):
+        return torch.cat([function(read(rows, slice(start, start + CHUNK), device)) for start in starts])
+
+
+def join(first: Matrix, second: Matrix) -> Matrix:
+    """The rows of two arrays or SciPy matrices, one below the other."""
+    if not is_sparse(first) and not is_sparse(second):
+        return np.vstack([first, second])
+    from scipy import sparse
+
+    return sparse.vstack([sparse.csr_matrix(first), sparse.csr_matrix(second)], format="csr")
+
+
+def stack(blocks: list[Tensor]) -> Tensor:
+    """All `blocks` as one tensor. It is sparse if it is mostly zero, however they were stored."""
+    if sum(int(filled(block).sum()) for block in blocks) < MOSTLY_ZERO * sum(map(torch.numel, blocks)):
+        return torch.cat([block.to_sparse_coo() for block in blocks]).coalesce()
+    return torch.cat([block.to_dense() for block in blocks])
+
+
+def filled(rows: Tensor) -> Tensor:
+    """How many values other than 0 each column has, (D,)."""
+    if rows.is_sparse:
+        return rows.indices()[1][rows.values() != 0].bincount(minlength=rows.shape[1])
+    return rows.count_nonzero(0)
+
+
+def with_values(rows: Tensor, values: Tensor) -> Tensor:
+    """Sparse `rows` with other `values` in the same places."""
+    options: dict[str, Any] = {"is_coalesced": True, "check_invariants": False}
+    return torch.sparse_coo_tensor(rows.indices(), values, rows.shape, **options)

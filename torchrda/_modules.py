@@ -1,0 +1,57 @@
+"""What our modules share: state that the data sizes, and kinds that a setting can name."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+from torch import nn
+
+from torchrda._precision import FullPrecision
+
+
+class DataSizedModule(FullPrecision):
+    """A module whose tensors are sized by the data, so a `state_dict` loads into a fresh instance."""
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name, own in (self._buffers | self._parameters).items():
+            saved = state_dict.get(prefix + name)
+            if own is not None and saved is not None and saved.shape != own.shape:
+                fresh = saved.new_empty(saved.shape, device=own.device)
+                setattr(self, name, nn.Parameter(fresh) if name in self._parameters else fresh)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class Kind(DataSizedModule):
+    """A family of modules. `class Mine(Family, name="mine")` makes "mine" a value of its setting.
+
+    A checkpoint holds only that name, so opening one never imports anything.
+    """
+
+    kinds: ClassVar[dict[str, Any]]
+
+    def __init_subclass__(cls, name: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if name is not None:
+            cls.kinds[name] = cls
+
+    @classmethod
+    def named(cls, name: str) -> type[Self]:
+        """The subclass of that name."""
+        if name not in cls.kinds:
+            raise ValueError(
+                f"No kind of {cls.__name__.lower()} is named {name!r}. Check the name, or first import the "
+                "file that defines it, which a command does through `plugin`."
+            )
+        return cls.kinds[name]
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Evaluation mode, after which each submodule gets its own mode back."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, mode in modes:
+            part.training = mode

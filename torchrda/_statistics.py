@@ -1,0 +1,70 @@
+"""The textbook statistics that several parts need, each written once."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import normalize
+
+from torchrda._precision import float64
+
+
+def class_sums(values: Tensor, labels: Tensor, num_classes: int) -> Tensor:
+    """The sum of the `values` of each class, (N, ...) → (V, ...)."""
+    return values.new_zeros(num_classes, *values.shape[1:]).index_add_(0, labels, values)
+
+
+def ranks_within(labels: Tensor, keys: Tensor) -> Tensor:
+    """The rank of each row among those of its label, from 0 for the largest key."""
+    order = keys.argsort(descending=True, stable=True)
+    order = order[labels[order].argsort(stable=True)]
+    sizes = labels.bincount()
+    return order.argsort() - (sizes.cumsum(0) - sizes)[labels]
+
+
+def random_ranks(labels: Tensor, generator: Generator) -> Tensor:
+    """A random order of the rows within each label."""
+    return ranks_within(labels, torch.randperm(len(labels), generator=generator).to(labels.device))
+
+
+def principal_axes(rows: Tensor, count: int, generator: Generator) -> Tensor:
+    """The leading eigenvectors of the covariance of dense or sparse `rows`, (D, at most `count`).
+
+    Wide rows are first narrowed by randomised subspace iteration.
+    """
+    (size, width), mean = rows.shape, rows.sum(0).to_dense() / len(rows)
+    count = min(count, size, width)
+    axes = torch.eye(width).to(mean) if width <= max(2 * count, 256) else None
+    if axes is None:
+        transposed = rows.T.coalesce() if rows.is_sparse else rows.T
+        axes = torch.randn(width, count + max(count // 4, 10), generator=generator).to(mean)
+        for _ in range(3):
+            centred = rows @ axes - mean @ axes
+            axes = torch.linalg.qr(transposed @ centred - mean.outer(centred.sum(0)))[0].contiguous()
+    centred = rows @ axes - mean @ axes
+    return axes @ torch.linalg.eigh(float64(centred.T @ centred))[1].flip(1)[:, :count].to(axes.dtype).to(
+        axes
+    )
+
+
+def spherical_kmeans(rows: Tensor, anchors: Tensor, centres: Tensor, steps: int) -> Tensor:
+    """Move the `centres`, (K, D), by k-means on the cosines of `rows`. All have unit length.
+
+    Each cluster also holds its anchor, so one that attracts no row stays there. One whose anchor is zero
+    attracts none.
+    """
+    for _ in range(steps):
+        nearest = (rows @ centres.T).where(anchors.any(1), -1).argmax(1)
+        centres = normalize(anchors.index_add(0, nearest, rows))
+    return centres
+
+
+def best_scale(logits: Tensor, cost: Callable[[Tensor], Tensor], low: float, high: float) -> Tensor:
+    """The factor from 10^`low` to 10^`high`, an inverse temperature, that gives `logits` the least `cost`."""
+    scales = torch.logspace(low, high, 1 + round(20 * (high - low)), device=logits.device)
+    return scales[torch.stack([cost(scale * logits) for scale in scales]).argmin()]
+
+
+def thinned(rows: Tensor, most: int = 4096) -> Tensor:
+    """At most so many evenly spaced `rows`."""
+    return rows[:: 1 + len(rows) // most]

@@ -1,0 +1,117 @@
+"""What our estimators share: how they take the target's rows, and their door to the methods."""
+
+import traceback
+import warnings
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from torchrda._sentences import describe
+from torchrda.encoders.plain import Identity
+from torchrda.methods.base import Domains
+from torchrda.methods.settings import choose_method, complete, make_predictor, warn_of_unused
+
+SPLITTERS = "sklearn.model_selection._validation"
+
+
+def whole(value: Any, name: str, source: Any) -> Any:
+    """`value`, which may be wrapped as `(value,)`.
+
+    scikit-learn's searches and cross-validation slice every argument that is as long as `X`, but pass a tuple
+    of one on, and a `Pipeline` transforms what is in it. Only the caller tells a slice from a short target.
+    """
+    if isinstance(value, tuple) and len(value) == 1 and hasattr(value[0], "shape"):
+        return value[0]
+    length = (
+        value.shape[0] if getattr(value, "shape", ()) else len(value) if isinstance(value, list) else None
+    )
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    if length == source.shape[0] and SPLITTERS in callers:
+        warnings.warn(
+            f"{name} has as many rows as this fold of X, so scikit-learn has probably sliced it with X. "
+            f"To keep it whole, wrap the array in a tuple: {name}=({name},).",
+            stacklevel=3,
+        )
+    return value
+
+
+class SparseEstimator(BaseEstimator):
+    """Takes dense or sparse rows."""
+
+    def _rows(self, X: Any) -> Any:
+        return validate_data(self, X, accept_sparse="csr", reset=False)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+class _Features(Identity):
+    def encode(self, inputs: Any) -> Any:
+        return inputs  # uncopied, since the methods read them in chunks
+
+
+class MethodEstimator(SparseEstimator):
+    """Fits the method that its arguments choose, as a run would."""
+
+    # With metadata routing on, a Pipeline hands these over without a call to set_fit_request.
+    __metadata_request__fit: ClassVar = {"X_target": True, "X_labelled": True, "y_labelled": True}
+
+    def _labels(self, y: np.ndarray, *, reset: bool) -> torch.Tensor:
+        raise NotImplementedError
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        X_target: Any = None,
+        *,
+        groups: Any = None,
+        X_labelled: Any = None,
+        y_labelled: Any = None,
+    ) -> Self:
+        """Learn from the source rows `X` and their labels `y`.
+
+        Args:
+            X_target: Unlabelled target rows. Without them, the same method runs on the source alone.
+            groups: With several source domains, the name of each row's domain. Each then counts equally.
+            X_labelled: A few target rows whose labels, `y_labelled`, are known.
+        """
+        given = self.get_params()
+        seed, settings = given.pop("random_state"), complete(given | {"source_only": X_target is None})
+        seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1))
+        if (X_labelled is None) != (y_labelled is None):
+            raise ValueError("X_labelled and y_labelled belong together: pass both or neither.")
+        X, y = validate_data(self, X, y, accept_sparse="csr")
+        if groups is not None and len(
+            groups := torch.tensor(np.unique(groups, return_inverse=True)[1])
+        ) != len(y):
+            raise ValueError(f"groups must have one entry for each of {len(y)} rows, but has {len(groups)}.")
+        domains = Domains(X, self._labels(y, reset=True), whole(X_target, "X_target", X), groups)
+        if X_labelled is not None:
+            pair = whole(X_labelled, "X_labelled", X), np.ravel(whole(y_labelled, "y_labelled", X))
+            rows, labels = validate_data(self, *pair, accept_sparse="csr", reset=False)
+            domains = domains._replace(labelled=rows, labelled_labels=self._labels(labels, reset=False))
+
+        classes = self.classes_.tolist() if hasattr(self, "classes_") else None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            predictor = make_predictor(settings, _Features(X.shape[1:]), classes)
+        warn_of_unused(settings, predictor)
+        choose_method(settings, classes, frozen=True, seed=seed).fit(
+            predictor, domains.map(self._rows, ("target",))
+        )
+        self.predictor_ = predictor
+        self.outcome_: Any = predictor.outcome
+        self.decisions_, self.lam_ = describe(self.outcome_.findings, classes), self.outcome_.lam
+        return self
+
+    def _scores(self, X: Any, domain: str) -> torch.Tensor:
+        check_is_fitted(self, "predictor_")
+        return self.predictor_.predict(self._rows(X), domain=domain).double()

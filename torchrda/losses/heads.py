@@ -1,0 +1,113 @@
+"""The linear layers that turn features into scores."""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from torchrda._matrix import CHUNK
+from torchrda._modules import DataSizedModule
+from torchrda._precision import float64, on_float64_device
+from torchrda._statistics import best_scale, thinned
+
+_TESTED_ROWS = 20_000  # on which the ridge penalty is chosen
+
+
+class HingeHead(nn.Linear):
+    """A head on the scores of one region for each class. It starts as the regions' own rule."""
+
+    def reset_parameters(self) -> None:
+        nn.init.eye_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    @torch.no_grad()
+    def calibrate(self, scores: Tensor) -> None:
+        """Rescale the trained head so that its softmax best matches that of the regions' `scores`.
+
+        A hinge loss leaves the scale of the logits without meaning. No prediction changes.
+        """
+        scores = thinned(scores).to(self.weight)
+        factor = best_scale(self(scores), partial(cross_entropy, target=scores.softmax(1)), -1, 2)
+        self.weight.mul_(factor)
+        self.bias.mul_(factor)
+
+
+class ScaledHead(nn.Linear):
+    """A regression head that learns standardised labels, and predicts in their unit."""
+
+    scale: Tensor
+
+    def __init__(self, in_features: int) -> None:
+        super().__init__(in_features, 1)
+        self.register_buffer("scale", torch.tensor([1.0, 0.0]))  # the labels' deviation and mean
+
+    def start(self, labels: Tensor) -> None:
+        deviation, mean = torch.std_mean(labels, correction=0)
+        self.scale.copy_(torch.stack([deviation.clamp(min=1e-12), mean]))
+
+    def standardised(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """The predictions and the `labels`, in deviations from the mean."""
+        return super().forward(features), (labels - self.scale[1]) / self.scale[0]
+
+    def slopes(self) -> Tensor:
+        return self.weight[0] * self.scale[0]
+
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(features)[:, 0].to(self.scale) * self.scale[0] + self.scale[1]
+
+
+class RidgeHead(DataSizedModule):
+    """A ridge regression.
+
+    `start` solves the case λ = 0 exactly, and whitens the inputs so that its curvature is the same in every
+    direction. A few steps of gradient descent then account for λ, whatever the scale of the data.
+    """
+
+    mean: Tensor
+    whitening: Tensor
+    decay: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.empty(0)), nn.Parameter(torch.zeros(()))
+        for name in ("mean", "whitening", "decay"):
+            self.register_buffer(name, torch.empty(0))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """(N, D) → (N,), in the unit of the labels."""
+        return (rows - self.mean) @ self.slopes() + self.bias
+
+    def slopes(self) -> Tensor:
+        return self.whitening @ self.weight
+
+    @torch.no_grad()
+    def start(self, rows: Tensor, labels: Tensor, weights: Tensor) -> None:
+        """Become the fit with these row `weights` whose penalty has the least leave-one-out error."""
+        with on_float64_device(self):
+            shares = float64(weights) / len(rows)
+            self._start(rows.to(shares.device), labels.to(shares.device), shares)
+
+    def _start(self, rows: Tensor, labels: Tensor, shares: Tensor) -> None:
+        parts = list(zip(*(each.split(CHUNK) for each in (rows, labels.double(), shares)), strict=True))
+        mean, level = torch.stack([w @ x.double() for x, _, w in parts]).sum(0), shares @ labels.double()
+        mean, level = mean / shares.sum(), level / shares.sum()
+        covariance, moment = mean.new_zeros(len(mean), len(mean)), torch.zeros_like(mean)
+        for x, y, w in parts:
+            weighted = ((x - mean) * w[:, None]).T
+            covariance, moment = covariance + weighted @ (x - mean), moment + weighted @ (y - level)
+        variances, axes = torch.linalg.eigh(covariance)
+        variances, moment = variances.clamp(min=0)[:, None], (moment @ axes)[:, None]
+        ridges = variances.mean().clamp(min=1e-12) * torch.logspace(-6, 3, 28).to(mean)
+        x, y, w = (thinned(each, _TESTED_ROWS) for each in (rows, labels, shares))
+        scores = (x - mean) @ axes
+        residuals = (y - level)[:, None] - scores @ (moment / (variances + ridges))
+        leverage = w[:, None] * (1 + scores.square() @ (1 / (variances + ridges)))
+        ridge = ridges[(w @ (residuals / (1 - leverage).clamp(min=1e-9)).square()).argmin()]
+        scale = (variances[:, 0] + ridge).rsqrt()
+        self.mean, self.whitening, self.decay = (x.float() for x in (mean, axes * scale, ridge * scale**2))
+        self.weight.data, self.bias.data = (moment[:, 0] * scale).float(), level.float()
+
+    def penalty(self) -> Tensor:
+        """The ridge penalty."""
+        return self.decay @ self.weight.square()

@@ -1,0 +1,112 @@
+"""The state of a loss: what it remembers of earlier batches, and the regions that follow them."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from torchrda._modules import DataSizedModule
+from torchrda.regions import Partition, Regions
+
+
+class Memory(DataSizedModule):
+    """The last `size` rows of named columns, detached. It starts empty and never waits for the device.
+
+    Args:
+        size: Rows kept.
+        columns: An empty tensor (0, ...) for each column. One of width 0 takes the width of its first rows.
+    """
+
+    def __init__(self, size: int, **columns: Tensor) -> None:
+        super().__init__()
+        self.size, self.written = size, 0
+        for name, empty in columns.items():
+            self.register_buffer(name, empty.new_zeros(size, *empty.shape[1:]))
+
+    def __getitem__(self, name: str) -> Tensor:
+        column = getattr(self, name)
+        return column if self.written >= self.size else column[: self.written]
+
+    def joined(self, name: str, rows: Tensor) -> Tensor:
+        """The remembered rows of a column followed by `rows`."""
+        return torch.cat([self[name].to(rows.dtype), rows.detach()]) if self.written else rows.detach()
+
+    def push(self, **columns: Tensor) -> None:
+        """Overwrite the oldest rows. Needless slices are skipped: they show in a small network's step."""
+        given = next(iter(columns.values())).shape[0]
+        count, start = min(given, self.size), self.written % max(self.size, 1)
+        head = min(count, self.size - start)
+        for name, rows in columns.items():
+            rows, column = rows.detach(), getattr(self, name)
+            if column.shape[1:] == (0,):
+                column = self._buffers[name] = column.new_zeros(self.size, *rows.shape[1:])
+            column[start : start + head] = rows if head == given else rows[given - count :][:head]
+            if head < count:
+                column[: count - head] = rows[given - count + head :]
+        self.written += count
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.written)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.written = int(state)
+
+
+class RegionTracker(nn.Module):
+    """Keeps `regions` in step with features that move. Only calls in training mode change its state.
+
+    Attributes:
+        steps: The number of those calls so far.
+        terms: What the last call found, detached, for logging.
+    """
+
+    def __init__(
+        self, regions: Regions, memory: int, width: int, labels: torch.dtype, **target: Tensor
+    ) -> None:
+        super().__init__()
+        if not isinstance(regions, Regions):
+            raise TypeError(f"regions must be a Regions module, such as KMeansRegions(64), not {regions!r}.")
+        shared = {"features": torch.empty(0, width), "regions": torch.empty(0, dtype=torch.long)}
+        self.regions, self.steps = regions, 0
+        self.source_memory = Memory(memory, labels=torch.empty(0, dtype=labels), **shared)
+        self.target_memory = Memory(memory, **target, **shared)
+        self.terms: dict[str, Tensor] = {}
+
+    def _recent(self, source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The remembered features and labels, followed by this batch's."""
+        left, right = self.source_memory.joined, self.target_memory.joined
+        return left("features", source), left("labels", labels), right("features", target)
+
+    def _follow(self, batch: tuple[Tensor, Tensor, Tensor], due: bool, progress: float) -> Regions:
+        """The regions, updated if that is `due`. Before any training, eval mode gets an updated copy."""
+        if (width := self.source_memory["features"].shape[1]) not in (0, batch[0].shape[1]):
+            raise ValueError(
+                f"The loss remembers {width} features a row, but got {batch[0].shape[1]}. "
+                "Pass the same features in every call, and check feature_dim."
+            )
+        if not due:
+            return self.regions
+        regions, rows = self.regions if self.training else copy.deepcopy(self.regions), self._recent(*batch)
+        placed = regions.update(*rows, progress=progress).partition(*rows)
+        for memory, indices in (self.source_memory, placed.source), (self.target_memory, placed.target):
+            memory["regions"].copy_(indices[: len(memory["regions"])])
+        return regions
+
+    def _history(self, batch: Partition, labels: Tensor) -> tuple[Partition, Tensor]:
+        """The regions and labels of the remembered rows, followed by this batch's."""
+        left, right = self.source_memory.joined, self.target_memory.joined
+        return Partition(left("regions", batch.source), right("regions", batch.target)), left(
+            "labels", labels
+        )
+
+    def _remember(self, batch: Partition, source: dict[str, Tensor], target: dict[str, Tensor]) -> None:
+        if self.training:
+            self.source_memory.push(regions=batch.source, **source)
+            self.target_memory.push(regions=batch.target, **target)
+            self.steps += 1
+
+    def get_extra_state(self) -> Tensor:
+        return torch.tensor(self.steps)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.steps = int(state)

@@ -1,0 +1,210 @@
+"""What every method is: settings, and the steps that a door calls in order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from torchrda._matrix import map_rows, read
+from torchrda._precision import device_of
+from torchrda._statistics import ranks_within
+from torchrda.encoders import Encoder
+from torchrda.functional import Cell
+from torchrda.losses.qp_head import QPHead
+from torchrda.methods.batches import Batch, Batches
+from torchrda.methods.predictor import Outcome, Predictor
+from torchrda.shift.alignment import Alignment
+from torchrda.shift.findings import finding
+from torchrda.solvers.checks import Backend
+
+_MAX_ROWS = 50_000  # of each domain; a linear rule on 512 components gains little from more
+_KEPT_PER_CLASS = 20
+
+
+class Domains(NamedTuple):
+    """What a method learns from. Labels are class indices or, for regression, numbers.
+
+    Attributes:
+        groups: With several sources, the index of each row's own. They then count equally.
+        labelled, labelled_labels: A few target rows with labels.
+    """
+
+    source: Any
+    labels: Tensor
+    target: Any = None
+    groups: Tensor | None = None
+    labelled: Any = None
+    labelled_labels: Any = None
+
+    def map(
+        self, function: Callable[[Any], Any], parts: tuple[str, ...] = ("source", "target", "labelled")
+    ) -> "Domains":
+        """With `function` applied to the rows of those `parts` that there are."""
+        return self._replace(**{x: function(getattr(self, x)) for x in parts if getattr(self, x) is not None})
+
+    def source_weights(self, rows: Tensor | slice = slice(None)) -> Tensor:
+        """For the chosen source `rows`, weights with the mean 1 that make their groups count equally."""
+        groups = (torch.zeros_like(self.labels).long() if self.groups is None else self.groups)[rows]
+        return len(groups) / (len(groups.unique()) * groups.bincount()[groups])
+
+
+@dataclass(eq=False)
+class Training:
+    """A method's work in progress.
+
+    Attributes:
+        partition: The regions of the rows in `batches`, where they are fixed before training.
+        weights: For regression, the weight of each of those regions.
+        domains: All rows, if `finish` needs them.
+    """
+
+    predictor: Predictor
+    batches: Batches
+    outcome: Outcome
+    partition: Any = None
+    weights: Any = None
+    domains: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Method:
+    """A way to train a predictor. A door calls `start`, then steps on `loss`, then `finish`, as `fit` does.
+
+    Args:
+        lam: The λ of training, from 0 to 1; "auto" chooses it without target labels.
+        guard: Whether to hold back where adapting is likely to hurt.
+        cell: Whether the loss of a region's rows with one label is their mean or, as in the paper, their max.
+        alignment: The name of a map from the target's frozen features to the source's.
+        seed: Fixes every random choice.
+    """
+
+    name: ClassVar[str]
+    steps: ClassVar[int]  # the length of training that suits it
+    batch_size: ClassVar[int]  # rows of each domain
+
+    lam: float | Literal["auto"] = "auto"
+    guard: bool = True
+    cell: Cell = "mean"
+    alignment: str | None = None
+    seed: int = 0
+
+    def lam_or(self, automatic: float) -> float:
+        """λ, where "auto" stands for `automatic`."""
+        return automatic if self.lam == "auto" else self.lam
+
+    def used(self, predictor: Predictor) -> set[str]:
+        """The settings that have an effect, given the others."""
+        return {field.name for field in fields(self)} - (set() if predictor.frozen else {"alignment"})
+
+    def predictor(self, encoder: Encoder, classes: list[Any] | None, *, frozen: bool) -> Predictor:
+        """An untrained model, into which a trained one's state can be loaded."""
+        alignment = Alignment.named(self.alignment)() if frozen and self.alignment else None
+        body, head = self._layers(encoder.out_features, len(classes or ()))
+        return Predictor(encoder, alignment, body, head, classes=classes, frozen=frozen)
+
+    def start(self, predictor: Predictor, domains: Domains) -> Training:
+        """Do what needs all rows before training."""
+        domains, device = (
+            domains.map(predictor.encoder.encode) if predictor.frozen else domains,
+            device_of(predictor),
+        )
+        if (alignment := predictor.alignment) is not None:
+            generator = torch.Generator().manual_seed(self.seed)
+            kept = sample(domains.labels, generator)
+            others = sample(torch.zeros(domains.target.shape[0]), generator)
+            source, target = read(domains.source, kept, device), read(domains.target, others, device)
+            with torch.no_grad():
+                alignment.fit(source.to_dense(), domains.labels[kept].to(device), target.to_dense())
+            domains = domains.map(
+                lambda rows: map_rows(lambda chunk: alignment(chunk.to_dense()).cpu(), rows, device).numpy(),
+                ("target", "labelled"),
+            )
+        training = self._prepare(predictor, domains)
+        adapted, findings = (
+            training.outcome.adapted or domains.labelled is not None,
+            training.outcome.findings,
+        )
+        if alignment is not None:
+            adapted, findings = True, (finding("aligned", name=self.alignment), *findings)
+        elif not adapted and domains.target is not None:
+            findings = (*findings, finding("not_adapted"))
+        predictor.outcome = training.outcome = training.outcome._replace(adapted=adapted, findings=findings)
+        return training
+
+    def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
+        """The body and the head."""
+        raise NotImplementedError
+
+    def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
+        """`start`, on aligned features if the encoder is frozen, and else on inputs."""
+        raise NotImplementedError
+
+    def criterion(self, training: Training, calls: int) -> Any:
+        """The loss module, for a training of so many batches."""
+        raise NotImplementedError
+
+    def optimizer(self, predictor: Predictor) -> torch.optim.Optimizer:
+        raise NotImplementedError
+
+    def rate(self, progress: float) -> float:
+        """The factor on the learning rates, as `progress` goes from 0 to 1."""
+        return 1.0
+
+    def loss(self, training: Training, criterion: Any, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def finish(self, training: Training, criterion: Any) -> None:
+        """Do what needs all rows after training, in eval mode. Of the weights, it changes only the head's."""
+
+    @torch.enable_grad()
+    def fit(self, predictor: Predictor, domains: Domains) -> Predictor:
+        """Train on the CPU in a plain loop."""
+        training = self.start(predictor, domains)
+        criterion, optimizer = self.criterion(training, self.steps), self.optimizer(predictor)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: self.rate(step / self.steps))
+        for step in range(self.steps if self.rate(0) else 0):
+            rows = training.batches.draw((self.batch_size, self.batch_size), step, self.seed)
+            optimizer.zero_grad()
+            self.loss(training, criterion, training.batches[rows]).backward()
+            optimizer.step()
+            schedule.step()
+        optimizer.zero_grad()
+        self.finish(training, criterion)
+        return predictor
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classifier(Method):
+    """The settings of both classifiers.
+
+    Args:
+        target_term: Whether the loss has its terms on the target rows.
+        head: "qp" is the exact head: it solves the λ-shift SVM, in place of following gradients.
+        backend: The solver of the exact head.
+        C: The exact head's weight of the risk against ½‖w‖².
+    """
+
+    target_term: bool = True
+    head: Literal["linear", "qp"] = "linear"
+    backend: Backend = "native"
+    C: float = 1.0
+
+    def used(self, predictor: Predictor) -> set[str]:
+        return super().used(predictor) - (set() if self.head == "qp" else {"backend", "C", "detach"})
+
+    def _exact_head(self, width: int, num_classes: int, lam: float, detach: bool = False) -> QPHead:
+        return QPHead(
+            width, num_classes, lam=lam, C=self.C, cell=self.cell, backend=self.backend, detach=detach
+        )
+
+
+def sample(labels: Tensor, generator: torch.Generator) -> Tensor:
+    """The indices, in order, of at most 50,000 rows. If the `labels` are classes, no rare one is lost."""
+    if len(labels) <= _MAX_ROWS:
+        return torch.arange(len(labels), device=labels.device)
+    keys = torch.rand(len(labels), generator=generator).to(labels.device)
+    if not labels.is_floating_point():
+        keys = keys + (ranks_within(labels, keys) < _KEPT_PER_CLASS)
+    return keys.topk(_MAX_ROWS).indices.sort().values

@@ -1,0 +1,208 @@
+"""Methods whose loss places the regions while it trains: for encoders that move, and for plain regions."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import ConcatDataset
+
+from torchrda._matrix import map_rows
+from torchrda._precision import device_of
+from torchrda.data import Images
+from torchrda.encoders import augment
+from torchrda.encoders.inputs import MatrixDataset
+from torchrda.functional import region_mass
+from torchrda.losses import LambdaShiftLoss
+from torchrda.losses.gather import gather_rows
+from torchrda.losses.heads import ScaledHead
+from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
+from torchrda.losses.terms import target_mass
+from torchrda.methods.base import Classifier, Domains, Method, Training
+from torchrda.methods.batches import Batch, Batches, balanced_rows
+from torchrda.methods.predictor import Outcome, Predictor
+from torchrda.regions import Regions
+
+_LABELLED_SHARE = 0.2  # labelled target rows are repeated until they are this share of the labelled rows
+_QP_WIDTH = 32  # the program's size grows with the features, so they are narrowed first
+_QP_SCALE = 4.0  # an SVM's margin of 1 is a faint preference to a softmax
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndToEnd(Method):
+    """The settings of both end-to-end methods.
+
+    Args:
+        regions: "learned", "kmeans", "grid", or the name of a kind of your own.
+        num_regions: How many there are, unless they are learned.
+        literal: Minimise the paper's objective alone: its risk of the hinge loss on the source rows.
+        lr: The learning rate of the head, and of a new encoder or your own.
+        pretrained_lr: The learning rate of a pretrained encoder that is not frozen.
+        augment: Random changes to the images that train an encoder.
+    """
+
+    steps, batch_size, automatic_lam = 2500, 48, REGRESSION_LAM
+
+    regions: str = "learned"
+    num_regions: int = 64
+    literal: bool = False
+    lr: float = 1e-3
+    pretrained_lr: float = 3e-5
+    augment: Literal["affine", "crop"] | None = None
+
+    def used(self, predictor: Predictor) -> set[str]:
+        idle = {
+            "num_regions": self.regions == "learned",
+            "pretrained_lr": predictor.frozen or not predictor.encoder.costly,
+            "guard": self.literal,
+            "target_term": self.literal,
+        }
+        return {name for name in super().used(predictor) if not idle.get(name)}
+
+    def _regions(self) -> Regions | None:
+        return None if self.regions == "learned" else Regions.named(self.regions).of_size(self.num_regions)
+
+    def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
+        rows = domains
+        if any(isinstance(each, Images) and each.precise for each in domains):
+            rows = rows.map(lambda images: Images(images.items, precise=True))  # bytes cannot join fractions
+        source, labels, target, groups, few, truth = rows.map(
+            MatrixDataset if predictor.frozen else predictor.encoder.dataset
+        )
+        pool = balanced_rows(len(labels), groups)
+        if few is not None:
+            repeats = math.ceil(_LABELLED_SHARE / (1 - _LABELLED_SHARE) * len(pool) / len(truth))
+            pool = torch.cat([pool, len(labels) + torch.arange(len(truth)).repeat(repeats)])
+            source, labels = ConcatDataset([source, few]), torch.cat([labels, truth])
+        outcome = Outcome(self.name, target is not None, self.lam_or(self.automatic_lam))
+        return Training(
+            predictor,
+            Batches(source, labels, () if target is None else target, pool),
+            outcome,
+            domains=domains,
+        )
+
+    def optimizer(self, predictor: Predictor) -> torch.optim.Optimizer:
+        groups = [{"params": [*predictor.body.parameters(), *predictor.head.parameters()], "lr": self.lr}]
+        if not predictor.frozen:
+            lr = self.pretrained_lr if predictor.encoder.costly else self.lr
+            groups.append({"params": list(predictor.encoder.parameters()), "lr": lr})
+        return torch.optim.AdamW(groups)
+
+    def rate(self, progress: float) -> float:
+        """Constant, then down to 0 over the last fifth, so that the final weights are settled."""
+        return min(1, 5 * max(1 - progress, 0))
+
+    def _features(self, predictor: Predictor, batch: Batch) -> tuple[Tensor, ...]:
+        """Of both domains, in one batch so that batch norm sees both."""
+        rows = torch.cat([batch.source, batch.target])
+        if not predictor.frozen:
+            rows = predictor.encoder(augment(rows, self.augment) if self.augment else rows)
+        return predictor.embed(rows).tensor_split([len(batch.source)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndToEndClassifier(EndToEnd, Classifier):
+    """A linear or exact head, trained through `LambdaShiftLoss`.
+
+    Args:
+        detach: Keep gradients from flowing through the exact head's solution.
+    """
+
+    name, automatic_lam = "end-to-end classifier", 0.1
+
+    detach: bool = False
+
+    def used(self, predictor: Predictor) -> set[str]:
+        return super().used(predictor) - (set() if self.target_term else {"guard"})
+
+    def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
+        if self.head != "qp":
+            return nn.Identity(), nn.Linear(width, num_classes)
+        narrow = max(_QP_WIDTH, num_classes)
+        body = nn.Sequential(nn.Linear(width, narrow, bias=False), nn.BatchNorm1d(narrow, affine=False))
+        return body, self._exact_head(narrow, num_classes, self.lam_or(self.automatic_lam), self.detach)
+
+    def criterion(self, training: Training, calls: int) -> LambdaShiftLoss:
+        classes, lam = len(training.predictor.head.bias), training.outcome.lam
+        if self.literal:
+            return LambdaShiftLoss.literal(classes, lam, regions=self._regions(), cell=self.cell)
+        options: dict[str, Any] = {} if self.target_term else {"target_weight": 0, "confusion_weight": 0}
+        options["ramp"] = round(0.12 * calls), round(0.8 * calls)
+        return LambdaShiftLoss(
+            classes, lam, regions=self._regions(), cell=self.cell, guard=self.guard, **options
+        )
+
+    def loss(self, training: Training, criterion: LambdaShiftLoss, batch: Batch) -> Tensor:
+        head, (source, target) = training.predictor.head, self._features(training.predictor, batch)
+        if self.head == "qp":
+            solution = _solve(head, criterion, *gather_rows(source, batch.labels, target))
+            scale = 1.0 if self.literal else _QP_SCALE
+            logits = [scale * nn.functional.linear(each, *solution) for each in (source, target)]
+        else:
+            logits = [head(source), head(target)]
+        return criterion(logits[0], batch.labels, logits[1], source_features=source, target_features=target)
+
+    @torch.no_grad()
+    def finish(self, training: Training, criterion: LambdaShiftLoss) -> None:
+        predictor, domains, outcome = training.predictor, training.domains, training.outcome
+        if domains.target is not None and criterion.guard is not None and self.target_term:
+            predictor.outcome = outcome._replace(findings=(*outcome.findings, *criterion.guard.findings()))
+        if self.head == "qp":
+            domains = (
+                domains if predictor.frozen else domains.map(predictor.encoder.encode, ("source", "target"))
+            )
+            source, labels, target, *_ = domains.map(
+                lambda x: map_rows(predictor.embed, x, device_of(predictor)), ("source", "target")
+            )
+            _solve(
+                predictor.head,
+                criterion,
+                source,
+                labels.to(source.device),
+                source[:0] if target is None else target,
+            )
+
+
+def _solve(
+    head: Any, criterion: LambdaShiftLoss, rows: Tensor, labels: Tensor, others: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Solve the exact `head`. A training batch uses the loss's regions, and its memory of the target."""
+    regions, source, target = criterion.regions, rows.detach().float(), others.detach().float()
+    if not len(target):
+        return head.solve(rows, labels, labels, region_mass(labels, criterion.num_classes))
+    if not (head.training and criterion.steps):
+        regions = copy.deepcopy(regions).to(rows.device).fit(source, labels, target)
+    left, right, _ = regions.partition(source, labels, target)
+    right = criterion.target_memory.joined("regions", right) if head.training else right
+    return head.solve(
+        rows, labels, left, target_mass(left.bincount(minlength=regions.num_regions), right, source.dtype)
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EndToEndRegressor(EndToEnd):
+    """A linear head, trained through `LambdaShiftRegressionLoss` on standardised labels."""
+
+    name = "end-to-end regressor"
+
+    def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
+        return nn.Identity(), ScaledHead(width)
+
+    def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
+        training = super()._prepare(predictor, domains)
+        predictor.head.start(training.batches.labels[training.batches.pool])
+        return training
+
+    def criterion(self, training: Training, calls: int) -> LambdaShiftRegressionLoss:
+        guard = self.guard and not self.literal
+        return LambdaShiftRegressionLoss(
+            training.outcome.lam, regions=self._regions(), cell=self.cell, guard=guard
+        )
+
+    def loss(self, training: Training, criterion: LambdaShiftRegressionLoss, batch: Batch) -> Tensor:
+        head, (source, target) = training.predictor.head, self._features(training.predictor, batch)
+        features = {"source_features": source, "target_features": target if len(target) else source}
+        return criterion(*head.standardised(source, batch.labels), **features)

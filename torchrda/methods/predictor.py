@@ -1,0 +1,99 @@
+"""A trained model, as one plain module."""
+
+from contextlib import nullcontext
+from typing import Any, NamedTuple, Self
+
+import torch
+from torch import Tensor, nn
+
+from torchrda._matrix import map_rows
+from torchrda._modules import evaluating
+from torchrda._precision import FullPrecision, device_of
+from torchrda.encoders import Encoder
+from torchrda.shift.alignment import Alignment, reading
+from torchrda.shift.findings import Finding
+
+
+class Outcome(NamedTuple):
+    """What a method did. A checkpoint of version 0.1 does not say.
+
+    Attributes:
+        method: Its name.
+        adapted: Whether the target had any part in the model. If not, it is the source-only model.
+        lam: The λ of training.
+        geometry: How a frozen classifier compared rows.
+        findings: What the guard concluded.
+    """
+
+    method: str
+    adapted: bool
+    lam: float
+    geometry: str | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+class Predictor(FullPrecision):
+    """Inputs → encoder → alignment → body → head → logits (N, V), or for regression predictions (N,).
+
+    Attributes:
+        alignment: The map from the target's features to the source's, or None.
+        body: What lies between the features and the linear head, such as principal components and regions.
+        classes: The labels as the user wrote them, in the order of the logits. None for regression.
+        frozen: Whether the encoder stays as it is.
+        outcome: What training did.
+    """
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        alignment: Alignment | None,
+        body: nn.Module,
+        head: nn.Module,
+        *,
+        classes: list[Any] | None,
+        frozen: bool,
+    ) -> None:
+        super().__init__()
+        self.encoder = encoder.requires_grad_(False).train() if frozen else encoder.train()
+        self.alignment, self.classes, self.frozen = alignment, classes, frozen
+        self.body: Any = body
+        self.head: Any = head
+        self.outcome: Outcome | None = None
+
+    def forward(self, batch: Tensor) -> Tensor:
+        """The scores of a batch of target inputs."""
+        if not self.encoder.takes_tensors:
+            raise TypeError(
+                "This model prepares tables or text outside torch, so it cannot take a tensor. Use "
+                "run.predict(rows), or predictor.scores(features) if predictor.encoder has encoded them."
+            )
+        return self.scores(self.features(batch))
+
+    def features(self, batch: Tensor) -> Tensor:
+        """The encoder's output for a batch from its `dataset`."""
+        with evaluating(self.encoder) if self.frozen else nullcontext():
+            return self.encoder(batch)
+
+    def embed(self, features: Tensor) -> Tensor:
+        """The head's input for `features` that need no alignment."""
+        return self.body(features.to(self.head.bias.dtype))
+
+    def scores(self, features: Tensor) -> Tensor:
+        """The scores of the encoder's `features`, dense or sparse."""
+        with torch.autocast(features.device.type, enabled=False) if self.frozen else nullcontext():
+            if self.alignment is not None and not self.alignment.skipped:
+                features = self.alignment(features.to_dense().to(self.head.bias.dtype))
+            return self.head(self.embed(features))
+
+    def predict(self, inputs: Any, *, domain: str = "target") -> Tensor:
+        """The scores of all `Domain.inputs`, in evaluation mode and through the feature cache.
+
+        Give `domain="source"` for source rows, which an alignment must leave as they are.
+        """
+        with evaluating(self), reading(self, domain):
+            return map_rows(self.scores, self.encoder.encode(inputs), device_of(self)).float().cpu()
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        if not self.frozen:  # half precision is for an encoder that trains, and for nothing else
+            self.encoder._apply(fn)
+        return super()._apply(fn, recurse)

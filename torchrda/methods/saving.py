@@ -1,0 +1,91 @@
+"""A predictor in a checkpoint, of this format or an earlier one. Nothing here needs Lightning."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchrda.encoders import Encoder, restore_encoder
+from torchrda.methods.predictor import Outcome, Predictor
+from torchrda.methods.settings import Settings, make_predictor
+from torchrda.shift import Finding
+
+FORMAT_VERSION = 3
+_RENAMED = {  # since formats 1 and 2
+    "encoder.": "predictor.encoder.",
+    "recipe.neck.": "predictor.body.",
+    "recipe.head.": "predictor.head.",
+    "recipe.scale": "predictor.head.scale",
+}
+
+
+def check_format(checkpoint: Any) -> None:
+    """Refuse what is no checkpoint of this or an earlier release."""
+    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
+    if not isinstance(version, int):
+        raise ValueError("This checkpoint was not written by torchrda. Give the folder of a run.")
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"This checkpoint has format {version}, but torchrda reads up to {FORMAT_VERSION}. Upgrade it."
+        )
+
+
+def blueprint(predictor: Predictor) -> dict[str, Any]:
+    """The plain values that `rebuild` needs beside the settings."""
+    outcome = predictor.outcome and [
+        *predictor.outcome[:-1],
+        [[*each] for each in predictor.outcome.findings],
+    ]
+    return {
+        "format_version": FORMAT_VERSION,
+        "encoder": predictor.encoder.spec(),
+        "classes": predictor.classes,
+        "outcome": outcome,
+    }
+
+
+def rebuild(saved: Mapping[str, Any], settings: Settings, encoder: Any = None) -> Predictor:
+    """The predictor of a `blueprint`, ready for its state. An `encoder` of the user's own must be given."""
+    if not isinstance(encoder, Encoder):
+        encoder = restore_encoder(saved["encoder"], encoder if isinstance(encoder, nn.Module) else None)
+    predictor = make_predictor(settings, encoder, saved["classes"])
+    predictor.outcome = saved_outcome(saved)
+    return predictor
+
+
+def saved_outcome(saved: Mapping[str, Any]) -> Outcome | None:
+    outcome = saved.get("outcome")
+    return Outcome._make([*outcome[:-1], tuple(map(Finding._make, outcome[-1]))]) if outcome else None
+
+
+def saved_geometry(state: Mapping[str, Any]) -> str | None:
+    """That of the frozen classifier in an upgraded `state`, if there is one."""
+    cosine, logarithm = (state.get(f"predictor.body.components.{name}") for name in ("cosine", "logarithm"))
+    return None if cosine is None else "counts" if logarithm else "embedding" if cosine else "table"
+
+
+def take(state: dict[str, Any], prefix: str, new: str = "") -> dict[str, Any]:
+    """Remove the entries below `prefix` from `state`, and return them below `new`."""
+    return {new + name[len(prefix) :]: state.pop(name) for name in list(state) if name.startswith(prefix)}
+
+
+def upgrade_state(state: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Give a `LambdaShiftModule`'s `state` today's names. Return what formats 1 and 2 held of the loss."""
+    for old, new in _RENAMED.items():
+        state.update(take(state, prefix + old, prefix + new))
+    upgrade_regions(state, f"{prefix}recipe.regions.", f"{prefix}predictor.body.")
+    take(state, f"{prefix}recipe.regions.")  # a regression's regions serve only its training
+    return take(state, f"{prefix}recipe.criterion.")
+
+
+def upgrade_regions(state: dict[str, Any], prefix: str, body: str) -> None:
+    """Move what `LearnedRegions` or `ReweightedRegions` held in formats 1 and 2 below `body`."""
+    if f"{prefix}components.scale" in state:
+        state.update(take(state, f"{prefix}components.", f"{body}components."))
+        for name in ("projection", "origin", "prototypes", "weight", "bias"):
+            state[f"{body}regions.{name}"] = state.pop(prefix + name)
+        cosine = torch.tensor(len(state[f"{body}components.scale"]) > 64)  # the width decided
+        state.update({f"{body}{part}.cosine": cosine for part in ("components", "regions")})
+    elif f"{prefix}basis" in state:
+        state.update({body + name: state.pop(prefix + name) for name in ("mean", "basis")})

@@ -1,0 +1,94 @@
+"""The flat settings that every door takes, and the one place that turns them into a method."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal, get_args, get_origin
+
+from torchrda.encoders import Encoder
+from torchrda.functional import check_lam
+from torchrda.methods.base import Classifier, Method
+from torchrda.methods.end_to_end import EndToEnd, EndToEndClassifier, EndToEndRegressor
+from torchrda.methods.frozen_classifier import FrozenClassifier
+from torchrda.methods.frozen_regressor import FrozenRegressor
+from torchrda.methods.predictor import Predictor
+from torchrda.regions import Regions
+from torchrda.shift import Alignment
+
+Settings = dict[str, Any]
+
+
+@dataclass(kw_only=True)
+class ModelSettings:
+    """The settings that no method owns.
+
+    Args:
+        freeze: Whether the encoder stays as it is. By default a pretrained one does, and cnn, mlp and your
+            own module are trained.
+        image_size: The side to which images are resized. By default the encoder's own.
+        source_only: Train the same method without the target.
+    """
+
+    freeze: bool | None = None
+    image_size: int | None = None
+    source_only: bool = False
+
+
+OWNERS = ModelSettings, Method, Classifier, FrozenClassifier, EndToEnd, EndToEndClassifier
+_FIELDS = {field.name: field for owner in OWNERS for field in fields(owner) if field.name != "seed"}
+
+
+def complete(given: Mapping[str, Any]) -> Settings:
+    """Every setting, checked, as a plain value that a checkpoint can hold."""
+    if unknown := sorted(given.keys() - _FIELDS.keys()):
+        raise TypeError(f"There is no setting {unknown[0]!r}. The settings are {', '.join(_FIELDS)}.")
+    settings: Settings = {name: field.default for name, field in _FIELDS.items()}
+    settings |= {name: value.item() if hasattr(value, "item") else value for name, value in given.items()}
+    if not isinstance(lam := settings["lam"], str):
+        check_lam(lam)
+    elif lam != "auto":
+        raise ValueError(f"`lam` must be a number between 0 and 1 or 'auto', but is {lam!r}.")
+    for name, value in settings.items():
+        kind = _FIELDS[name].type
+        if get_origin(kind) is Literal and value not in get_args(kind):
+            raise ValueError(f"`{name}` must be one of {get_args(kind)}, but is {value!r}.")
+        if kind in (int, float) and not value > 0:
+            raise ValueError(f"`{name}` must be above 0, but is {value}.")
+    if settings["regions"] != "learned":
+        Regions.named(settings["regions"])
+    if settings["alignment"] is not None:
+        Alignment.named(settings["alignment"])
+    return settings
+
+
+def choose_method(settings: Settings, classes: list[Any] | None, *, frozen: bool, seed: int = 0) -> Method:
+    """A frozen method for a frozen encoder with learned regions, and else an end-to-end one."""
+    kinds: Any = EndToEndClassifier, EndToEndRegressor
+    if frozen and settings["regions"] == "learned" and not settings["literal"]:
+        kinds = FrozenClassifier, FrozenRegressor
+    kind, given = kinds[classes is None], settings | {"seed": seed}
+    given |= {"alignment": None} if settings["source_only"] else {}
+    return kind(**{field.name: given[field.name] for field in fields(kind)})
+
+
+def make_predictor(settings: Settings, encoder: Encoder, classes: list[Any] | None) -> Predictor:
+    """The untrained model that the `settings` describe."""
+    frozen = settings["freeze"]
+    frozen = encoder.pretrained and encoder.spec()["type"] != "module" if frozen is None else frozen
+    if frozen and settings["augment"]:
+        raise ValueError("A frozen encoder sees each image once. To use `augment`, set `freeze` to false.")
+    if classes is None and settings["head"] == "qp":
+        raise ValueError("The exact head is a classifier. For exact regression use LambdaShiftRidge.")
+    return choose_method(settings, classes, frozen=frozen).predictor(encoder, classes, frozen=frozen)
+
+
+def warn_of_unused(settings: Settings, predictor: Predictor, *, images: bool = False) -> None:
+    """Name each setting that was changed from its default, yet has no effect on `predictor`."""
+    method = choose_method(settings, predictor.classes, frozen=predictor.frozen)
+    used = method.used(predictor) | {"freeze", "source_only"} | ({"image_size"} if images else set())
+    for name, field in _FIELDS.items():
+        if name not in used and settings[name] != field.default:
+            message = (
+                f"`{name}` has no effect: the {method.name} does not use it with these settings and inputs."
+            )
+            warnings.warn(message, stacklevel=3)

@@ -1,0 +1,132 @@
+"""Regions that pair each source class with the target cluster that it attracts."""
+
+from collections.abc import Callable
+from typing import Self
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import normalize
+
+from torchrda._neighbours import Neighbours
+from torchrda._progress import progress
+from torchrda._statistics import class_sums, ranks_within, spherical_kmeans
+from torchrda.regions.base import Regions
+from torchrda.regions.metric import Metric, Moments, noise_ridge
+
+_ROUNDS, _KMEANS_STEPS = 5, 3
+_NEIGHBOURS, _NEIGHBOUR_VOTE = 5, 0.3
+_SHARPNESS = 10.0  # cosine → logit
+_ABSENT = -30.0  # the score of a label without rows
+
+
+class ClusterRegions(Regions):
+    """One region a class, around a prototype halfway from its source rows to their target cluster.
+
+    The regions lie in a metric that is learned from the source rows and, round by round, from the target
+    rows that they admit. This is kin to Wang and Breckon's selective pseudo-labelling (AAAI 2020).
+
+    Args:
+        weight, bias: Linear scores, (V, D) and (V,), that are added to those of the prototypes. Until `fit`
+            is called, they alone decide.
+        cosine: Whether rows are compared by their direction alone.
+    """
+
+    cosine: Tensor
+    projection: Tensor
+    origin: Tensor
+    prototypes: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, weight: Tensor, bias: Tensor, *, cosine: bool = False) -> None:
+        super().__init__()
+        state = {"weight": weight, "bias": bias, "cosine": torch.tensor(cosine, device=bias.device)}
+        state |= {
+            "projection": weight.T[:, :0],
+            "origin": bias[:0],
+            "prototypes": torch.zeros_like(bias)[:, None],
+        }
+        for name, values in state.items():
+            self.register_buffer(name, values)
+
+    @property
+    def num_regions(self) -> int:  # type: ignore[override]
+        return len(self.bias)
+
+    def fit(  # type: ignore[override]
+        self,
+        source: Tensor,
+        labels: Tensor,
+        target: Tensor,
+        *,
+        weights: Tensor,
+        ridge: float,
+        smoothing: float,
+        balance: Callable[[Tensor], Tensor],
+        generator: Generator,
+    ) -> Self:
+        """In round k of 5, admit the surest k/5 of each region's target rows and learn the metric again.
+
+        Args:
+            weights: Of the source rows, (N,).
+            ridge: As in `Metric.learn`.
+            smoothing: How far each target row moves toward its neighbours during the rounds. The last metric
+                is learned on the rows themselves, so that it serves rows without neighbours.
+            balance: Gives a bias for the regions, (V,), from the target's scores, (M, V).
+        """
+        classes, linear = self.num_regions, target @ self.weight.T + self.bias
+        source, target = self._unit(source), self._unit(target)
+        moments = Moments.of(source, labels, weights, classes)
+        inflation = noise_ridge(moments)
+        # In a small target, a row has few neighbours of its own class.
+        count = min(_NEIGHBOURS, len(target) // (2 * classes)) if smoothing else 0
+        graph = Neighbours(target, count, cosine=bool(self.cosine), generator=generator) if count else None
+        smoothed = target if graph is None else self._unit(target.lerp(graph.mean(target), smoothing))
+
+        def learn(rows: Tensor, admitted: Tensor, regions: Tensor) -> Tensor:
+            joined = Moments.of(
+                rows[admitted], regions[admitted], torch.ones_like(rows[admitted, 0]), classes
+            )
+            metric = Metric.learn(moments.merged(joined), ridge, inflation)
+            points, sums = (
+                metric.points(rows),
+                class_sums(metric.points(source) * weights[:, None], labels, classes),
+            )
+            anchors, start = (
+                normalize(sums),
+                normalize(sums + class_sums(points[admitted], regions[admitted], classes)),
+            )
+            centres = spherical_kmeans(points, anchors, start, _KMEANS_STEPS if smoothing else 0)
+            (self.projection, self.origin), self.prototypes = metric, _SHARPNESS * (anchors + centres) / 2
+            return points @ self.prototypes.T + linear
+
+        regions = labels.new_zeros(len(target))
+        admitted = regions > 0
+        for done in progress(range(_ROUNDS + 1 if len(target) else 0), "Learning regions", leave=False):
+            scores = learn(smoothed, admitted, regions)
+            own = votes = (scores + balance(scores)).softmax(1)
+            if graph is not None:
+                for _ in range(3):
+                    votes = own.lerp(graph.mean(votes), _NEIGHBOUR_VOTE)
+            confidence, regions = votes.max(1)
+            admitted = ranks_within(regions, confidence) < regions.bincount()[regions] * (done + 1) / _ROUNDS
+        self.bias = self.bias + balance(learn(target, admitted, regions))
+        return self
+
+    def rescale(self, factor: Tensor, classes: Tensor) -> None:
+        """Multiply the scores, and number the regions by `classes`. No row enters those between them."""
+        for name, fill in (("prototypes", 0.0), ("weight", 0.0), ("bias", _ABSENT)):
+            present = factor * getattr(self, name)
+            whole = present.new_full((int(classes[-1]) + 1, *present.shape[1:]), fill)
+            setattr(self, name, whole.index_copy(0, classes, present))
+
+    def embed(self, features: Tensor) -> Tensor:
+        """The score of each region as a logit, (N, V)."""
+        points = Metric(self.projection, self.origin).points(self._unit(features))
+        return points @ self.prototypes.T + features @ self.weight.T + self.bias
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.embed(features).argmax(1)
+
+    def _unit(self, rows: Tensor) -> Tensor:
+        return normalize(rows) if self.cosine else rows

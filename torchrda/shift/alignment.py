@@ -1,0 +1,57 @@
+"""The interface of every alignment."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+from torch import Tensor, nn
+
+from torchrda._modules import Kind
+
+
+class Alignment(Kind):
+    """A map from the target's frozen features to the source's, applied before anything else is learned.
+
+    A new kind takes no arguments, implements `fit` and `forward`, and keeps what it learns in buffers. Its
+    `name` is then a value of the setting `alignment`.
+
+    >>> class Centring(Alignment, name="centring"):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.register_buffer("offset", Tensor())
+    ...
+    ...     def fit(self, source, labels, target):
+    ...         self.offset = source.mean(0) - target.mean(0)
+    ...         return self
+    ...
+    ...     def forward(self, features):
+    ...         return features + self.offset
+    >>> Centring().fit(Tensor([[1.0]]), Tensor([0]), Tensor([[3.0]]))(Tensor([[4.0]]))
+    tensor([[2.]])
+    """
+
+    kinds: ClassVar[dict[str, Any]] = {}
+    skipped = False
+
+    def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> Self:
+        """Learn the map from dense source rows (N, D), their labels (N,) and target rows (M, D)."""
+        raise NotImplementedError
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Target rows as they would be in the source, (M, D) → (M, D). Each row is mapped on its own."""
+        raise NotImplementedError
+
+
+@contextmanager
+def reading(module: nn.Module, domain: str) -> Iterator[None]:
+    """Tell `module` the domain of the rows that it gets. Those of the source skip its alignments."""
+    if domain not in ("source", "target"):
+        raise ValueError(f"domain must be 'source' or 'target', but is {domain!r}.")
+    skipping = [part for part in module.modules() if isinstance(part, Alignment) and domain == "source"]
+    for part in skipping:
+        part.skipped = True
+    try:
+        yield
+    finally:
+        for part in skipping:
+            part.skipped = False

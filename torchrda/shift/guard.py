@@ -1,0 +1,192 @@
+"""The guard: how far a method may trust the target, decided without target labels.
+
+It asks whether classes are clusters, whether the domains differ and overlap, and whether class shares have
+changed. What it can use to answer depends on the method: all rows, recent batches, or counts by region.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import normalize
+
+from torchrda._modules import DataSizedModule
+from torchrda._statistics import class_sums
+from torchrda.functional import region_mass, shares
+from torchrda.shift.class_shares import bias_toward, estimate_class_shares
+from torchrda.shift.evidence import domains_differ, excess_chi_square, nearest_mean_kappa, ramp
+from torchrda.shift.findings import Finding, finding
+from torchrda.shift.source_model import SourceModel
+
+_CLUSTERS_BELOW = 0.08  # two Gaussian classes with this overlap lie 2.8 standard deviations apart
+_FAR = 5.0  # between the domains' means, in root-mean-square radii of the source
+# Where trust starts and where it is full.
+_KAPPA = 0.5, 0.8  # Cohen's κ of the nearest class mean
+_EXPLAINED = 0.7, 0.9  # the part of the gap between the domains that new class shares explain
+_COVERAGE = 0.5, 0.8
+_EVIDENCE = 2.0, 4.0  # standard deviations beyond chance
+_MAX_WEIGHT = 10.0  # how many times its share a region's source rows may stand for
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to place regions on frozen features. The defaults are no guard at all.
+
+    Attributes:
+        metric: Whether to learn a metric. If not, the source model decides alone.
+        adapt: Whether to use the unlabelled rows.
+        smoothing: How far a target row moves toward its neighbours. At 0, clusters are not sought either.
+        ridge: Added to the covariance within classes, in units of its mean variance.
+        source_weight: The weight of the source model's logits in the regions' scores.
+        share_weight: How firmly the regions' target mass is held to `class_shares`.
+        class_shares: Their estimate for the target, (V,).
+    """
+
+    metric: bool = True
+    adapt: bool = True
+    smoothing: float = 0.65
+    ridge: float = 0.1
+    source_weight: float = 0.0
+    share_weight: float = 0.0
+    class_shares: Tensor | None = None
+    findings: tuple[Finding, ...] = ()
+
+    def bias(self, logits: Tensor) -> Tensor:
+        """What to add to the target's `logits`, (M, V) → (V,)."""
+        if self.class_shares is None:
+            return logits.new_zeros(logits.shape[1])
+        return bias_toward(logits, self.class_shares, self.share_weight)
+
+
+def make_plan(
+    model: SourceModel, source: Tensor, target: Tensor, *, cosine: bool, generator: Generator
+) -> Plan:
+    """Judge the source `model` and the `target` rows, of which there may be none. Tables are not `cosine`."""
+    classes, clustered = len(model.bias), model.overlap < _CLUSTERS_BELOW
+    weak = model.error > 0.85 * (1 - 1 / classes)
+    if weak or not (cosine or clustered):
+        found = finding("weak_source" if weak else "overlap_in_table", error=model.error)
+        return Plan(metric=False, adapt=False, source_weight=1.0, findings=(found,))
+
+    confusion = model.error / (classes - 1)  # how often a class is taken for a given other, on average
+    plan = Plan(adapt=False, ridge=Plan.ridge + 4 * confusion, source_weight=min(20 * confusion, 1.0))
+    if not len(target):
+        return plan
+    if (target.mean(0) - source.mean(0)).norm() > _FAR * source.var(0).sum().sqrt():
+        return replace(plan, findings=(finding("far_apart"),))
+    if not domains_differ(source, target, cosine=cosine, generator=generator):
+        return replace(plan, findings=(finding("no_shift"),))
+
+    logits, before = model.logits(target), model.class_shares
+    # EM moves more slowly the more the classes overlap.
+    estimates = [estimate_class_shares(logits, before, steps=1 if clustered else 3)]
+    if not clustered:  # being held to the estimate must not undo a change that the source model already sees
+        estimates.append(region_mass(logits.argmax(1), classes, dtype=logits.dtype))
+    after = max(estimates, key=lambda each: float((each - before).abs().sum()))
+    findings = [finding("clusters" if clustered else "overlap", error=model.error)]
+    if (after - before)[risen := (after - before).argmax()] >= 0.05:
+        findings.append(finding("class_shares", label=risen, source=before[risen], target=after[risen]))
+    return replace(
+        plan,
+        adapt=True,
+        smoothing=Plan.smoothing * (1 - confusion / (2 * _CLUSTERS_BELOW)) if clustered else 0.0,
+        share_weight=20 * confusion,
+        class_shares=after,
+        findings=tuple(findings),
+    )
+
+
+class RunningGuard(DataSizedModule):
+    """The guard of a loss, which sees only recent batches and never waits for the device.
+
+    Attributes:
+        trust: It falls to 0 if the nearest class mean often mislabels source rows. Pushing target rows toward
+            confident labels would then spread errors.
+        share_shift: It rises to 1 if the source's class means, mixed in the predicted shares, land on the
+            target's mean.
+        class_weights: They start equal, since early predictions say little. They move halfway, in logarithms,
+            to the predicted shares, so that neither a rare class nor a common one takes its neighbours' rows;
+            and the rest of the way as `share_shift` rises.
+    """
+
+    trust: Tensor
+    share_shift: Tensor
+    class_weights: Tensor
+
+    def __init__(self, num_classes: int) -> None:
+        super().__init__()
+        self.register_buffer("trust", torch.ones(()))
+        self.register_buffer("share_shift", torch.zeros(()))
+        self.register_buffer("class_weights", torch.full((num_classes,), 1 / num_classes))
+
+    @torch.no_grad()
+    def update(
+        self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor, progress: float
+    ) -> None:
+        """Judge features, and the model's probabilities for the target rows, `beliefs` (M, V)."""
+        predicted, centre = beliefs.mean(0), source.mean(0)
+        source, gap = source - centre, target.mean(0) - centre
+        counts = class_sums(torch.ones_like(labels), labels, len(predicted))
+        means = class_sums(source, labels, len(predicted)) / counts.clamp(min=1)[:, None]
+        self.trust = ramp(nearest_mean_kappa(source, labels, means, counts), *_KAPPA)
+        self.share_shift = ramp(
+            1 - (gap - predicted @ means).square().sum() / gap.square().sum(), *_EXPLAINED
+        )
+        power = self.share_shift + (1 - self.share_shift) * min(progress, 0.5)
+        self.class_weights = normalize(predicted**power, p=1, dim=0)
+
+    def strengths(self) -> dict[str, Tensor]:
+        """A factor for each term on the target. The regions assume the source's class shares."""
+        return {"target": self.trust * (1 - self.share_shift), "confusion": self.trust}
+
+    def findings(self) -> list[Finding]:
+        """Those of the last update."""
+        found = [finding("reduced_strength", trust=self.trust)] if self.trust < 0.9 else []
+        found += [finding("shares_explain_shift")] if self.share_shift > 0.5 else []
+        return found or [finding("full_strength")]
+
+
+class Reweighting(NamedTuple):
+    """The outcome of `reweight`.
+
+    Attributes:
+        weights: For the source rows of each region, (K,). Their mean over the source is 1.
+        coverage: The share of the target that source rows can stand for, each at most ten times.
+        trust: How much of the way from the source's region shares to the target's the weights go.
+    """
+
+    weights: Tensor
+    coverage: Tensor
+    trust: Tensor
+
+    def finding(self, source_counts: Tensor) -> Finding:
+        if self.trust == 0:
+            return finding(
+                "no_shift" if self.coverage > _COVERAGE[0] else "low_coverage", coverage=self.coverage
+            )
+        rows = source_counts.sum().round().long()
+        effective = rows**2 / (source_counts * self.weights.square()).sum()
+        return finding("reweighted", coverage=self.coverage, trust=self.trust, rows=rows, effective=effective)
+
+
+def reweight(source_counts: Tensor, target_counts: Tensor, *, guard: bool) -> Reweighting:
+    """The weights T / S that give the source the target's mass in each region, from counts of rows, (K,).
+
+    The guard caps them, and shrinks them toward 1 for two reasons. Where the source covers little of the
+    target, its few rows there are outliers, not stand-ins. And a difference between S and T that
+    sampling alone could explain is noise.
+
+    >>> reweight(torch.tensor([75, 25]), torch.tensor([25, 75]), guard=False).weights
+    tensor([0.3333, 3.0000])
+    >>> reweight(torch.tensor([99, 1]), torch.tensor([1, 99]), guard=True).weights
+    tensor([1., 1.])
+    """
+    source, target = shares(source_counts), shares(target_counts)
+    covered = target.minimum(_MAX_WEIGHT * source)
+    mass, coverage = (covered if guard else target * (source > 0)), covered.sum()
+    trust = (mass.sum() > 0).to(mass.dtype)
+    if guard:
+        trust = ramp(excess_chi_square(source_counts, target_counts), *_EVIDENCE) * ramp(coverage, *_COVERAGE)
+    ratio = mass / (mass.sum() * source).clamp(min=1e-12)
+    return Reweighting(1 + trust * (ratio - 1), coverage, trust)
