@@ -1,66 +1,43 @@
 """What the regions, the guard, each term of the loss and λ contribute to the default method."""
 
+from dataclasses import dataclass
 from functools import partial
 
-import joblib
 import numpy as np
 import torch
 from accuracy import literal
 from datasets import Task
 from measure import arguments, measure, print_head, print_row, source_only, summary
-from torchrda.losses.linear_head import LinearHead
 
-from torchrda import LambdaShiftLoss
-from torchrda.estimators import LambdaShiftClassifier
-from torchrda.regions import LearnedRegions
-
-PLACED = {}
+from torchrda.encoders import build_encoder
+from torchrda.methods.base import Domains
+from torchrda.methods.frozen_classifier import FrozenClassifier
 
 
-def placed(task: Task, seed: int) -> tuple:
-    """The default regions and the scores of both domains, which every head below shares."""
-    key = joblib.hash((task, seed))
-    if key not in PLACED:
-        regions = LambdaShiftClassifier(random_state=seed).fit(task.source, task.labels, task.target).regions_
-        PLACED[key] = regions, regions.embed(task.source), regions.embed(task.target)
-    return PLACED[key]
+@dataclass(frozen=True, kw_only=True)
+class Ablated(FrozenClassifier):
+    """Trains the head on the `term` of the loss that is named: "source", "target", "both" or "none"."""
 
+    term: str = "both"
 
-def no_head(task: Task, seed: int) -> np.ndarray:
-    return placed(task, seed)[0].fitted.target.numpy()
+    def rate(self, progress):
+        return float(self.term != "none")
 
-
-class OneTermHead(LinearHead):
-    """Trains on the term of the loss that `term` names, or on both."""
-
-    term = "both"
-
-    def criterion(self, lam: float) -> LambdaShiftLoss:
-        criterion = super().criterion(lam)
+    def criterion(self, training, calls):
+        criterion = super().criterion(training, calls)
         # The optimiser sees only the gradient, so a term is dropped by detaching its logits.
-        position = {"both": None, "source": 2, "target": 0}[self.term]
+        position = {"source": 2, "target": 0}.get(self.term)
         criterion.register_forward_pre_hook(
             lambda _, inputs: tuple(x.detach() if i == position else x for i, x in enumerate(inputs))
         )
         return criterion
 
 
-def with_head(task: Task, seed: int, lam: float | None = None, term: str = "both") -> np.ndarray:
-    regions, source, target = placed(task, seed)
-    head = OneTermHead(regions.num_regions)
-    head.term = term
-    head.fit(
-        source, torch.from_numpy(task.labels), target, regions.fitted, lam=regions.lam if lam is None else lam
-    )
-    return head(target).argmax(1).numpy()
-
-
-def no_guard(task: Task, seed: int) -> np.ndarray:
-    return (
-        LearnedRegions(guard=False, seed=seed)
-        .fit(task.source, task.labels, task.target)
-        .fitted.target.numpy()
-    )
+def ablated(task: Task, seed: int, **settings) -> np.ndarray:
+    method, classes = Ablated(seed=seed, **settings), np.unique(task.labels).tolist()
+    predictor = method.predictor(build_encoder("identity", task.source), classes, frozen=True)
+    method.fit(predictor, Domains(task.source, torch.from_numpy(task.labels), task.target))
+    return predictor.predict(task.target).argmax(1).numpy()
 
 
 def variant(method, **settings):
@@ -75,13 +52,13 @@ def main() -> None:
         "source-only, same recipe": source_only,
         "literal objective on k-means regions, cell max": literal,
         "the same with the cell mean": variant(literal, cell="mean"),
-        "learned regions without the guard, no head": no_guard,
-        "learned regions, no head": no_head,
-        "head on the source term alone": variant(with_head, term="source"),
-        "head on the target term alone": variant(with_head, term="target"),
-        "head on both terms, λ = 0": variant(with_head, lam=0),
-        "head on both terms, λ = auto (the default)": with_head,
-        "head on both terms, λ = 1": variant(with_head, lam=1),
+        "learned regions without the guard, no head": variant(ablated, term="none", guard=False),
+        "learned regions, no head": variant(ablated, term="none"),
+        "head on the source term alone": variant(ablated, term="source"),
+        "head on the target term alone": variant(ablated, term="target"),
+        "head on both terms, λ = 0": variant(ablated, lam=0),
+        "head on both terms, λ = auto (the default)": ablated,
+        "head on both terms, λ = 1": variant(ablated, lam=1),
     }
     print_head("", *options.datasets)
     for name, method in methods.items():

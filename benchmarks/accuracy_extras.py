@@ -13,7 +13,7 @@ ROWS_PER_CLASS = 3
 
 def few_labels(dataset: str, seed: int) -> np.ndarray:
     rng, model, scores = np.random.default_rng(seed), LambdaShiftClassifier(random_state=seed), []
-    for _, source, labels, target, truth in tasks(dataset):
+    for _, source, labels, target, truth, _ in tasks(dataset):
         known = np.zeros(len(truth), bool)
         for label in np.unique(truth):
             known[rng.choice(np.flatnonzero(truth == label), ROWS_PER_CLASS, replace=False)] = True

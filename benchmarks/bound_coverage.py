@@ -3,18 +3,18 @@
     python benchmarks/bound_coverage.py [--seeds 0 1 2] [--sets office31 surf reviews digits]
 
 Office-31 and digits go through features.yaml and digits.yaml, the rest through LambdaShiftClassifier, with a
-quarter of the source held out. Logits are kept in benchmarks/results/bounds/; delete it when a model changes.
+quarter of the source held out. Logits are kept in benchmarks/results, for the same code.
 """
 
 import argparse
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import runs
 from datasets import tasks
+from kept import results_folder
 from scipy.special import entr, softmax
 
 from torchrda.bounds import certify
@@ -22,7 +22,7 @@ from torchrda.bounds.certificate import DEFAULT_LAM
 from torchrda.data import label_indices, read_domain
 from torchrda.estimators import LambdaShiftClassifier
 
-CACHE = Path(__file__).parent / "results" / "bounds"
+CACHE = results_folder("bounds")
 LAMS = sorted({0, 0.05, 0.1, 0.2, DEFAULT_LAM})
 RUNS = {"office31": ["features"], "digits": ["usps-mnist", "mnist-usps"]}  # suites of runs.py
 

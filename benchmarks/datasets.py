@@ -31,6 +31,7 @@ class Task(NamedTuple):
     labels: np.ndarray
     target: Any
     target_labels: np.ndarray
+    table: bool
 
 
 def data_path(name: str) -> Path:
@@ -125,4 +126,4 @@ def tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Tas
         else:
             rows = shifted_rows(truth, condition, rng)
         source, target = prepare(dataset, source, take(target, rows))
-        yield Task(f"{first}→{second}", source, labels, target, truth[rows])
+        yield Task(f"{first}→{second}", source, labels, target, truth[rows], dataset == "heart")

@@ -3,23 +3,23 @@
     python benchmarks/digits.py [--methods ...] [--networks ...] [--tasks ...] [--seeds N]
 
 16 × 16 pixels, no augmentation, Adam at 0.001, 2,500 steps of 48 + 40 rows in one batch. The last weights are
-scored on all target rows. Finished runs are kept in benchmarks/results/digits, and are not computed again.
+scored on all target rows. Finished runs are kept in benchmarks/results, for the same code.
 """
 
 import argparse
 import functools
 import itertools
-from pathlib import Path
 
 import numpy as np
 import torch
+from kept import results_folder
 from torch import nn
 from torch.nn.functional import cross_entropy
 
 from torchrda import LambdaShiftLoss
 from torchrda.data import read_domain
 
-RESULTS = Path(__file__).parent / "results" / "digits"
+RESULTS = results_folder("digits")
 
 
 def class_confusion(logits, temperature=2.5):

@@ -1,19 +1,16 @@
-"""Scores a method on all pairs of a data set, and keeps the result so that a benchmark can resume.
-
-Delete benchmarks/results/accuracy/ to measure afresh.
-"""
+"""Scores a method on all pairs of a data set, and keeps the result so that a benchmark can resume."""
 
 import argparse
 import json
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import joblib
 import numpy as np
 import pandas as pd
 from datasets import Task, tasks
+from kept import results_folder
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 from sklearn.preprocessing import normalize
@@ -22,7 +19,7 @@ from tqdm import tqdm
 from torchrda._files import atomic_path
 from torchrda.estimators import LambdaShiftClassifier
 
-RESULTS = Path(__file__).parent / "results" / "accuracy"
+RESULTS = results_folder("accuracy")
 FITTED: dict[str, Any] = {}
 Method = Callable[[Task, int], np.ndarray]  # a task without target labels, and a seed → target predictions
 
@@ -46,7 +43,7 @@ def source_only(task: Task, seed: int) -> np.ndarray:
 
 def logistic(task: Task, seed: int) -> np.ndarray:
     """On rows of unit length; a table comes standardised."""
-    source, target = (normalize(x) if x.shape[1] > 64 else x for x in (task.source, task.target))
+    source, target = (x if task.table else normalize(x) for x in (task.source, task.target))
     return fit_once(LogisticRegression(C=10, max_iter=1000), source, task.labels).predict(target)
 
 

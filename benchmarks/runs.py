@@ -2,20 +2,21 @@
 
     python benchmarks/runs.py [SUITE ...] [--seeds N]
 
-Each run's folder is kept under benchmarks/results/runs, and is not computed again.
+Each run's folder is kept under benchmarks/results, and is not computed again by the same code.
 """
 
 import argparse
 import itertools
-from pathlib import Path
 
 import numpy as np
+from kept import results_folder
 
 from torchrda import runs
 
-RESULTS = Path(__file__).parent / "results" / "runs"
+RESULTS = results_folder("runs")
 OFFICE, DIGITS = ["amazon", "dslr", "webcam"], ["usps", "mnist"]
 REVIEWS = ["books", "dvd", "electronics", "kitchen"]
+CITIES = ["alicesprings", "cairns", "hobart", "perth"]
 HEART = ["cleveland", "hungarian", "switzerland", "va"]
 
 
@@ -34,6 +35,7 @@ SUITES = {
     "qp-detached": ("digits_qp", "{}", [DIGITS], {"model.detach": True}),
     "qp-no-target-term": ("digits_qp", "{}", [DIGITS], {"model.target_term": False}),
     "heart": ("table", "heart/{}.csv", pairs(HEART), {"data.label": "disease"}),
+    "weather": ("table", "weather/{}.csv", pairs(CITIES), {"data.label": "RainTomorrow"}),
     "reviews": ("text", "reviews/{}.csv", pairs(REVIEWS), {"data.label": "sentiment"}),
     "reviews-tfidf": (
         "text",

@@ -78,7 +78,7 @@ def test_files_as_people_save_them(read, variant):
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_needs_its_setting(read, encoding):
-    with pytest.raises(ValueError, match=r"--data\.encoding"):
+    with pytest.raises(ValueError, match=r"`encoding`"):
         read(CLEAN.encode(encoding))
     assert read(CLEAN.encode(encoding), encoding=encoding).inputs["city"][0] == "zürich"
 
@@ -129,7 +129,7 @@ def test_settings_settle_what_a_file_leaves_open(read):
     assert read("a:disease\n1:x\n", separator=":").labels.tolist() == ["x"]
     domain = read(CLEAN, id="City", drop=["AGE"])
     assert (list(domain.inputs), domain.ids[1]) == (["dose"], "New York")
-    with pytest.raises(ValueError, match=r"--data\.drop 'age'"):
+    with pytest.raises(ValueError, match=r"`drop` 'age'"):
         read(CLEAN, drop="agee")
 
 
@@ -192,7 +192,7 @@ def test_ids_point_at_the_rows_as_pandas_numbers_them(read):
 
 def test_quotes_never_merge_rows_silently(read):
     content = 'review\tdisease\n"hello\ta\nworld"\tb\nfine\ta\n'
-    with pytest.raises(ValueError, match=r"--data\.quotes false"):
+    with pytest.raises(ValueError, match=r"`quotes` false"):
         read(content, text="review")
     assert read(content, text="review", quotes=False).inputs == ['"hello', 'world"', "fine"]
     assert read(content, text="review", quotes=True).inputs == ["hello\ta\nworld", "fine"]
@@ -383,7 +383,7 @@ def test_a_column_that_tells_the_domains_apart_is_named():
 
 @pytest.mark.parametrize("options", [{"separator": "ab"}, {"decimal": ";"}, {"header": -1}])
 def test_bad_settings(options):
-    with pytest.raises(ValueError, match=f"--data.{next(iter(options))}"):
+    with pytest.raises(ValueError, match=f"`{next(iter(options))}`"):
         ReadOptions(**options)
 
 

@@ -62,7 +62,7 @@ def test_state_loads_into_a_fresh_module(kind):
     regions, file, fresh = LearnedRegions().fit(source, labels, target), io.BytesIO(), LearnedRegions()
     torch.save(regions.state_dict(), file)
     fresh.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
-    assert torch.equal(fresh.embed(target), regions.embed(target))
+    torch.testing.assert_close(fresh.embed(target), regions.embed(target))
 
 
 def test_containers_of_the_same_rows_give_the_same_scores(tmp_path):

@@ -17,6 +17,7 @@ Geometry = Literal["auto", "table", "embedding", "counts"]
 
 _TRIAL_ROWS, _TRIAL_COLUMNS, _TRIAL_CLASS = 1000, 5000, 32
 _CLEAR_GAIN = 0.02  # in the share of neighbours with the right label, beyond two standard errors
+_EVEN_RADII = 0.12  # the largest coefficient of variation of distances from the centre of a sphere
 
 
 class Scaling(DataSizedModule):
@@ -102,8 +103,8 @@ def commonest_columns(rows: Tensor, most: int) -> Tensor:
 def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     """The geometry in which the nearest neighbours of a labelled row most often have its label.
 
-    "table" loses nothing and ignores units, so another must be clearly better. Rows that already have unit
-    length are an embedding. The `labels` belong to the first of the `rows`.
+    "table" loses nothing and ignores units, so another must be clearly better. But rows that lie on a sphere
+    lose nothing by unit length either, so it need only be no worse. The first `rows` have the `labels`.
     """
     generator = torch.Generator().manual_seed(0)
     # Rows are taken class by class, so that each has neighbours of its own however many classes there are.
@@ -128,4 +129,7 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     whole, table = ((rows >= 0) & (rows == rows.round())).all(), agreement("table")
     gains = {name: agreement(name) - table for name in ("embedding", "counts")[: 2 if whole else 1]}
     best = max(gains, key=lambda name: float(gains[name].mean()))
-    return best if gains[best].mean() - 2 * gains[best].std() / len(rows) ** 0.5 > _CLEAR_GAIN else "table"
+    gain, noise = gains[best].mean(), 2 * gains[best].std() / len(rows) ** 0.5
+    radii = (rows - rows.mean(0)).norm(dim=1)
+    sphere = radii.std() < _EVEN_RADII * radii.mean() and rows.mean(0).norm() < 3 * radii.mean()
+    return best if gain > (-noise if sphere else noise + _CLEAR_GAIN) else "table"

@@ -1,0 +1,18 @@
+"""Where the benchmarks keep finished work, so that they resume but never serve a figure of other code."""
+
+import hashlib
+from importlib.metadata import version
+from pathlib import Path
+
+import torchrda
+
+HERE = Path(__file__).parent
+LIBRARIES = ("torch", "numpy", "scikit-learn", "lightning", "timm", "transformers")
+
+
+def results_folder(name: str, package: Path = Path(torchrda.__file__).parent) -> Path:
+    """benchmarks/results/HASH/name. The hash covers the package, configs, benchmarks and main libraries."""
+    digest = hashlib.sha256(" ".join(map(version, LIBRARIES)).encode())
+    for path in sorted([*package.rglob("*.py"), *HERE.parent.glob("configs/*.yaml"), *HERE.glob("*.py")]):
+        digest.update(path.read_bytes())
+    return HERE / "results" / digest.hexdigest()[:12] / name
