@@ -13,6 +13,8 @@ SENTENCES = {
     "overlap_in_table": f"{_ERROR}. The classes overlap, so clusters in a table would mislead. {_UNUSED}",
     "far_apart": f"The domains do not overlap; check that both use the same units and encoding. {_UNUSED}",
     "no_shift": f"The domains cannot be told apart by more than chance. {_UNUSED}",
+    "same_domain": "The two domains cannot be told apart, so no clusters or class shares were sought in the "
+    "target. Its rows served only as further examples of the features.",
     "not_adapted": "This is the source-only model.",
     "clusters": f"Followed the target's clusters. {_ERROR}, and no two classes are often confused.",
     "overlap": f"Adapted with caution, without seeking clusters, because the classes overlap. {_ERROR}.",

@@ -117,7 +117,14 @@ class FrozenClassifier(Classifier):
                 "smoothing": plan.smoothing,
                 "balance": plan.bias,
             }
-            regions.fit(source, labels, target, weights=weights, generator=generator, **settings)
+            regions.fit(
+                source,
+                labels,
+                target[: len(target) * plan.admit],
+                weights=weights,
+                generator=generator,
+                **settings,
+            )
         else:
             body.components.clip.fill_(True)  # unadapted, a linear model is not trusted beyond its data
 

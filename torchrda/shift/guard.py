@@ -36,6 +36,7 @@ class Plan:
     Attributes:
         metric: Whether to learn a metric. If not, the source model decides alone.
         adapt: Whether to use the unlabelled rows.
+        admit: Whether those rows join the regions. If not, they only help to find the components.
         smoothing: How far a target row moves toward its neighbours. At 0, clusters are not sought either.
         ridge: Added to the covariance within classes, in units of its mean variance.
         source_weight: The weight of the source model's logits in the regions' scores.
@@ -45,6 +46,7 @@ class Plan:
 
     metric: bool = True
     adapt: bool = True
+    admit: bool = True
     smoothing: float = 0.65
     ridge: float = 0.1
     source_weight: float = 0.0
@@ -76,7 +78,7 @@ def make_plan(
     if (target.mean(0) - source.mean(0)).norm() > _FAR * source.var(0).sum().sqrt():
         return replace(plan, findings=(finding("far_apart"),))
     if not domains_differ(source, target, cosine=cosine, generator=generator):
-        return replace(plan, findings=(finding("no_shift"),))
+        return replace(plan, adapt=True, admit=False, findings=(finding("same_domain"),))
 
     logits, before = model.logits(target), model.class_shares
     # EM moves more slowly the more the classes overlap.
