@@ -22,13 +22,9 @@ def is_sparse(rows: Matrix) -> bool:
 def check_matrix(rows: Matrix, name: str, width: int | None = None) -> Matrix:
     """Refuse a wrong shape. Sparse rows come back as a CSR matrix, whose rows are cheap to pick."""
     if not hasattr(rows, "shape"):
-        raise TypeError(
-            f"The {name} must be a tensor, an array or a sparse matrix, not {type(rows).__name__}."
-        )
+        raise TypeError(f"The {name} must be a tensor, array or sparse matrix, not {type(rows).__name__}.")
     if len(rows.shape) != 2 or 0 in rows.shape:
-        raise ValueError(
-            f"The {name} must be a matrix with rows and columns, but has shape {tuple(rows.shape)}."
-        )
+        raise ValueError(f"The {name} must have rows and columns, but has shape {tuple(rows.shape)}.")
     if width is not None and rows.shape[1] != width:
         raise ValueError(f"The {name} has {rows.shape[1]} columns and the source {width}: encode them alike.")
     if isinstance(rows, Tensor) and is_sparse(rows):
@@ -48,9 +44,8 @@ def read(rows: Matrix, index: slice | Tensor, device: torch.device) -> Tensor:
         if is_sparse(picked):
             picked = picked.tocoo()
             where = torch.stack([torch.tensor(picked.row), torch.tensor(picked.col)])
-            block = torch.sparse_coo_tensor(
-                where, picked.data, picked.shape, dtype=torch.float32, device=device, check_invariants=True
-            ).coalesce()
+            block = torch.sparse_coo_tensor(where, picked.data, picked.shape, check_invariants=True)
+            block = block.to(device, torch.float32).coalesce()
         else:
             block = torch.tensor(picked.astype("float32", order="C"), device=device)
     if not (block.values() if block.is_sparse else block).isfinite().all():

@@ -55,3 +55,8 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, mode in modes:
             part.training = mode
+
+
+def take(state: dict[str, Any], prefix: str, new: str = "") -> dict[str, Any]:
+    """Remove the entries below `prefix` from a `state_dict`, and return them below `new`."""
+    return {new + name[len(prefix) :]: state.pop(name) for name in list(state) if name.startswith(prefix)}

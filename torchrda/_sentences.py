@@ -35,13 +35,9 @@ SENTENCES = {
 }
 
 
-def describe(
-    findings: Iterable[tuple[str, dict[str, Any]]], classes: Sequence[Any] | None = None
-) -> list[str]:
+def describe(findings: Iterable[tuple[str, Any]], classes: Sequence[Any] | None = None) -> list[str]:
     """A sentence for each finding. A `label` in one is an index into the `classes`."""
-    return [
-        SENTENCES[code].format(
-            **values | {k: classes[v] for k, v in values.items() if k == "label" and classes}
-        )
-        for code, values in findings
-    ]
+    named = (
+        (code, x | {"label": classes[x["label"]]} if classes and "label" in x else x) for code, x in findings
+    )
+    return [SENTENCES[code].format(**values) for code, values in named]

@@ -9,9 +9,9 @@ from torch.nn.functional import normalize
 from torchrda._precision import float64
 
 
-def class_sums(values: Tensor, labels: Tensor, num_classes: int) -> Tensor:
-    """The sum of the `values` of each class, (N, ...) → (V, ...)."""
-    return values.new_zeros(num_classes, *values.shape[1:]).index_add_(0, labels, values)
+def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
+    """Add up the rows of `values` that share an `index`, (N, ...) → (`size`, ...)."""
+    return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
 
 
 def ranks_within(labels: Tensor, keys: Tensor) -> Tensor:
@@ -42,9 +42,8 @@ def principal_axes(rows: Tensor, count: int, generator: Generator) -> Tensor:
             centred = rows @ axes - mean @ axes
             axes = torch.linalg.qr(transposed @ centred - mean.outer(centred.sum(0)))[0].contiguous()
     centred = rows @ axes - mean @ axes
-    return axes @ torch.linalg.eigh(float64(centred.T @ centred))[1].flip(1)[:, :count].to(axes.dtype).to(
-        axes
-    )
+    rotation = torch.linalg.eigh(float64(centred.T @ centred)).eigenvectors.flip(1)[:, :count]
+    return axes @ rotation.to(axes.dtype).to(axes.device)
 
 
 def spherical_kmeans(rows: Tensor, anchors: Tensor, centres: Tensor, steps: int) -> Tensor:

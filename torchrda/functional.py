@@ -62,16 +62,14 @@ def multiclass_hinge(logits: Tensor, labels: Tensor | None = None) -> Tensor:
     return losses if labels is None else losses.gather(1, labels[:, None])[:, 0]
 
 
-def _counts(indices: Tensor, size: int) -> Tensor:
-    """Unlike `bincount`, it never waits for the device."""
+def row_counts(indices: Tensor, size: int) -> Tensor:
+    """How often each of `size` indices occurs. Unlike `bincount`, it never waits for the device."""
     return indices.new_zeros(size).scatter_add_(0, indices, torch.ones_like(indices))
 
 
 def cell_counts(regions: Tensor, labels: Tensor, num_regions: int, num_labels: int) -> Tensor:
     """The number of rows in each cell, (K, V)."""
-    return _counts(labels.add(regions, alpha=num_labels), num_regions * num_labels).view(
-        num_regions, num_labels
-    )
+    return row_counts(labels.add(regions, alpha=num_labels), num_regions * num_labels).view(-1, num_labels)
 
 
 def shares(counts: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -87,7 +85,7 @@ def region_mass(regions: Tensor, num_regions: int, *, dtype: torch.dtype | None 
     >>> region_mass(torch.tensor([0, 2, 2, 2]), 3)
     tensor([0.2500, 0.0000, 0.7500])
     """
-    return shares(_counts(regions.long(), num_regions), dtype)
+    return shares(row_counts(regions.long(), num_regions), dtype)
 
 
 @dataclass(frozen=True)
@@ -133,11 +131,9 @@ def cell_statistics(
     losses = losses.to(torch.promote_types(losses.dtype, torch.float32))
     cells, shape = labels.long().add(regions, alpha=num_labels), (num_regions, num_labels)
     zeros = losses.new_zeros(num_regions * num_labels)
-    return CellStatistics(
-        count=_counts(cells, num_regions * num_labels).view(shape),
-        total=zeros.index_add(0, cells, losses).view(shape),
-        largest=(zeros - torch.inf).scatter_reduce(0, cells, losses, "amax").view(shape),
-    )
+    total = zeros.index_add(0, cells, losses)
+    largest = (zeros - torch.inf).scatter_reduce(0, cells, losses, "amax")
+    return CellStatistics(row_counts(cells, len(zeros)).view(shape), total.view(shape), largest.view(shape))
 
 
 def worst_case_loss(

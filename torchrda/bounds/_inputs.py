@@ -56,10 +56,15 @@ def as_indices(values: Array, name: str, limit: int | None = None) -> Tensor:
     indices = values.long()
     if (indices != values).any() or (indices < 0).any() or (limit is not None and (indices >= limit).any()):
         allowed = "from 0 upward" if limit is None else f"from 0 to {limit - 1}"
-        raise ValueError(
-            f"{name} must be whole numbers {allowed}, but range from {values.min()} to {values.max()}."
-        )
+        raise ValueError(f"{name} must be whole numbers {allowed}, not {values.min()} to {values.max()}.")
     return indices
+
+
+def as_regions(source: Array, target: Array) -> tuple[Tensor, Tensor]:
+    """The region of each row of two domains, neither of them empty."""
+    regions = as_indices(source, "source_regions"), as_indices(target, "target_regions")
+    check_not_empty(*regions)
+    return regions
 
 
 def as_logits(values: Array, name: str) -> Tensor:
@@ -81,6 +86,12 @@ def as_logits(values: Array, name: str) -> Tensor:
     return logits
 
 
+def check_delta(delta: float) -> None:
+    """Refuse a δ outside (0, 1)."""
+    if not 0 < delta < 1:
+        raise ValueError(f"delta, the chance that a bound fails, must be above 0 and below 1, not {delta}.")
+
+
 def check_same_rows(**tensors: Tensor) -> None:
     """Refuse tensors of different lengths."""
     if len({len(tensor) for tensor in tensors.values()}) > 1:
@@ -91,8 +102,6 @@ def check_same_rows(**tensors: Tensor) -> None:
 def check_not_empty(source: Tensor, target: Tensor) -> None:
     """Refuse an empty domain."""
     if not len(source):
-        raise ValueError(
-            "There are no held-out source rows; keep some labelled rows out of training for the bound."
-        )
+        raise ValueError("There are no held-out source rows; keep some labelled rows out of training.")
     if not len(target):
         raise ValueError("There are no target rows; give the rows whose error is to be bounded.")

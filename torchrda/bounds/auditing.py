@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from torchrda.bounds._inputs import Array, as_vector
+from torchrda.bounds._inputs import Array, as_vector, check_delta
 from torchrda.bounds.certificate import DEFAULT_DELTA, Certificate
-from torchrda.bounds.limits import check_delta, mean_limit
+from torchrda.bounds.limits import mean_limit
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,7 @@ def audit(losses: Array, certificate: Certificate | None = None, *, delta: float
         raise ValueError("There are no rows to audit; label a few dozen randomly drawn target rows.")
     binary, losses = losses.dtype == torch.bool and max_loss == 1, losses.double()
     if losses.min() < 0 or (certificate is None and losses.max() > 1):
-        raise ValueError(
-            "losses must be 0 or more, and above 1 they need a certificate that says where to clip."
-        )
+        raise ValueError("losses must be 0 or more; above 1 they need a certificate, to say where to clip.")
     total = float((losses / max_loss).clamp(max=1).sum())
     low = max_loss * (1 - float(mean_limit(count - total, count, delta / 2, binary=binary)))
     high = max_loss * float(mean_limit(total, count, delta / 2, binary=binary))

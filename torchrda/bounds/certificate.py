@@ -8,14 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from torchrda.bounds.limits import (
-    Floats,
-    check_delta,
-    divide_level,
-    mean_limit,
-    realised_limit,
-    weighted_limit,
-)
+from torchrda.bounds._inputs import check_delta
+from torchrda.bounds.limits import Floats, divide_level, mean_limit, realised_limit, weighted_limit
 from torchrda.functional import check_lam, worst_case_loss
 
 Scope = Literal["in_hand", "future"]
@@ -205,9 +199,8 @@ class Certificate:
         mass, totals, counts = self._supported
         if not len(mass):
             return np.ones_like(levels)
-        return np.minimum(
-            self._unsupported + weighted_limit(mass, totals, counts, levels, binary=self._binary), 1
-        )
+        limit = weighted_limit(mass, totals, counts, levels, binary=self._binary)
+        return np.minimum(self._unsupported + limit, 1)
 
     @cached_property
     def _limits(self) -> tuple[Floats, Floats]:
@@ -220,8 +213,8 @@ class Certificate:
         return self._source_limit(source_levels), target_levels
 
 
-def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss: float = 1.0) -> None:
-    """Refuse settings for which a certificate has no meaning."""
+def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss: float = 1.0) -> dict:
+    """The settings by name, as plain values. Those for which a certificate has no meaning are refused."""
     check_lam(lam)
     check_delta(delta)
     if rows not in ("in_hand", "future"):
@@ -230,6 +223,8 @@ def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss
         raise ValueError(f"looks must be a whole number of 1 or more, but is {looks}.")
     if not 0 < max_loss < np.inf:
         raise ValueError(f"max_loss must be positive and finite, but is {max_loss}.")
+    numbers = {"lam": float(lam), "delta": float(delta), "max_loss": float(max_loss)}
+    return numbers | {"rows": rows, "looks": int(looks)}
 
 
 def is_vacuous(value: float, max_loss: float) -> bool:

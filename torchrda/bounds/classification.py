@@ -58,7 +58,7 @@ def certify(
     >>> certificate.estimate < 0.05, 0.1 < certificate.value < 0.2
     (True, True)
     """
-    check_settings(lam, delta, rows, looks)
+    settings = check_settings(lam, delta, rows, looks)
     if (reference_source_logits is None) != (reference_target_logits is None):
         raise ValueError("Give both reference_source_logits and reference_target_logits, or neither.")
     source, target = as_logits(source_logits, "source_logits"), as_logits(target_logits, "target_logits")
@@ -74,17 +74,8 @@ def certify(
     target_predicted, target_margins = margins(target, _reference(reference_target_logits, target, "target"))
     source_margins, target_margins = _finite(source_margins, target_margins)
     wrong = predicted != labels.to(predicted.device)
-    certificate = certify_scores(
-        wrong,
-        (source_margins, target_margins),
-        classes=(predicted, target_predicted),
-        num_classes=source.shape[1],
-        name="margin",
-        lam=lam,
-        delta=delta,
-        rows=rows,
-        looks=looks,
-    )
+    scores, classes = (source_margins, target_margins), (predicted, target_predicted)
+    certificate = certify_scores(wrong, scores, "margin", classes, source.shape[1], **settings)
     if reference_source_logits is None:
         return certificate
     sample = target[:: 1 + len(target) // _ESTIMATE_ROWS]

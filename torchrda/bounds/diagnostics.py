@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchrda.bounds._inputs import Array, as_indices, as_numbers, as_vector, check_not_empty, check_same_rows
+from torchrda.bounds._inputs import Array, as_indices, as_numbers, as_regions, as_vector, check_same_rows
 from torchrda.functional import region_mass
 
 __all__ = ["hdh_divergence", "lipschitzness", "unsupported_mass", "weight_ratio"]
@@ -23,10 +23,8 @@ def hdh_divergence(source_features: Array, target_features: Array) -> float:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
-    source, target = (
-        _as_features(source_features, "source_features"),
-        _as_features(target_features, "target_features"),
-    )
+    source = _as_features(source_features, "source_features")
+    target = _as_features(target_features, "target_features")
     if min(len(source), len(target)) < 2 or source.shape[1] != target.shape[1]:
         raise ValueError(
             "The divergence needs two or more rows of equal width from each domain, but the shapes are "
@@ -37,9 +35,8 @@ def hdh_divergence(source_features: Array, target_features: Array) -> float:
     )
     model = make_pipeline(StandardScaler(), RidgeClassifier(alpha=source.shape[1], class_weight="balanced"))
     model.fit(torch.cat([source, target]).numpy(), [0] * len(source) + [1] * len(target))
-    return max(
-        0.0, float(model.predict(target_test.numpy()).mean() - model.predict(source_test.numpy()).mean())
-    )
+    on_source, on_target = (model.predict(rows.numpy()).mean() for rows in (source_test, target_test))
+    return max(0.0, float(on_target - on_source))
 
 
 def weight_ratio(source_regions: Array, target_regions: Array) -> float:
@@ -80,9 +77,8 @@ def lipschitzness(features: Array, labels: Array, slopes: Array) -> list[float]:
     asked = _sample(len(features))
     nearest = features.new_full((len(asked),), torch.inf)
     for rows, row_labels in zip(features.split(_CHUNK), labels.split(_CHUNK), strict=True):
-        distances = torch.cdist(features[asked], rows).masked_fill_(
-            labels[asked, None] == row_labels, torch.inf
-        )
+        alike = labels[asked, None] == row_labels
+        distances = torch.cdist(features[asked], rows).masked_fill_(alike, torch.inf)
         nearest = nearest.minimum(distances.amin(1))
     return (as_vector(slopes, "slopes").to(nearest)[:, None] * nearest < 1).double().mean(1).tolist()
 
@@ -99,13 +95,9 @@ def _sample(count: int) -> Tensor:
 
 
 def _masses(source_regions: Array, target_regions: Array) -> tuple[Tensor, Tensor]:
-    source, target = (
-        as_indices(source_regions, "source_regions"),
-        as_indices(target_regions, "target_regions"),
-    )
-    check_not_empty(source, target)
+    source, target = as_regions(source_regions, target_regions)
     names, regions = torch.cat([source, target.to(source.device)]).unique(return_inverse=True)
     source, target = (
-        region_mass(part, len(names), dtype=torch.float64) for part in regions.tensor_split([len(source)])
+        region_mass(x, len(names), dtype=torch.float64) for x in regions.tensor_split([len(source)])
     )
     return source, target

@@ -29,14 +29,6 @@ _DIVISIONS = 64
 _SMALLEST_SHAPE = 1e-3
 
 
-def check_delta(delta: float) -> None:
-    """Refuse a δ outside (0, 1)."""
-    if not 0 < delta < 1:
-        raise ValueError(
-            f"delta, the chance that a bound fails, must lie strictly between 0 and 1, not {delta}."
-        )
-
-
 def mean_limit(total: ArrayLike, count: ArrayLike, level: ArrayLike, *, binary: bool) -> Floats:
     """An upper limit on the expected loss, from the `total` of `count` independent losses.
 

@@ -3,9 +3,8 @@
 import numpy as np
 import torch
 
-from torchrda.bounds._inputs import Array, as_indices, as_losses, check_not_empty, check_same_rows
+from torchrda.bounds._inputs import Array, as_losses, as_regions, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
-from torchrda.functional import cell_statistics
 
 MAX_REGIONS = 10_000
 
@@ -41,35 +40,20 @@ def certify_losses(
     >>> certify_losses(wrong, torch.arange(1000) // 500, torch.arange(4000) % 2, lam=0)
     Certificate(value=0.069, estimate=0.05, lam=0.0, delta=0.05, rows='in_hand')
     """
-    check_settings(lam, delta, rows, looks, max_loss)
+    settings = check_settings(lam, delta, rows, looks, max_loss)
     losses = as_losses(source_losses, max_loss)
-    source, target = (
-        as_indices(source_regions, "source_regions"),
-        as_indices(target_regions, "target_regions"),
-    )
+    source, target = as_regions(source_regions, target_regions)
     check_same_rows(source_losses=losses, source_regions=source)
-    check_not_empty(source, target)
     binary, losses = losses.dtype == torch.bool and max_loss == 1, losses.double()
     size = 1 + max(int(source.max()), int(target.max()))
     if size > MAX_REGIONS:
-        raise ValueError(
-            f"A region index is {size - 1}; number the regions from 0, and use at most {MAX_REGIONS}."
-        )
+        raise ValueError(f"A region index is {size - 1}; number at most {MAX_REGIONS} regions from 0.")
     source = source.to(losses.device)
-    cells = cell_statistics(
-        (losses / max_loss).clamp(max=1), source, torch.zeros_like(source), num_regions=size, num_labels=1
-    )
-    counts, totals, target_rows = (
-        part.flatten().cpu().double().numpy()
-        for part in (cells.count, cells.total, target.bincount(minlength=size))
-    )
+    totals = source.bincount((losses / max_loss).clamp(max=1), minlength=size).cpu().numpy()
+    counts, target_rows = (each.bincount(minlength=size).cpu().double().numpy() for each in (source, target))
     guess = target_rows @ np.where(counts > 0, totals / counts.clip(min=1), 1) / target_rows.sum()
     return Certificate(
-        lam=float(lam),
-        delta=float(delta),
-        rows=rows,
-        looks=int(looks),
-        max_loss=float(max_loss),
+        **settings,
         loss="error rate" if binary else "loss",
         _guess=float(max_loss * guess),
         _source_rows=counts,

@@ -7,9 +7,15 @@ of Domain Adaptation* (2012). For a neural network most of these bounds are vacu
 import math
 from dataclasses import dataclass
 
-from torchrda.bounds._inputs import Array, as_indices, as_losses, check_not_empty, check_same_rows
+from torchrda.bounds._inputs import (
+    Array,
+    as_indices,
+    as_losses,
+    check_delta,
+    check_not_empty,
+    check_same_rows,
+)
 from torchrda.bounds.certificate import DEFAULT_DELTA, is_vacuous
-from torchrda.bounds.limits import check_delta
 from torchrda.functional import cell_statistics, lambda_shift_risk, region_mass
 
 __all__ = [
@@ -162,11 +168,8 @@ def nearest_neighbour_bound(
     _check_range(1, math.inf, dimension=dimension, source_rows=source_rows)
     if not ratio:
         return math.inf
-    return (
-        2 * best_error
-        + phi
-        + 4 * slope * math.sqrt(dimension) / ratio * source_rows ** (-1 / (dimension + 1))
-    )
+    sampling = 4 * slope * math.sqrt(dimension) / ratio * source_rows ** (-1 / (dimension + 1))
+    return 2 * best_error + phi + sampling
 
 
 def sample_size_lower_bound(domain_size: float, *, epsilon: float, delta: float) -> float:
@@ -179,9 +182,7 @@ def sample_size_lower_bound(domain_size: float, *, epsilon: float, delta: float)
     check_delta(delta)
     _check_range(1, math.inf, domain_size=domain_size)
     if not 0 <= epsilon < 0.5 - delta:
-        raise ValueError(
-            f"The bound needs epsilon ≥ 0 and epsilon + delta < 0.5, but has {epsilon} + {delta}."
-        )
+        raise ValueError(f"The bound needs epsilon ≥ 0 and epsilon + delta < 0.5, not {epsilon} + {delta}.")
     return math.sqrt((1 - 2 * (epsilon + delta)) * domain_size)
 
 

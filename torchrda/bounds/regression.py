@@ -37,21 +37,12 @@ def certify_regression(
     >>> 0.07 < c.estimate < 0.09, 0.08 < c.value < 0.2  # the true error is 0.08
     (True, True)
     """
-    check_settings(lam, delta, rows, looks, max_loss)
+    settings = check_settings(lam, delta, rows, looks, max_loss)
     source = as_vector(source_predictions, "source_predictions").double()
     target = as_vector(target_predictions, "target_predictions").double()
     labels = as_vector(source_labels, "source_labels").to(source)
     check_same_rows(source_predictions=source, source_labels=labels)
     check_not_empty(source, target)
     losses = (source - labels).abs().clamp(max=max_loss)
-    certificate = certify_scores(
-        losses,
-        (source, target),
-        name="prediction",
-        lam=lam,
-        delta=delta,
-        rows=rows,
-        looks=looks,
-        max_loss=max_loss,
-    )
+    certificate = certify_scores(losses, (source, target), "prediction", **settings)
     return replace(certificate, loss=f"mean absolute error (clipped at {max_loss:.3g})")

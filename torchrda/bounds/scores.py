@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrda.bounds.certificate import Certificate, Scope
+from torchrda.bounds.certificate import Certificate
 from torchrda.bounds.limits import Floats
 from torchrda.bounds.losses import certify_losses
 
@@ -45,11 +45,9 @@ def cut_points(target_scores: Floats, ranges: int) -> Floats:
 def certify_scores(
     losses: Tensor,
     scores: tuple[Tensor, Tensor],
-    *,
+    name: str,
     classes: tuple[Tensor, Tensor] | None = None,
     num_classes: int = 1,
-    name: str,
-    rows: Scope,
     **settings: Any,
 ) -> Certificate:
     """Certify `losses` over ranges of the score called `name`, each split by `classes` if those are few.
@@ -58,7 +56,9 @@ def certify_scores(
     """
     cutting: Tensor | slice = slice(None)
     counted, count = cutting, len(scores[1])
-    if rows == "future" and count > 1:  # the rows that place the edges cannot also measure the mass
+    if (
+        settings["rows"] == "future" and count > 1
+    ):  # the rows that place the edges cannot also measure the mass
         order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
         cutting, counted = order.tensor_split([max(1, count // 4)])
     classes = classes if num_classes <= _FEW_CLASSES else None
@@ -68,7 +68,7 @@ def certify_scores(
     regions = [torch.bucketize(part.contiguous(), part.new_tensor(edges), right=True) for part in scores]
     if classes is not None:
         regions = [band * len(labels) + part for band, part in zip(regions, classes, strict=True)]
-    certificate = certify_losses(losses, regions[0], regions[1][counted], rows=rows, **settings)
+    certificate = certify_losses(losses, regions[0], regions[1][counted], **settings)
     return replace(certificate, _names=tuple(product(_range_names(name, edges), labels)))
 
 

@@ -6,6 +6,7 @@ import math
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,51 +22,32 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> _Parser:
     parser = _Parser(prog="torchrda", description="Adapt a model to new data, and bound its error there.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    fit = commands.add_parser(
-        "fit", help="train, certify and write a run's folder", allow_abbrev=False, add_help=False
-    )
+    add = partial(commands.add_parser, allow_abbrev=False)
+    fit = add("fit", help="train, certify and write a run's folder", add_help=False)
     fit.add_argument("--config", "-c", help="a YAML file, or the name of a shipped config, such as demo.yaml")
     fit.add_argument("--out", help="the run's folder (default: a new one under runs/)")
-    fit.add_argument(
-        "--source-only", "--source_only", action="store_true", help="train the same method without the target"
-    )
+    fit.add_argument("--source-only", "--source_only", action="store_true", help="train without the target")
     fit.add_argument("--resume", action="store_true", help="go on with an interrupted run")
     fit.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
     fit.add_argument("--help", "-h", action="store_true", help="list these flags and every setting")
     fit.set_defaults(action=_fit, parser=fit)
 
     reading = "Settings for reading tables, such as --data.separator, replace the run's."
-    predict = commands.add_parser(
-        "predict", help="predict new rows with a run's model", epilog=reading, allow_abbrev=False
-    )
-    certify = commands.add_parser(
-        "certify",
-        help="bound a run's error on new rows",
-        epilog=f"{reading} The exit status is 0 if the tolerance holds, 1 if not, and higher for an error.",
-        allow_abbrev=False,
-    )
+    status = "The exit status is 0 if the tolerance holds, 1 if not, and higher for an error."
+    predict = add("predict", help="predict new rows with a run's model", epilog=reading)
+    certify = add("certify", help="bound a run's error on new rows", epilog=f"{reading} {status}")
     for command, action in (predict, _predict), (certify, _certify):
         command.add_argument("run", metavar="RUN", help="the run's folder")
         command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's target")
         command.set_defaults(action=action)
     for command in fit, predict, certify:
-        command.add_argument(
-            "--plugin",
-            action="append",
-            default=[],
-            metavar="FILE",
-            help="a Python file of yours that defines an alignment or regions",
-        )
+        command.add_argument("--plugin", action="append", help="a Python file with your alignment or regions")
     predict.add_argument("--out", default="predictions.csv", help="the file to write (default: %(default)s)")
     predict.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
     certify.add_argument("--tolerance", type=float, help="the largest acceptable error, such as 0.2")
     certify.add_argument("--lam", "--bound.lam", type=float, help="the λ to assume (default: the run's)")
-    certify.add_argument(
-        "--delta", "--bound.delta", type=float, help="the chance of failure (default: the run's)"
-    )
-    certify.add_argument(
-        "--future", action="store_true", help="bound further rows like NEW, which the run must not have seen"
-    )
+    certify.add_argument("--delta", "--bound.delta", type=float, help="the bound's chance of failing")
+    certify.add_argument("--future", action="store_true", help="bound further rows like NEW, if it is unseen")
     return parser
 
 
@@ -80,29 +62,6 @@ def _settings(words: list[str]) -> dict[str, str]:
             raise ValueError(f"{name} needs a value, or is a misspelt flag. See --help.")
         settings[name[2:]] = value
     return settings
-
-
-def _read_options(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings for reading tables, typed, by their bare names."""
-    if not settings:
-        return {}
-    from jsonargparse import ArgumentError, ArgumentParser
-
-    from torchrda.data import ReadOptions
-
-    parser = ArgumentParser(exit_on_error=False)
-    known = parser.add_class_arguments(ReadOptions, "data", as_group=False)
-    found = {}
-    for name, value in settings.items():
-        if name not in known:
-            raise ValueError(f"There is no setting {name} here. Use one of --{', --'.join(known)}.")
-        try:
-            found[name.removeprefix("data.")] = parser.parse_args([f"--{name}={value}"])[name]
-        except (ArgumentError, TypeError) as error:
-            raise ValueError(
-                f"{name} cannot be {value!r}. See torchrda fit --help for what it takes."
-            ) from error
-    return found
 
 
 def _import(plugin: Path) -> None:
@@ -122,9 +81,8 @@ def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         return 0
     if arguments.source_only:
         settings["model.source_only"] = True
-    run = runs.fit(
-        arguments.config, settings, out=arguments.out, overwrite=arguments.overwrite, resume=arguments.resume
-    )
+    options = {name: getattr(arguments, name) for name in ("out", "overwrite", "resume")}
+    run = runs.fit(arguments.config, settings, **options)
     if run.model.trainer.is_global_zero:
         print(summary.of_run(run.metrics, run.folder))
     return 0
@@ -134,12 +92,13 @@ def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda import runs
     from torchrda.data import write_predictions
     from torchrda.runs.folder import check_predictions_file
+    from torchrda.runs.keys import read_options
 
     run, out = runs.load(arguments.run), Path(arguments.out).expanduser()
     check_predictions_file(out, run.folder, Path(arguments.new))
     if out.is_dir() or (out.exists() and not arguments.overwrite):
         raise FileExistsError(f"{out} exists. Name another file with --out, or add --overwrite.")
-    predictions = run.predict(arguments.new, **_read_options(settings))
+    predictions = run.predict(arguments.new, **read_options(settings))
     write_predictions(out, dict(predictions.items()))
     print(f"Wrote {len(predictions):,} predictions to {out}.")
     return 0
@@ -154,19 +113,18 @@ def _check_tolerance(tolerance: float, max_loss: float | None) -> None:
     if not 0 <= tolerance < math.inf:
         raise ValueError(f"--tolerance is an error of 0 or more in the labels' unit, but is {tolerance:g}.")
     if tolerance >= (max_loss or 1):
-        remedy = (
-            f"errors are clipped at {max_loss:.4g}. Fit with a higher --bound.max_loss"
-            if max_loss
-            else "it is 100%. Write 1% as 0.01"
-        )
+        remedy = "it is 100%. Write 1% as 0.01"
+        if max_loss:
+            remedy = f"errors are clipped at {max_loss:.4g}. Fit with a higher --bound.max_loss"
         warnings.warn(f"Any model meets this tolerance, since {remedy}.", stacklevel=1)
 
 
 def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda import runs
+    from torchrda.runs.keys import read_options
 
     rows: Any = "future" if arguments.future else "in_hand"
-    options = {"lam": arguments.lam, "delta": arguments.delta, **_read_options(settings)}
+    options = {"lam": arguments.lam, "delta": arguments.delta, **read_options(settings)}
     run, tolerance = runs.load(arguments.run), arguments.tolerance
     if tolerance is not None:
         _check_tolerance(tolerance, run._bound.get("max_loss"))
@@ -181,7 +139,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     def command() -> int:
         arguments, rest = _parser().parse_known_args(words)
-        for plugin in arguments.plugin:
+        for plugin in arguments.plugin or ():
             _import(Path(plugin).expanduser())
         return arguments.action(arguments, _settings(rest))
 

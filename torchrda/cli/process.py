@@ -15,6 +15,7 @@ from typing import Any
 
 TOLERANCE_MISSED, BAD_INPUT, FAULT, INTERRUPTED, TERMINATED = 1, 2, 3, 130, 143
 SPELT = {"λ": "lambda", "δ": "delta", "σ": "sigma", "→": "->", "−": "-", "‖": "|"}
+_FLAGS = re.compile(r"`(out|overwrite|resume|plugin|seed|checkpoint_every|(data|model|bound|trainer)\.\w+)`")
 
 
 def _spell(error: Any) -> tuple[str, int]:
@@ -25,17 +26,13 @@ def _spell(error: Any) -> tuple[str, int]:
 codecs.register_error("torchrda.spell", _spell)
 
 
-def name_flags(message: str) -> str:
-    """`message`, with each setting that it names in backticks spelt as a flag."""
-    if "`" not in message:
-        return message
-    from torchrda.runs.config import name_keys
+def _say(message: str) -> None:
+    """Print a problem, with each setting that it names in backticks spelt as a flag."""
+    if "`" in message:
+        from torchrda.runs.keys import name_keys
 
-    return re.sub(
-        r"`(out|overwrite|resume|plugin|seed|checkpoint_every|(data|model|bound)\.\w+)`",
-        r"--\1",
-        name_keys(message),
-    )
+        message = _FLAGS.sub(r"--\1", name_keys(message))
+    print(message, file=sys.stderr)
 
 
 @contextmanager
@@ -48,9 +45,7 @@ def _console() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED)) if owns_signals else None
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: print(
-                f"warning: {name_flags(str(message))}", file=sys.stderr
-            )
+            warnings.showwarning = lambda text, *_, **__: _say(f"warning: {text}")
             yield
     finally:
         if before is not None:
@@ -68,7 +63,7 @@ def exit_status(command: Callable[[], int], *, hint: str) -> int:
         if os.environ.get("TORCHRDA_DEBUG"):
             traceback.print_exc()
         cause = (str(error).strip() or type(error).__name__).splitlines()[-1]
-        message, status = f"error: {name_flags(cause.removeprefix('ValueError: '))}", BAD_INPUT
+        message, status = f"error: {cause.removeprefix('ValueError: ')}", BAD_INPUT
     except (Exception, SystemExit) as error:
         code = error.code if isinstance(error, SystemExit) else FAULT
         if code == 0:  # --help
@@ -77,5 +72,5 @@ def exit_status(command: Callable[[], int], *, hint: str) -> int:
         if code != TERMINATED:
             message = f"{traceback.format_exc()}error: torchrda failed unexpectedly, for the reason above."
             status = FAULT
-    print(message, file=sys.stderr)
+    _say(message)
     return status

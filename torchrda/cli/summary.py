@@ -11,13 +11,8 @@ if TYPE_CHECKING:
 def of_run(metrics: dict[str, Any], folder: Path) -> str:
     """The summary of a finished run."""
     bound, oracle = metrics["bound"], metrics.get("oracle")
-    lines = [
-        (
-            "Source error",
-            f"{_figure(metrics['source_error'], bound)} on {metrics['rows']['held_out']:,} held-out rows",
-        )
-    ]
-    lines += _bound_lines(bound)
+    held_out = f"{_figure(metrics['source_error'], bound)} on {metrics['rows']['held_out']:,} held-out rows"
+    lines = [("Source error", held_out), *_bound_lines(bound)]
     lines += [("Guard", decision) for decision in metrics["decisions"]]
     if oracle:
         name, form = ("rmse", "{:.4g}") if "rmse" in oracle else ("accuracy", "{:.1%}")

@@ -107,13 +107,10 @@ def check_labels(labels: Any, rows: int, name: str, *, labelled: bool) -> np.nda
         return None
     labels = as_array(labels)
     if labels.shape in ((rows,), (rows, 1), (1, rows)):
-        return (
-            np.char.decode(labels.ravel(), errors="replace") if labels.dtype.kind == "S" else labels.ravel()
-        )
+        labels = labels.ravel()
+        return np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
     if labelled:
-        raise ValueError(
-            f"{name} has {rows} rows, but labels of shape {labels.shape}. Give one for each row."
-        )
+        raise ValueError(f"{name} has {rows} rows, but labels of shape {labels.shape}. Give one for each.")
     return None
 
 
@@ -143,9 +140,7 @@ def _check_finite(inputs: Any, name: str) -> None:
         if not finite.all():
             row = start + np.argwhere(~finite)[0, 0]
             row = np.searchsorted(inputs.indptr, row, "right") - 1 if sparse else row
-            raise ValueError(
-                f"Row {row} of {name} has a NaN or infinite feature. Fill it in or remove the row."
-            )
+            raise ValueError(f"Row {row} of {name} has a NaN or infinite feature. Mend or remove the row.")
 
 
 def _images(pixels: np.ndarray, name: str) -> Images:

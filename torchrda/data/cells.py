@@ -45,12 +45,8 @@ def _readings(strings: np.ndarray, options: ReadOptions) -> dict[str, np.ndarray
     found = {"written": strings, "missing": missing.to_numpy(bool), "absent": absent}
     found |= {"date": matches(DATE), "code": matches(CODE), "comma": matches(".*,.*")}
     found["unit"], worded = np.full(len(text), "", object), ~matches(r"\D*|[-+0-9., ]*(e[-+]?\d+)?")
-    if len(
-        parts := text[worded & ~found["date"] & ~matches(MOMENT)]
-        .astype(object)
-        .str.extract(WITH_UNIT)
-        .dropna()
-    ):
+    candidates = text[worded & ~found["date"] & ~matches(MOMENT)].astype(object)
+    if len(parts := candidates.str.extract(WITH_UNIT).dropna()):
         found["unit"][parts.index] = [re.sub(PLURAL, "", unit) for unit in parts[1] + parts[3]]
         text[parts.index] = (parts[0] + parts[2]).tolist()
     for mark, other in OTHER_MARK.items():
@@ -93,9 +89,7 @@ class Cells:
     def is_numeric(self) -> bool:
         """Whether the cells are meant as numbers. A few codes are not, nor are addresses."""
         like, units = self.readings["like"], self.readings["unit"]
-        series = (
-            like.sum() > FEW and len({*units[like]}) <= 2
-        )  # 5g to 90g are no codes, but seats 1a to 9f are
+        series = like.sum() > FEW and len({*units[like]}) <= 2  # 5g to 90g are no codes; seats 1a to 9f are
         measured = like & (units != "") & (~self.readings["code"] | series)
         kinds, present = len({*units[measured]}), ~self.readings["absent"]
         if present.sum() <= min(FEW, len(self.codes) / 2) and (kinds > 1 or (present & ~like).any()):
@@ -133,9 +127,8 @@ class Cells:
     def days(self, *, day_first: bool) -> np.ndarray:
         """Each distinct value as days since 1970, or NaN. With points, the day is always first."""
         text = pd.Series(self.readings["written"], dtype=object).str.strip().where(self.readings["date"], "")
-        text = text.str.replace(
-            rf"^(\d\d?)[{'-/.' if day_first else '.'}](\d\d?)[-/.]", r"\2/\1/", regex=True
-        )
+        marks = "-/." if day_first else "."
+        text = text.str.replace(rf"^(\d\d?)[{marks}](\d\d?)[-/.]", r"\2/\1/", regex=True)
         text = text.mask(text.str.match(r"(1[3-9]|[2-9]\d)[-/]\d"), "")  # pandas would swap these
         dates = pd.to_datetime(text, format="mixed", errors="coerce", utc=True)
         return ((dates - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)).to_numpy(np.float64)
@@ -157,8 +150,6 @@ def decimal_mark(
         return max(proofs, key=proofs.__getitem__)
     for cells in () if options.decimal or usual else columns:
         open_ = (cells.readings["."] != cells.readings[","]) & ~np.isnan(cells.readings["."])
-        cells.refuse(
-            open_ & (cells.readings["comma"] | (separator == ";")),
-            "which may be a fraction or thousands. Name the decimal mark with `decimal` ',' or '.'",
-        )
+        reason = "which may be a fraction or thousands. Name the decimal mark with `decimal` ',' or '.'"
+        cells.refuse(open_ & (cells.readings["comma"] | (separator == ";")), reason)
     return options.decimal or usual

@@ -41,14 +41,9 @@ def concatenate(domains: Sequence[Domain]) -> Domain:
         first = with_categories_of(first, domains)
     parts = [first.inputs, *(_conform(first, each).inputs for each in domains[1:])]
     labels = [each.labels for each in domains if each.labels is not None]
-    return Domain(
-        _join(parts, first.kind),
-        np.concatenate([each.ids for each in domains]),
-        np.concatenate(labels) if len(labels) == len(domains) else None,
-        first.kind,
-        " + ".join(each.name for each in domains),
-        joint_schema(domains),
-    )
+    joined = np.concatenate(labels) if len(labels) == len(domains) else None
+    ids, name = np.concatenate([each.ids for each in domains]), " + ".join(each.name for each in domains)
+    return Domain(_join(parts, first.kind), ids, joined, first.kind, name, joint_schema(domains))
 
 
 def joint_schema(domains: Sequence[Domain]) -> Any:
@@ -69,9 +64,7 @@ def joint_schema(domains: Sequence[Domain]) -> Any:
 def _conform(source: Domain, other: Domain) -> Domain:
     if other.kind != source.kind:
         kinds = [DESCRIPTIONS.get(each.kind, each.kind) for each in (source, other)]
-        raise ValueError(
-            f"{source.name} is {kinds[0]}, but {other.name} is {kinds[1]}. Give both in one form."
-        )
+        raise ValueError(f"{source.name} is {kinds[0]}, but {other.name} is {kinds[1]}. Give both alike.")
     if source.kind == "table":
         from torchrda.data.columns import match_columns
 
@@ -102,9 +95,7 @@ def _join(parts: list[Any], kind: str) -> Any:
 
         return pd.concat(parts, ignore_index=True)
     if kind == "images":
-        return Images(
-            [item for part in parts for item in part.items], precise=any(part.precise for part in parts)
-        )
+        return Images([x for part in parts for x in part.items], precise=any(part.precise for part in parts))
     if kind == "dataset":
         return Inputs([row for part in parts for row in part.rows])
     return [text for part in parts for text in part] if kind == "text" else np.concatenate(parts)

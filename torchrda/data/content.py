@@ -23,9 +23,8 @@ def row_keys(domain: Domain) -> Iterator[bytes]:
         for row in map(slice, inputs.indptr, inputs.indptr[1:]):
             yield columns[row].tobytes() + values[row].tobytes()
     elif domain.kind in ("images", "text"):
-        yield from (
-            key.encode(errors="replace") for key in (inputs if domain.kind == "text" else inputs.keys())
-        )
+        keys = inputs if domain.kind == "text" else inputs.keys()
+        yield from (key.encode(errors="replace") for key in keys)
     else:
         for start in range(0, len(inputs), CHUNK):
             yield from (row.tobytes() for row in np.asarray(inputs[start : start + CHUNK], np.float32))

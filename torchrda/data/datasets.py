@@ -56,6 +56,5 @@ def from_dataset(dataset: Any, *, labelled: bool) -> Domain:
         labels = None
     values = labels and [label.item() for label in labels]
     inputs = Inputs([(dataset, row) for row in range(count)])
-    return Domain(
-        inputs, row_numbers(count), check_labels(values, count, name, labelled=labelled), "dataset", name
-    )
+    checked = check_labels(values, count, name, labelled=labelled)
+    return Domain(inputs, row_numbers(count), checked, "dataset", name)

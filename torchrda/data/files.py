@@ -39,9 +39,7 @@ def _read_text(path: Path, options: ReadOptions) -> str:
     except LookupError as error:
         raise ValueError(f"There is no encoding {options.encoding!r}. Check `encoding`.") from error
     except (EOFError, gzip.BadGzipFile, lzma.LZMAError, zlib.error) as error:
-        raise ValueError(
-            f"{path} is damaged, or is not compressed as its name says. Save it again."
-        ) from error
+        raise ValueError(f"{path} is damaged, or not compressed as its name says. Save it again.") from error
     except UnicodeError:
         text = "\0"
     if "\0" in text:

@@ -48,9 +48,7 @@ class Images:
         image = _decode(self.items[index], max(size))
         if isinstance(image, np.ndarray):
             image = image @ LUMA[:, None] if image.shape[2] > channels else image
-            planes = [
-                np.array(Image.fromarray(each).resize(size, bicubic)) for each in image.transpose(2, 0, 1)
-            ]
+            planes = [np.array(Image.fromarray(x).resize(size, bicubic)) for x in image.transpose(2, 0, 1)]
             pixels = torch.from_numpy(np.stack(planes).clip(0, 1)).expand(channels, -1, -1)
             return pixels if self.precise else (255 * pixels).round().byte()
         resized = np.array(image.convert("L" if channels == 1 else "RGB").resize(size, bicubic))
@@ -77,10 +75,7 @@ class Images:
 
     def keys(self) -> list[str]:
         """A hash of each image's content, whatever its name."""
-        return [
-            _digest(item) + "f" * self.precise
-            for item in progress(self.items, "Hashing images", unit="image")
-        ]
+        return [_digest(x) + "f" * self.precise for x in progress(self.items, "Hashing images", unit="image")]
 
     def thumbnail(self, index: int) -> bytes:
         """A small JPEG of one image."""

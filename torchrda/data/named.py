@@ -66,9 +66,8 @@ def _demo(name: str) -> Domain:
     classes, width, rows = np.array(["amber", "blue", "coral", "denim", "emerald"]), 32, 1000
     generator = np.random.RandomState(0)  # its stream, unlike Generator's, is the same in every release
     centres = 5 * np.linalg.qr(generator.randn(width, len(classes)))[0].T
-    drift = 0.52 * (centres[0] + centres[1] - centres[2] - centres[3]) + 0.45 * generator.randn(
-        *centres.shape
-    )
+    together = centres[0] + centres[1] - centres[2] - centres[3]
+    drift = 0.52 * together + 0.45 * generator.randn(*centres.shape)
     if name == "demo/target":
         centres, generator = centres + drift, np.random.RandomState(1)
     labels = generator.permutation(rows) % len(classes)

@@ -22,9 +22,7 @@ MEMBER = re.compile(rf"[^/]+/data/Office31/((?:{'|'.join(DOMAINS)})/images/\w+/\
 
 def fetch_office31(folder: Path) -> None:
     """Download the domains that `folder` lacks. Each appears whole and verified, or not at all."""
-    remedy = (
-        f"Fetch it from {HOME} and unpack it so that {folder / 'amazon' / 'images'} holds the class folders."
-    )
+    remedy = f"Fetch it from {HOME} and unpack it so that {folder / 'amazon/images'} holds the class folders."
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".lock"), tempfile.TemporaryDirectory(prefix=".", dir=folder) as scratch:

@@ -19,9 +19,8 @@ from torchrda.data.labels import is_missing
 from torchrda.data.named import NAMES, data_folder, find_named
 from torchrda.data.options import ReadOptions
 
-ARRAY_READERS = {".npz": read_npz, ".npy": read_npy} | dict.fromkeys(
-    (".svmlight", ".svm", ".libsvm"), read_svmlight
-)
+ARRAY_READERS = dict.fromkeys((".svmlight", ".svm", ".libsvm"), read_svmlight)
+ARRAY_READERS |= {".npz": read_npz, ".npy": read_npy}
 TABLES = dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".list", ".lst", ""), "text")
 TABLES |= {".parquet": "Parquet", ".pq": "Parquet", ".xlsx": "Excel", ".xlsm": "Excel"}
 TABLES |= {".jsonl": "JSON Lines", ".ndjson": "JSON Lines"}
@@ -126,9 +125,8 @@ def _read_object(what: Any, options: ReadOptions, labelled: bool, regression: bo
         from torchrda.data.tables import from_sheet
 
         labels = check_labels(labels, len(inputs), "the DataFrame", labelled=labelled)
-        return from_sheet(
-            Sheet(inputs, np.arange(len(inputs))), options, labelled, regression, schema, labels
-        )
+        sheet = Sheet(inputs, np.arange(len(inputs)))
+        return from_sheet(sheet, options, labelled, regression, schema, labels)
     if isinstance(inputs, list) and inputs and all(isinstance(text, str) for text in inputs):
         domain = Domain(inputs, row_numbers(len(inputs)), None, "text", "the list of texts")
     elif hasattr(inputs, "__array__") or hasattr(inputs, "tocsr") or isinstance(inputs, list):

@@ -65,9 +65,7 @@ def read_features(
     source: Schema | None,
 ) -> tuple[pd.DataFrame, Schema]:
     """Each column as float64 numbers or as str categories: as the `source`'s is, or else as its cells are."""
-    known = {
-        key: each for key, each in (source["columns"] if source else {}).items() if each["type"] != "empty"
-    }
+    known = {key: x for key, x in (source["columns"] if source else {}).items() if x["type"] != "empty"}
     for key in map(fold, map(str, as_list(options.categorical))):
         known.setdefault(key, {"type": "category"})
     values, texts, found = {}, {}, {key: known.get(key, {}).copy() for key in columns}
@@ -77,9 +75,8 @@ def read_features(
         else:
             texts[f"the column {key!r} of {name}"] = _same_truths(exact_strings(column), found[key])
     numeric = {}
-    for key, cells in zip(
-        [key for key in columns if key not in values], read_cells(texts, options), strict=True
-    ):
+    unread = [key for key in columns if key not in values]
+    for key, cells in zip(unread, read_cells(texts, options), strict=True):
         kind = found[key]["type"] = found[key].get("type") or _type(cells)
         if kind == "category":
             distinct = np.array([category_text(each) for each in cells.readings["written"]], object)
@@ -159,7 +156,6 @@ def _census(values: np.ndarray) -> Column:
 
 def _is_lost(values: np.ndarray, source: Column) -> bool:
     """Whether the column has less than half the share of usable cells that it has in the source."""
-    usable = (
-        pd.Series(values).isin(source.get("categories", ())) if values.dtype == object else values == values
-    )
+    known = source.get("categories", ())
+    usable = pd.Series(values).isin(known) if values.dtype == object else values == values
     return bool(usable.mean() < (1 - source.get("blank", 1)) / 2)

@@ -52,9 +52,8 @@ def from_sheet(
         warnings.warn(f"Row {row} of {name} sums up the others, and was left out{below}.", stacklevel=2)
         rest = np.delete(np.arange(len(frame)), places)
         shorter = sheet._replace(cells=frame.iloc[rest], numbers=sheet.numbers[rest])
-        return from_sheet(
-            shorter, options, labelled, regression, schema, None if given is None else given[rest]
-        )
+        labels = None if given is None else given[rest]
+        return from_sheet(shorter, options, labelled, regression, schema, labels)
 
     labels = pop("label", "label" if options.label is None else options.label, required=complete)
     text, ids = pop("text", options.text, required=True), pop("id", options.id, required=False)
@@ -91,9 +90,8 @@ def from_sheet(
         domain = replace(domain, labels=given)
     elif labels is not None:
         typed = labels.dtype.kind in "biuf" and labels.notna().all()
-        domain = replace(
-            domain, labels=labels.to_numpy() if typed else strings(labels).str.strip().to_numpy(object)
-        )
+        values = labels.to_numpy() if typed else strings(labels).str.strip().to_numpy(object)
+        domain = replace(domain, labels=values)
     if numbers and ends_in_sums(np.column_stack(numbers)):
         return without([len(frame) - 1])
     if labelled and schema is None and domain.kind == "table":
@@ -110,9 +108,7 @@ def numeric_labels(
         return without_marks(labels.to_numpy(np.float64, na_value=np.nan), options)
     (cells,) = read_cells({f"the labels of {domain.name}": exact_strings(labels)}, options)
     try:
-        mark = (
-            decimal_mark([cells], options, usual=domain.schema["decimal"] if domain.schema else None) or "."
-        )
+        mark = decimal_mark([cells], options, usual=domain.schema and domain.schema["decimal"]) or "."
     except ValueError:
         if strict:
             raise

@@ -28,9 +28,8 @@ def augment(batch: Tensor, kind: str) -> Tensor:
         zero = torch.zeros_like(a)
         entries = [torch.where(c < 0, -width, width), zero, x * (1 - width), zero, height, y * (1 - height)]
     with torch.autocast(batch.device.type, enabled=False):
-        grid = affine_grid(
-            torch.stack(entries, 1).view(-1, 2, 3).float(), [*batch.shape], align_corners=False
-        )
+        matrices = torch.stack(entries, 1).view(-1, 2, 3).float()
+        grid = affine_grid(matrices, [*batch.shape], align_corners=False)
         padding = "zeros" if kind == "affine" else "border"
         changed = grid_sample(batch.float(), grid, padding_mode=padding, align_corners=False)
     return (changed if batch.is_floating_point() else changed.round()).to(batch.dtype)

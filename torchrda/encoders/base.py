@@ -68,10 +68,7 @@ class Encoder(nn.Module):
             rows = sorted(rows, key=lambda row: -len(inputs[row]))
         batches = [list(rows[start : start + size]) for start in range(0, len(rows), size)]
         loaded = _load(dataset, batches, ahead=self.costly and kind == "images")
-        with (
-            evaluating(self),
-            progress(None, "Encoding", total=len(rows), unit="row", mininterval=1) as bar,
-        ):
+        with evaluating(self), progress(None, "Encoding", total=len(rows), unit="row", mininterval=1) as bar:
             for batch_rows, batch in zip(batches, loaded, strict=True):
                 with torch.no_grad(), torch.autocast(device.type, enabled=False):
                     features = self(batch.to(device)).float().cpu()

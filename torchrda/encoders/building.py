@@ -78,9 +78,7 @@ def restore_encoder(spec: dict[str, Any], module: nn.Module | None = None) -> En
         if name != "module":
             module = mlp(front.out_features) if name == "mlp" else cnn(tuple(spec["front"]["shape"]))
         if module is None:
-            raise ValueError(
-                "This model's encoder is your own module. In Python, load it with encoder= one like it."
-            )
+            raise ValueError("The encoder was your own module. Load from Python with encoder= one like it.")
         return Network(name, front, module, spec["out_features"])
     classes = {each.__name__.lower(): each for each in (Identity, Table, Tfidf, Sentence, Timm, Dinov2)}
     if name not in classes:

@@ -91,6 +91,4 @@ class FeatureCache:
         except OSError as error:
             self.writable = False
             remedy = "Set TORCHRDA_CACHE to a writable folder with free space."
-            warnings.warn(
-                f"Features are not cached in {self.folder}: {error.strerror}. {remedy}", stacklevel=2
-            )
+            warnings.warn(f"Cannot cache features in {self.folder}: {error.strerror}. {remedy}", stacklevel=2)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torchrda._modules import take
 from torchrda._progress import bars_shown
 from torchrda.encoders.base import Encoder
 
@@ -23,9 +24,8 @@ def _quiet() -> Iterator[None]:
     if "transformers" in sys.modules:  # importing it takes seconds, and timm needs none of it
         from transformers.utils import logging
 
-        switches += [
-            (logging.is_progress_bar_enabled(), logging.disable_progress_bar, logging.enable_progress_bar)
-        ]
+        on = logging.is_progress_bar_enabled()
+        switches.append((on, logging.disable_progress_bar, logging.enable_progress_bar))
     with ExitStack() as stack:
         for on, disable, enable in switches:
             if on and not bars_shown():
@@ -101,14 +101,10 @@ class Transformer(Encoder):
 
     def portable_state(self) -> dict[str, Tensor]:
         others = {name: each for name, each in self.state_dict().items() if not name.startswith("model.")}
-        return others | {f"model.{name}": each for name, each in published_weights(self.model).items()}
+        return others | take(published_weights(self.model), "", "model.")
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         start = f"{prefix}model."
-        if saved := {
-            name[len(start) :]: state_dict.pop(name) for name in [*state_dict] if name.startswith(start)
-        }:
-            state_dict.update(
-                {start + name: each for name, each in current_weights(self.model, saved).items()}
-            )
+        if saved := take(state_dict, start):
+            state_dict.update(take(current_weights(self.model, saved), "", start))
         super()._load_from_state_dict(state_dict, prefix, *args)

@@ -67,12 +67,8 @@ def cnn(shape: Shape) -> nn.Module:
             "Set the image size, or use another encoder."
         )
     channels, height, width = shape
-    network = nn.Sequential(
-        *_convolution(channels, 24, 5),
-        *_convolution(24, 48, 3),
-        nn.Flatten(),
-        *_dense(48 * (height // 4) * (width // 4), WIDTH),
-    )
+    layers = *_convolution(channels, 24, 5), *_convolution(24, 48, 3), nn.Flatten()
+    network = nn.Sequential(*layers, *_dense(48 * (height // 4) * (width // 4), WIDTH))
     return network.to(memory_format=torch.channels_last)
 
 

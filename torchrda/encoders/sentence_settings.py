@@ -29,9 +29,7 @@ def sentence_settings(name: str) -> SentenceSettings:
             "or compute its features yourself and give them to features.yaml."
         )
 
-    modules = {
-        each["type"].rpartition(".")[2]: each["path"] for each in _optional(name, "modules.json") or []
-    }
+    modules = {x["type"].rpartition(".")[2]: x["path"] for x in _optional(name, "modules.json") or []}
     if others := sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"}):
         raise refuse(f"a {others[0]} layer")
     if "Pooling" in modules:

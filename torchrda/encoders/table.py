@@ -40,9 +40,7 @@ class Table(Vectoriser):
         caps = {name: two.tolist() for name, two in zip(floats, limits, strict=True) if two.isfinite().any()}
         for name in table.attrs.get("dates", ()):  # the future always lies beyond the source
             if name in floats:
-                caps[name] = [
-                    float(end) for end in floats[name].clip(*caps.get(name, ())).agg(["min", "max"])
-                ]
+                caps[name] = floats[name].clip(*caps.get(name, ())).agg(["min", "max"]).tolist()
         for name in sorted(table.columns):
             column = table[name]
             if column.dtype.kind == "f":

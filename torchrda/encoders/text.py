@@ -65,11 +65,8 @@ class Sentence(Transformer):
             wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             tokenizer = wrapper.backend_tokenizer
         settings = sentence_settings(name)
-        lengths = (
-            settings.length,
-            wrapper.model_max_length,
-            getattr(model.config, "max_position_embeddings", 0),
-        )
+        positions = getattr(model.config, "max_position_embeddings", 0)
+        lengths = settings.length, wrapper.model_max_length, positions
         tokenizer.no_padding()
         tokenizer.enable_truncation(min(length for length in lengths if length and length > 0))
         if settings.lower_case:

@@ -2,6 +2,7 @@
 
 import traceback
 import warnings
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -27,9 +28,7 @@ def whole(value: Any, name: str, source: Any) -> Any:
     """
     if isinstance(value, tuple) and len(value) == 1 and hasattr(value[0], "shape"):
         return value[0]
-    length = (
-        value.shape[0] if getattr(value, "shape", ()) else len(value) if isinstance(value, list) else None
-    )
+    length = len(value) if isinstance(value, list) else next(iter(getattr(value, "shape", ())), None)
     callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
     if length == source.shape[0] and SPLITTERS in callers:
         warnings.warn(
@@ -57,11 +56,18 @@ class _Features(Identity):
         return inputs  # uncopied, since the methods read them in chunks
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class MethodEstimator(SparseEstimator):
     """Fits the method that its arguments choose, as a run would."""
 
     # With metadata routing on, a Pipeline hands these over without a call to set_fit_request.
     __metadata_request__fit: ClassVar = {"X_target": True, "X_labelled": True, "y_labelled": True}
+
+    guard: bool = True
+    random_state: Any = 0
+    alignment: str | None = None
+    regions: str = "learned"
+    num_regions: int = 64
 
     def _labels(self, y: np.ndarray, *, reset: bool) -> torch.Tensor:
         raise NotImplementedError
@@ -89,9 +95,8 @@ class MethodEstimator(SparseEstimator):
         if (X_labelled is None) != (y_labelled is None):
             raise ValueError("X_labelled and y_labelled belong together: pass both or neither.")
         X, y = validate_data(self, X, y, accept_sparse="csr")
-        if groups is not None and len(
-            groups := torch.tensor(np.unique(groups, return_inverse=True)[1])
-        ) != len(y):
+        groups = None if groups is None else torch.tensor(np.unique(groups, return_inverse=True)[1])
+        if groups is not None and len(groups) != len(y):
             raise ValueError(f"groups must have one entry for each of {len(y)} rows, but has {len(groups)}.")
         domains = Domains(X, self._labels(y, reset=True), whole(X_target, "X_target", X), groups)
         if X_labelled is not None:
@@ -104,12 +109,10 @@ class MethodEstimator(SparseEstimator):
             torch.default_generator.manual_seed(seed)
             predictor = make_predictor(settings, _Features(X.shape[1:]), classes)
         warn_of_unused(settings, predictor)
-        choose_method(settings, classes, frozen=True, seed=seed).fit(
-            predictor, domains.map(self._rows, ("target",))
-        )
-        self.predictor_ = predictor
-        self.outcome_: Any = predictor.outcome
-        self.decisions_, self.lam_ = describe(self.outcome_.findings, classes), self.outcome_.lam
+        method = choose_method(settings, classes, frozen=True, seed=seed)
+        outcome = method.fit(predictor, domains.map(self._rows, ("target",)))
+        self.predictor_, self.outcome_ = predictor, outcome
+        self.decisions_, self.lam_ = describe(outcome.findings, classes), outcome.lam
         return self
 
     def _scores(self, X: Any, domain: str) -> torch.Tensor:

@@ -85,9 +85,7 @@ class ImportanceWeightedClassifier(_Adapter):
     def _fit(self, X: Any, y: np.ndarray, X_target: Any) -> Any:
         estimator = _or_logistic(self.estimator)
         if not has_fit_parameter(estimator, "sample_weight"):
-            raise TypeError(
-                f"{type(estimator).__name__}.fit takes no sample_weight: choose another estimator."
-            )
+            raise TypeError(f"{type(estimator).__name__}.fit takes no sample_weight: use another estimator.")
         if not self.max_weight >= 1:
             raise ValueError(f"max_weight must be at least 1, but is {self.max_weight}.")
         is_target = np.repeat([False, True], [X.shape[0], X_target.shape[0]])
@@ -152,9 +150,8 @@ class StructuralCorrespondenceClassifier(_Adapter):
         mean = both.mean(0)
         spread = np.sqrt(np.maximum(mean * (1 - mean), 1e-12))
         together = (both.T @ both[:, self.pivots_]).toarray() / both.shape[0]
-        correlations = (together - np.outer(mean, mean[self.pivots_])) / np.outer(
-            spread, spread[self.pivots_]
-        )
+        covariances = together - np.outer(mean, mean[self.pivots_])
+        correlations = covariances / np.outer(spread, spread[self.pivots_])
         correlations[self.pivots_, np.arange(len(self.pivots_))] = 0  # a pivot may not predict itself
         count = min(self.n_components, len(self.pivots_))
         self.projection_ = randomized_svd(correlations, count, random_state=0)[0]

@@ -1,5 +1,6 @@
 """The default method, on arrays."""
 
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from torchrda.estimators.base import MethodEstimator
 from torchrda.methods.geometry import Geometry
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
     """A λ-shift hinge head on regions that pair each class with its cluster in the target.
 
@@ -34,19 +36,8 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
     ['low']
     """
 
-    def __init__(
-        self,
-        lam: float | Literal["auto"] = "auto",
-        *,
-        guard: bool = True,
-        random_state: Any = 0,
-        geometry: Geometry = "auto",
-        alignment: str | None = None,
-        regions: str = "learned",
-        num_regions: int = 64,
-    ) -> None:
-        self.lam, self.guard, self.random_state, self.geometry = lam, guard, random_state, geometry
-        self.alignment, self.regions, self.num_regions = alignment, regions, num_regions
+    lam: float | Literal["auto"] = field(default="auto", kw_only=False)
+    geometry: Geometry = "auto"
 
     def _labels(self, y: np.ndarray, *, reset: bool) -> torch.Tensor:
         if reset:
@@ -58,9 +49,7 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
         try:
             return torch.tensor([known[label] for label in y.tolist()])
         except KeyError as error:
-            raise ValueError(
-                f"y_labelled holds {error}, which y does not: use the source's labels."
-            ) from None
+            raise ValueError(f"y_labelled holds {error}, which y does not: use y's labels.") from None
 
     def predict_proba(self, X: Any, *, domain: str = "target") -> np.ndarray:
         """The probability of each of `classes_`, (N, V). With an alignment, name the rows' `domain`."""

@@ -1,7 +1,7 @@
 """The paper's programs as scikit-learn estimators."""
 
 import copy
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,19 +19,20 @@ from torchrda.solvers import Solution, solve_lasso, solve_ridge, solve_svm
 from torchrda.solvers.checks import Backend
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _ProgramEstimator(BaseEstimator):
     """Places the regions, solves a program, and scores rows with its solution."""
 
     # With metadata routing on, a Pipeline hands these over without a call to set_fit_request.
     __metadata_request__fit: ClassVar = {"X_target": True, "source_regions": True, "target_regions": True}
 
-    regions: int | Regions
+    lam: float = field(default=0.1, kw_only=False)
+    C: float = 100.0
+    cell: Cell = "mean"
+    regions: int | Regions = 16
 
     def _encode(self, y: np.ndarray) -> Tensor:
         return torch.tensor(y.astype(np.float64))
-
-    def _solve(self, features: Tensor, labels: Tensor, regions: Tensor, target_mass: Tensor) -> Solution:
-        raise NotImplementedError
 
     def fit(
         self,
@@ -49,10 +50,8 @@ class _ProgramEstimator(BaseEstimator):
         """
         rows, y = validate_data(self, X, y, dtype=np.float64)
         source, labels = torch.tensor(np.ascontiguousarray(rows)), self._encode(np.asarray(y))
-        X_target, target_regions = (
-            whole(X_target, "X_target", rows),
-            whole(target_regions, "target_regions", rows),
-        )
+        X_target = whole(X_target, "X_target", rows)
+        target_regions = whole(target_regions, "target_regions", rows)
         if source_regions is None and target_regions is None:
             if X_target is not None:
                 rows = validate_data(self, X_target, dtype=np.float64, reset=False)
@@ -63,7 +62,8 @@ class _ProgramEstimator(BaseEstimator):
             mass = region_mass(placed[placed >= 0], regions.num_regions, dtype=torch.float64)
         else:
             index, mass = _given_regions(source_regions, target_regions)
-        self.solution_ = self._solve(source, labels, index, mass)
+        settings = {name: value for name, value in self.get_params(deep=False).items() if name != "regions"}
+        self.solution_ = self._solver(source, labels, index, mass, **settings)
         self.coef_, self.intercept_ = self.solution_.weight.numpy(), self.solution_.bias.numpy()
         return self
 
@@ -82,6 +82,7 @@ def _given_regions(source: Any, target: Any) -> tuple[Tensor, Tensor]:
     return regions[: len(source)], region_mass(regions[len(source) :], len(names), dtype=torch.float64)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LambdaShiftSVC(ClassifierMixin, _ProgramEstimator):
     """The λ-shift SVM, for two classes or more.
 
@@ -99,16 +100,7 @@ class LambdaShiftSVC(ClassifierMixin, _ProgramEstimator):
     ['yes']
     """
 
-    def __init__(
-        self,
-        lam: float = 0.1,
-        *,
-        C: float = 100.0,
-        cell: Cell = "mean",
-        regions: int | Regions = 16,
-        backend: Backend = "native",
-    ) -> None:
-        self.lam, self.C, self.cell, self.regions, self.backend = lam, C, cell, regions, backend
+    backend: Backend = "native"
 
     def _encode(self, y: np.ndarray) -> Tensor:
         check_classification_targets(y)
@@ -118,12 +110,10 @@ class LambdaShiftSVC(ClassifierMixin, _ProgramEstimator):
         self.classes_ = classes
         return torch.tensor(indices)
 
-    def _solve(self, features: Tensor, labels: Tensor, regions: Tensor, target_mass: Tensor) -> Solution:
-        settings: dict[str, Any] = {"C": self.C, "cell": self.cell, "backend": self.backend}
+    def _solver(self, features: Tensor, labels: Tensor, *data: Any, **settings: Any) -> Solution:
         if len(self.classes_) > 2:
-            settings["num_classes"] = len(self.classes_)
-            return solve_svm(features, labels, regions, target_mass, self.lam, **settings)
-        solution = solve_svm(features, 2 * labels - 1, regions, target_mass, self.lam, **settings)
+            return solve_svm(features, labels, *data, **settings, num_classes=len(self.classes_))
+        solution = solve_svm(features, 2 * labels - 1, *data, **settings)
         return replace(solution, weight=solution.weight[None], bias=solution.bias[None])
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
@@ -136,6 +126,7 @@ class LambdaShiftSVC(ClassifierMixin, _ProgramEstimator):
         return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LambdaShiftRidge(RegressorMixin, _ProgramEstimator):
     """λ-shift ridge regression.
 
@@ -148,44 +139,20 @@ class LambdaShiftRidge(RegressorMixin, _ProgramEstimator):
         solution_: The `Solution`.
     """
 
-    def __init__(
-        self,
-        lam: float = 0.1,
-        *,
-        C: float = 100.0,
-        cell: Cell = "mean",
-        regions: int | Regions = 16,
-        label_bins: int = 4,
-        backend: Backend = "native",
-    ) -> None:
-        self.lam, self.C, self.cell, self.regions = lam, C, cell, regions
-        self.label_bins, self.backend = label_bins, backend
-
-    def _solve(self, features: Tensor, labels: Tensor, regions: Tensor, target_mass: Tensor) -> Solution:
-        data = features, labels, regions, target_mass, self.lam
-        return solve_ridge(*data, C=self.C, cell=self.cell, label_bins=self.label_bins, backend=self.backend)
+    label_bins: int = 4
+    backend: Backend = "native"
+    _solver = staticmethod(solve_ridge)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         return self._scores(X)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LambdaShiftLasso(RegressorMixin, _ProgramEstimator):
     """`LambdaShiftRidge` with the penalty ‖w‖₁. It needs the extra `torchrda[cvx]`."""
 
-    def __init__(
-        self,
-        lam: float = 0.1,
-        *,
-        C: float = 100.0,
-        cell: Cell = "mean",
-        regions: int | Regions = 16,
-        label_bins: int = 4,
-    ) -> None:
-        self.lam, self.C, self.cell, self.regions, self.label_bins = lam, C, cell, regions, label_bins
-
-    def _solve(self, features: Tensor, labels: Tensor, regions: Tensor, target_mass: Tensor) -> Solution:
-        data = features, labels, regions, target_mass, self.lam
-        return solve_lasso(*data, C=self.C, cell=self.cell, label_bins=self.label_bins)
+    label_bins: int = 4
+    _solver = staticmethod(solve_lasso)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         return self._scores(X)

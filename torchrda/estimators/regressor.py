@@ -1,5 +1,6 @@
 """The default method for regression, on arrays."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,10 @@ from sklearn.base import RegressorMixin
 
 from torchrda.estimators.base import MethodEstimator
 from torchrda.losses.regression import REGRESSION_LAM
+from torchrda.methods.components import Components
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
     """A linear model that minimises the λ-shift risk of the squared error, over k-means regions.
 
@@ -26,18 +29,7 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
     array([2.])
     """
 
-    def __init__(
-        self,
-        lam: float = REGRESSION_LAM,
-        *,
-        guard: bool = True,
-        random_state: Any = 0,
-        alignment: str | None = None,
-        regions: str = "learned",
-        num_regions: int = 64,
-    ) -> None:
-        self.lam, self.guard, self.random_state = lam, guard, random_state
-        self.alignment, self.regions, self.num_regions = alignment, regions, num_regions
+    lam: float = field(default=REGRESSION_LAM, kw_only=False)
 
     def _labels(self, y: np.ndarray, *, reset: bool) -> torch.Tensor:
         y = y.astype(np.float64)
@@ -52,13 +44,16 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
     @property
     def coef_(self) -> np.ndarray:
         """The model's slopes, in the units of the source's `X` and `y`."""
-        body, head = self.predictor_.body, self.predictor_.head
-        slopes = body.basis @ head.slopes() if hasattr(body, "basis") else head.slopes()
-        return self._unit * slopes.detach().double().numpy()
+        body, slopes = self.predictor_.body, self.predictor_.head.slopes().detach()
+        if isinstance(body, Components):
+            slopes = body.scale * torch.zeros_like(body.scale).index_copy(
+                0, body.columns, body.basis @ slopes
+            )
+        return self._unit * slopes.double().numpy()
 
     @property
     def intercept_(self) -> float:
         """The model's prediction for a source row of zeros."""
-        mean = getattr(self.predictor_.body, "mean", torch.zeros(self.n_features_in_))
+        mean = getattr(self.predictor_.body, "centre", torch.zeros(self.n_features_in_))
         at_mean = self.predictor_.predict(mean[None], domain="source").item()
         return self._level + self._unit * at_mean - mean.numpy() @ self.coef_

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from torchrda._files import atomic_path
 from torchrda._modules import evaluating
-from torchrda.bounds import Certificate, certify, certify_regression, diagnostics, papers
+from torchrda.bounds import Certificate, diagnostics, papers
 from torchrda.bounds._inputs import as_indices, as_logits
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Scope, check_settings
-from torchrda.lightning.callbacks_base import Data, DomainMonitor, Forward
+from torchrda.bounds.outputs import certify_outputs
+from torchrda.lightning.callbacks_base import Data, DomainMonitor, Forward, Outputs
 from torchrda.regions.kmeans import KMeansRegions
 
 _DISTANCES = 0.25, 0.5, 1.0  # in units of the source's spread
@@ -107,22 +108,8 @@ class BoundMonitor(DomainMonitor):
         with evaluating(self.reference.to(module.device, module.dtype)):  # type: ignore[arg-type]
             return [self.forward(module, inputs), self.forward(self.reference, inputs)]
 
-    def measure(
-        self, trainer: Trainer, source: list[Tensor], labels: Tensor, target: list[Tensor]
-    ) -> dict[str, float]:
-        if self.max_loss is not None:
-            plain = certify_regression(source[0], labels, target[0], max_loss=self.max_loss, **self._settings)
-        elif self.reference is None:
-            plain = certify(source[0], labels, target[0], **self._settings)
-        else:
-            plain = certify(
-                source[0],
-                labels,
-                target[0],
-                reference_source_logits=source[1],
-                reference_target_logits=target[1],
-                **self._settings,
-            )
+    def measure(self, trainer: Trainer, source: Outputs, labels: Tensor, target: Outputs) -> dict[str, float]:
+        plain = certify_outputs(source, labels, target, max_loss=self.max_loss, **self._settings)
         look = self._looks + 1
         paid = replace(plain, looks=look * (look + 1))
         if trainer.state.fn == "fit":
@@ -178,19 +165,15 @@ class ShiftMonitor(DomainMonitor):
     def compute(self, module: LightningModule, inputs: Any) -> list[Tensor]:
         return [output(module, inputs) for output in (self.forward, self.features) if output]
 
-    def measure(
-        self, trainer: Trainer, source: list[Tensor], labels: Tensor, target: list[Tensor]
-    ) -> dict[str, float]:
+    def measure(self, trainer: Trainer, source: Outputs, labels: Tensor, target: Outputs) -> dict[str, float]:
         logits = as_logits(source[0], "The module's output")
         labels = as_indices(labels, "The source's labels", logits.shape[1])
         error = float((logits.argmax(1) != labels).double().mean())
         source_rows, target_rows = (rows.reshape(len(rows), -1).float() for rows in (source[-1], target[-1]))
         self._regions.fit(source_rows, labels, target_rows)
         regions = self._regions(source_rows), self._regions(target_rows)
-        divergence, ratio = (
-            diagnostics.hdh_divergence(source_rows, target_rows),
-            diagnostics.weight_ratio(*regions),
-        )
+        divergence = diagnostics.hdh_divergence(source_rows, target_rows)
+        ratio = diagnostics.weight_ratio(*regions)
         spread = float(source_rows.double().var(0).sum().sqrt()) or 1.0
         curve = diagnostics.lipschitzness(source_rows, labels, [1 / (spread * size) for size in _DISTANCES])
         return {

@@ -1,6 +1,7 @@
 """What the monitors share: one pass over two domains that leaves the run as it was."""
 
 import math
+import operator
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,13 +18,10 @@ from torchrda._modules import evaluating
 from torchrda.shift.alignment import reading
 
 Data = data.DataLoader | data.Dataset | Tensor | Sequence[Tensor]
+Outputs = list[Tensor]
 Forward = Callable[[nn.Module, Any], Tensor]
 
 _BATCH_SIZE = 128
-
-
-def _call(module: nn.Module, inputs: Any) -> Tensor:
-    return module(inputs)
 
 
 class DomainMonitor(Callback):
@@ -36,7 +34,7 @@ class DomainMonitor(Callback):
 
     def __init__(self, source: Data, target: Data, forward: Forward | None, name: str) -> None:
         self._source, self._target = _EachRowOnce(source, "source"), _EachRowOnce(target, "target")
-        self.forward: Forward = forward or _call
+        self.forward: Forward = forward or operator.call
         self.name = name
         self._looked_at: int | None = None
 
@@ -48,9 +46,7 @@ class DomainMonitor(Callback):
         """The outputs for one batch, each with one entry a row."""
         raise NotImplementedError
 
-    def measure(
-        self, trainer: Trainer, source: list[Tensor], labels: Tensor, target: list[Tensor]
-    ) -> dict[str, float]:
+    def measure(self, trainer: Trainer, source: Outputs, labels: Tensor, target: Outputs) -> dict[str, float]:
         """The values to log, from the outputs for all rows."""
         raise NotImplementedError
 
@@ -74,9 +70,7 @@ class DomainMonitor(Callback):
             if all(output.isfinite().all() for output in source + target):
                 values = self.measure(trainer, source, labels, target)
             else:
-                warnings.warn(
-                    f"The model gives NaN or infinite outputs, so '{self.name}' is NaN.", stacklevel=1
-                )
+                warnings.warn(f"The model gives NaN or infinity, so '{self.name}' is NaN.", stacklevel=1)
                 values = dict.fromkeys(self.essential, math.nan)
         module.log_dict({f"{self.name}/{key}": value for key, value in values.items()}, sync_dist=True)
 
@@ -88,15 +82,11 @@ class DomainMonitor(Callback):
             if labelled and not rest:
                 raise ValueError("source must give pairs of (inputs, labels), but gives inputs alone.")
             inputs = trainer.precision_plugin.convert_input(move_data_to_device(inputs, module.device))
-            with (
-                trainer.precision_plugin.forward_context(),
-                reading(module, "source" if labelled else "target"),
-            ):
+            domain = "source" if labelled else "target"
+            with trainer.precision_plugin.forward_context(), reading(module, domain):
                 outputs = self.compute(module, inputs)
             if not all(isinstance(output, Tensor) for output in outputs):
-                raise TypeError(
-                    "The module must give one tensor; else pass forward=lambda module, inputs: ..."
-                )
+                raise TypeError("The module must give one tensor; else pass forward=lambda module, x: ...")
             batches.append([part.cpu() for part in outputs + rest[:labelled]])
         if trainer.world_size > 1:
             ranks: list[Any] = [None] * trainer.world_size
@@ -129,14 +119,9 @@ class _EachRowOnce:
     def loader(self, trainer: Trainer) -> data.DataLoader:
         """This rank's share."""
         size = math.ceil(len(self.indices) / trainer.world_size)
-        return data.DataLoader(
-            self.given.dataset,
-            self.given.batch_size,
-            sampler=self.indices[trainer.global_rank * size :][:size],
-            collate_fn=self.given.collate_fn,
-            num_workers=self.given.num_workers,
-            worker_init_fn=self.given.worker_init_fn,
-        )
+        share = self.indices[trainer.global_rank * size :][:size]
+        kept = {name: getattr(self.given, name) for name in ("collate_fn", "num_workers", "worker_init_fn")}
+        return data.DataLoader(self.given.dataset, self.given.batch_size, sampler=share, **kept)
 
 
 @contextmanager
@@ -145,9 +130,8 @@ def _first_ranks_buffers(trainer: Trainer, module: nn.Module) -> Iterator[None]:
     buffers = list(module.buffers()) if trainer.world_size > 1 else []
     kept = [buffer.data for buffer in buffers]
     if buffers:
-        for buffer, shared in zip(
-            buffers, trainer.strategy.broadcast([own.cpu() for own in kept]), strict=True
-        ):
+        first = trainer.strategy.broadcast([own.cpu() for own in kept])
+        for buffer, shared in zip(buffers, first, strict=True):
             buffer.data = shared.to(buffer.device)
     try:
         yield

@@ -89,9 +89,7 @@ class DomainDataModule(LightningDataModule):
         indices = label_indices(domain.labels, self.classes)
         if (indices < 0).any():
             unknown = np.asarray(domain.labels)[indices < 0].tolist()[0]
-            raise ValueError(
-                f"{domain.name} has the class {unknown!r}, which the source lacks. Correct or remove it."
-            )
+            raise ValueError(f"{domain.name} has the class {unknown!r}, which the source lacks. Correct it.")
         return torch.from_numpy(indices)
 
     def _held_out(self, labels: Tensor, share: float) -> np.ndarray:
@@ -104,7 +102,7 @@ class DomainDataModule(LightningDataModule):
         held[order[::-1][last]] = False
         return held
 
-    def _domains(self, *, source_only: bool) -> Domains:
+    def _domains(self, source_only: bool) -> Domains:
         """What a method may learn from."""
         domains = Domains(self.source.inputs, self.labels(self.source), groups=torch.from_numpy(self.groups))
         if source_only:
@@ -136,24 +134,17 @@ class _StepSampler(DistributedSampler[list[Tensor]]):
     def __init__(self, trainer: Trainer, batches: Batches, counts: tuple[int, int], seed: int) -> None:
         super().__init__((), num_replicas=trainer.world_size, rank=trainer.global_rank, seed=seed)  # type: ignore[arg-type]
         if min(counts) < trainer.world_size:
-            raise ValueError(
-                f"A batch is shared by {trainer.world_size} devices, so `batch_size` must be at least that."
-            )
+            raise ValueError(f"`batch_size` must be at least the number of devices, {trainer.world_size}.")
         self.trainer, self.batches, self.counts = trainer, batches, counts
 
     def __len__(self) -> int:
         if self.trainer.max_steps > 0 and self.trainer.max_epochs in (None, -1):
-            return (
-                self.trainer.max_steps * self.trainer.accumulate_grad_batches
-            )  # one epoch, one progress bar
-        return math.ceil(
-            max(len(self.batches.pool) / self.counts[0], len(self.batches.target) / self.counts[1])
-        )
+            return self.trainer.max_steps * self.trainer.accumulate_grad_batches  # one epoch, one bar
+        sizes = len(self.batches.pool), len(self.batches.target)
+        return max(math.ceil(size / count) for size, count in zip(sizes, self.counts, strict=True))
 
     def __iter__(self) -> Iterator[list[Tensor]]:
         first = self.trainer.global_step * self.trainer.accumulate_grad_batches
         for step in range(first, first + len(self)):
-            yield [
-                rows.tensor_split(self.num_replicas)[self.rank]
-                for rows in self.batches.draw(self.counts, step, self.seed)
-            ]
+            batch = self.batches.draw(self.counts, step, self.seed)
+            yield [rows.tensor_split(self.num_replicas)[self.rank] for rows in batch]

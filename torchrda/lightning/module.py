@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from torchrda._modules import evaluating
+from torchrda._modules import evaluating, take
 from torchrda._precision import HALF
 from torchrda.encoders import Encoder, build_encoder
 from torchrda.lightning.datamodule import DomainDataModule
@@ -50,9 +50,8 @@ class LambdaShiftModule(LightningModule):
         self.settings = complete(settings)
         # In a dict, so that the modules among them stay out of the state_dict.
         self._aside: dict[str, Any] = {"encoder": encoder}
-        self.save_hyperparameters(
-            {"encoder": encoder if isinstance(encoder, str) else "module", **self.settings}
-        )
+        name = encoder if isinstance(encoder, str) else "module"
+        self.save_hyperparameters({"encoder": name, **self.settings})
 
     @property
     def encoder(self) -> Encoder:
@@ -66,20 +65,13 @@ class LambdaShiftModule(LightningModule):
     def build(self, data: DomainDataModule) -> None:
         """Make the encoder and the head for `data`, unless that is done. `Trainer.fit` calls it."""
         if not hasattr(self, "predictor"):
-            encoder = build_encoder(
-                self._aside["encoder"],
-                data.source.inputs,
-                None if self.settings["source_only"] else data.target.inputs,
-                image_size=self.settings["image_size"],
-                labels=data.labels(data.source) if data.classes is None else None,
-            )
+            inputs = data.source.inputs, None if self.settings["source_only"] else data.target.inputs
+            numbers, size = None if data.classes else data.labels(data.source), self.settings["image_size"]
+            encoder = build_encoder(self._aside["encoder"], *inputs, image_size=size, labels=numbers)
             self.predictor = make_predictor(self.settings, encoder, data.classes)
             warn_of_unused(self.settings, self.predictor, images=data.source.kind == "images")
             if data.target_batch_size and isinstance(self.predictor.head, RidgeHead):
-                warnings.warn(
-                    "`target_batch_size` has no effect: the frozen regressor reads all target rows at once.",
-                    stacklevel=2,
-                )
+                warnings.warn("`target_batch_size` has no effect on the frozen regressor.", stacklevel=2)
         elif data.classes != self.classes:
             raise ValueError("This model was built for other classes than the data's. Make a new one.")
 
@@ -89,17 +81,13 @@ class LambdaShiftModule(LightningModule):
                 raise TypeError("A LambdaShiftModule trains on a DomainDataModule: pass one to Trainer.fit.")
             self.build(data)
             if self.trainer.precision == "16-true" and not self.predictor.frozen:
-                raise ValueError(
-                    "Adam's statistics underflow in 16-true precision. Use 16-mixed or bf16-true."
-                )
+                raise ValueError("Adam underflows in 16-true precision. Use 16-mixed or bf16-true.")
             self.to(self.trainer.strategy.root_device)
             self._start(data, self.settings)
 
     def _start(self, data: DomainDataModule, settings: dict[str, Any]) -> None:
         self._method = choose_method(settings, self.classes, frozen=self.predictor.frozen, seed=data.seed)
-        self._training = self._method.start(
-            self.predictor, data._domains(source_only=settings["source_only"])
-        )
+        self._training = self._method.start(self.predictor, data._domains(settings["source_only"]))
         self._unfinished = True
 
     def configure_optimizers(self) -> Any:
@@ -123,13 +111,10 @@ class LambdaShiftModule(LightningModule):
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         # Augmentation and dropout draw from a stream of this batch's own, so a resumed run repeats them.
         part, on_gpu = batch_index % self.trainer.accumulate_grad_batches, self.device.type == "cuda"
-        seed, criterion = (
-            hash((self._method.seed, self.global_step, part, self.global_rank)),
-            self._aside["criterion"],
-        )
+        seed = hash((self._method.seed, self.global_step, part, self.global_rank))
         with torch.random.fork_rng([self.device] if on_gpu else [], device_type="cuda"):
             (torch.cuda if on_gpu else torch.default_generator).manual_seed(seed)
-            loss = self._method.loss(self._training, criterion, batch)
+            loss = self._method.loss(self._training, criterion := self._aside["criterion"], batch)
         if (self.global_step + 1) % max(self.trainer.log_every_n_steps, 1) == 0:  # type: ignore[attr-defined]
             self.log("loss", loss, prog_bar=True, batch_size=1)
             self.log_dict({f"loss/{name}": term for name, term in criterion.terms.items()}, batch_size=1)
@@ -162,8 +147,8 @@ class LambdaShiftModule(LightningModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Save the model as it would be if training ended now, and beside it what training goes on with."""
         state, head = checkpoint["state_dict"], self.predictor.head
-        saving.take(state, "predictor.encoder.")
-        state.update(saving.take(self.encoder.portable_state(), "", "predictor.encoder."))
+        take(state, "predictor.encoder.")
+        state.update(take(self.encoder.portable_state(), "", "predictor.encoder."))
         if "criterion" in self._aside:
             checkpoint["criterion"] = self._aside["criterion"].state_dict()
         if self._unfinished:

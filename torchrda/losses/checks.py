@@ -18,9 +18,7 @@ def check_classes(count: int, labels: Tensor, **by_class: Tensor | None) -> None
         raise ValueError("source_labels must be a vector of whole class indices, with at least one row.")
     for name, matrix in by_class.items():
         if matrix is not None and matrix.shape[1:] != (count,):
-            raise ValueError(
-                f"{name} needs a column for each of the {count} classes, but is {tuple(matrix.shape)}."
-            )
+            raise ValueError(f"{name} needs a column for each of the {count} classes, not {matrix.shape}.")
 
 
 def check_features(source: Tensor | None, target: Tensor | None) -> None:

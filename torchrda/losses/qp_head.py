@@ -64,24 +64,14 @@ class QPHead(nn.Module):
             target_mass: T, (K,). If a training batch has no rows where it lies, the last solution stands.
         """
         if features.shape[1:] != self.weight.shape[1:]:
-            raise ValueError(
-                f"features must have {self.weight.shape[1]} columns, but have shape {tuple(features.shape)}."
-            )
+            raise ValueError(f"features must have {self.weight.shape[1]} columns, but are {features.shape}.")
         occupied = torch.isin(torch.arange(len(target_mass), device=regions.device), regions)
         if self.training and not target_mass[occupied].any():
             return self.weight, self.bias
-        solution = solve_svm(
-            features.detach() if self.detach else features,
-            labels,
-            regions,
-            target_mass,
-            self.lam,
-            C=self.C,
-            cell=self.cell,
-            backend=self.backend,
-            num_classes=len(self.bias),
-            tolerance=TRAINING_TOLERANCE if self.training else TOLERANCE,
-        )
+        data = features.detach() if self.detach else features, labels, regions, target_mass
+        settings = {name: getattr(self, name) for name in ("lam", "C", "cell", "backend")}
+        tolerance = TRAINING_TOLERANCE if self.training else TOLERANCE
+        solution = solve_svm(*data, **settings, num_classes=len(self.bias), tolerance=tolerance)
         # New tensors, because a graph may still hold the old ones.
         weight, bias = solution.weight.to(features.device), solution.bias.to(features.device)
         self.weight, self.bias = (each.detach().to(self.weight.dtype, copy=True) for each in (weight, bias))

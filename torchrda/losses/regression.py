@@ -3,8 +3,15 @@
 import torch
 from torch import Tensor
 
-from torchrda._statistics import class_sums
-from torchrda.functional import Cell, cell_statistics, check_cell, check_lam, lambda_shift_risk, shares
+from torchrda.functional import (
+    Cell,
+    cell_statistics,
+    check_cell,
+    check_lam,
+    lambda_shift_risk,
+    row_counts,
+    shares,
+)
 from torchrda.losses.checks import check_features, check_finite, check_indices, check_rows
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.tracker import RegionTracker
@@ -58,9 +65,8 @@ class LambdaShiftRegressionLoss(RegionTracker):
         check_cell(cell)
         if bins < 1 or memory < 0:
             raise ValueError(f"bins must be at least 1 and memory at least 0, but are {bins} and {memory}.")
-        super().__init__(
-            KMeansRegions(32) if regions is None else regions, memory, 0, torch.get_default_dtype()
-        )
+        regions = KMeansRegions(32) if regions is None else regions
+        super().__init__(regions, memory, 0, torch.get_default_dtype())
         self.lam, self.bins, self.cell, self.guard, self.validate = lam, bins, cell, guard, validate
 
     def forward(
@@ -82,13 +88,8 @@ class LambdaShiftRegressionLoss(RegionTracker):
         the ratio of target to source mass.
         """
         check_features(source_features, target_features)
-        check_rows(
-            "source",
-            predictions=source_predictions,
-            labels=source_labels,
-            features=source_features,
-            regions=source_regions,
-        )
+        given = {"labels": source_labels, "features": source_features, "regions": source_regions}
+        check_rows("source", predictions=source_predictions, **given)
         if (source_regions is None) != (target_regions is None and region_weights is None):
             raise ValueError("source_regions goes with either target_regions or region_weights.")
         source, target = source_features, target_features
@@ -97,16 +98,10 @@ class LambdaShiftRegressionLoss(RegionTracker):
                 raise ValueError("Give target_predictions, or the features or regions of both domains.")
             source, target = source_predictions, target_predictions
         dtype = torch.promote_types(source_predictions.dtype, torch.float32)
-        rows = [
-            None if x is None else x.detach().to(dtype).unsqueeze(-1).flatten(1) for x in (source, target)
-        ]
-        predictions, labels, left, right, regions, placed = gather_rows(
-            _column(source_predictions).to(dtype),
-            _column(source_labels).to(dtype),
-            *rows,
-            source_regions,
-            target_regions,
-        )
+        rows = [x if x is None else x.detach().to(dtype).unsqueeze(-1).flatten(1) for x in (source, target)]
+        columns = _column(source_predictions).to(dtype), _column(source_labels).to(dtype)
+        batch = gather_rows(*columns, *rows, source_regions, target_regions)
+        predictions, labels, left, right, regions, placed = batch
         if not len(labels):
             raise ValueError("The source batch is empty. Give it at least one row.")
         if self.validate:
@@ -123,12 +118,10 @@ class LambdaShiftRegressionLoss(RegionTracker):
             if region_weights is None:
                 regions, region_weights = self._weigh(left, labels, right, regions, placed)
             errors, edges = (predictions - labels).square(), torch.arange(1, self.bins, device=labels.device)
-            bins = torch.bucketize(
-                labels.detach().contiguous(), known.sort()[0][edges * len(known) // self.bins], right=True
-            )
-            cells = cell_statistics(
-                errors, regions, bins, num_regions=len(region_weights), num_labels=self.bins
-            )
+            edges = known.sort().values[edges * len(known) // self.bins]
+            bins = torch.bucketize(labels.detach().contiguous(), edges, right=True)
+            count = len(region_weights)
+            cells = cell_statistics(errors, regions, bins, num_regions=count, num_labels=self.bins)
             # T is the weight times the batch's own source mass, so a small batch gives no biased estimate.
             mass = region_weights * shares(cells.count.sum(1), dtype)
             risk = lambda_shift_risk(cells.losses(self.cell), cells.label_shares, mass, self.lam)
@@ -149,9 +142,7 @@ class LambdaShiftRegressionLoss(RegionTracker):
             batch = Partition(given.long(), placed.long())
         history = self._history(batch, labels)[0][:2]
         count = count or 1 + int(torch.cat(history).max())
-        found = reweight(
-            *(class_sums(torch.ones_like(each), each, count) for each in history), guard=self.guard
-        )
+        found = reweight(*(row_counts(each, count) for each in history), guard=self.guard)
         self.terms = {"coverage": found.coverage, "trust": found.trust}
         self._remember(batch, left, right)
         return batch.source, found.weights
@@ -159,7 +150,5 @@ class LambdaShiftRegressionLoss(RegionTracker):
 
 def _column(values: Tensor) -> Tensor:
     if values.ndim == 0 or values.numel() != len(values):
-        raise ValueError(
-            f"Predictions and labels must have the shape (N,) or (N, 1), not {tuple(values.shape)}."
-        )
+        raise ValueError(f"Predictions and labels must have the shape (N,) or (N, 1), not {values.shape}.")
     return values.reshape(-1)

@@ -10,7 +10,7 @@ from torchrda._sentences import describe
 from torchrda.functional import Cell, cell_counts, check_cell, check_lam
 from torchrda.losses import checks, terms
 from torchrda.losses.gather import gather_rows
-from torchrda.losses.tracker import RegionTracker
+from torchrda.losses.tracker import RegionTracker, Sample
 from torchrda.regions import KMeansRegions, Partition, PrototypeRegions, Regions
 from torchrda.shift.guard import RunningGuard
 
@@ -73,9 +73,7 @@ class LambdaShiftLoss(RegionTracker):
         check_lam(lam)
         check_cell(cell)
         if num_classes < 2:
-            raise ValueError(
-                f"num_classes must be at least 2, but is {num_classes}. Give each class a logit."
-            )
+            raise ValueError(f"num_classes must be at least 2, not {num_classes}. Give each class a logit.")
         if row_loss not in terms.ROW_LOSSES:
             raise ValueError(f"row_loss must be 'cross_entropy' or 'hinge', but is {row_loss!r}.")
         if min(target_weight, confusion_weight, memory, ramp[0], ramp[1] - ramp[0]) < 0:
@@ -124,20 +122,10 @@ class LambdaShiftLoss(RegionTracker):
                 row loss.
             label_shares: σ of your regions, (K, V). Without it σ is counted, which waits for the device.
         """
-        checks.check_classes(
-            self.num_classes,
-            source_labels,
-            source_logits=source_logits,
-            target_logits=target_logits,
-            label_shares=label_shares,
-        )
-        checks.check_rows(
-            "source",
-            logits=source_logits,
-            labels=source_labels,
-            features=source_features,
-            regions=source_regions,
-        )
+        matrices = {"source_logits": source_logits, "target_logits": target_logits}
+        checks.check_classes(self.num_classes, source_labels, **matrices, label_shares=label_shares)
+        given = {"labels": source_labels, "features": source_features, "regions": source_regions}
+        checks.check_rows("source", logits=source_logits, **given)
         checks.check_rows("target", logits=target_logits, features=target_features, regions=target_regions)
         checks.check_features(source_features, target_features)
         if (target_regions is None) != (source_regions is None and label_shares is None):
@@ -202,9 +190,7 @@ class LambdaShiftLoss(RegionTracker):
         trust = {} if guard is None else guard.strengths()
         return sum((weights[x] * trust.get(x, 1) * found[x] for x in found if x in weights), found["source"])
 
-    def _survey(
-        self, batch: tuple[Tensor, Tensor, Tensor], beliefs: Tensor
-    ) -> tuple[Regions, RunningGuard | None]:
+    def _survey(self, batch: Sample, beliefs: Tensor) -> tuple[Regions, RunningGuard | None]:
         """The regions and the guard, updated if that is due."""
         (start, end), guard = self.ramp, self.guard
         progress = 1.0 if self.steps >= end else max(self.steps - start, 0) / (end - start)

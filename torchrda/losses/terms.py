@@ -35,9 +35,8 @@ def lambda_shift_terms(
         counts, mass: The source rows in each cell, (K, V), and T, (K,). More rows than the batch's may count.
         class_weights: For the confusion term, (V,). By default they are the source's class shares.
     """
-    batch = functional.cell_statistics(
-        losses, partition.source, labels, num_regions=counts.shape[0], num_labels=counts.shape[1]
-    )
+    shape = {"num_regions": counts.shape[0], "num_labels": counts.shape[1]}
+    batch = functional.cell_statistics(losses, partition.source, labels, **shape)
     # A small batch misses some regions that have source rows, and those that it has take over their mass.
     sigma = batch.label_shares
     scale = (mass * counts.any(1)).sum() / (mass @ sigma.sum(1)).clamp(min=1e-12)

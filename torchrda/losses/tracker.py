@@ -3,10 +3,12 @@
 import copy
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor, dtype, nn
 
 from torchrda._modules import DataSizedModule
 from torchrda.regions import Partition, Regions
+
+Sample = tuple[Tensor, Tensor, Tensor]  # source features, their labels, and target features
 
 
 class Memory(DataSizedModule):
@@ -60,9 +62,7 @@ class RegionTracker(nn.Module):
         terms: What the last call found, detached, for logging.
     """
 
-    def __init__(
-        self, regions: Regions, memory: int, width: int, labels: torch.dtype, **target: Tensor
-    ) -> None:
+    def __init__(self, regions: Regions, memory: int, width: int, labels: dtype, **target: Tensor) -> None:
         super().__init__()
         if not isinstance(regions, Regions):
             raise TypeError(f"regions must be a Regions module, such as KMeansRegions(64), not {regions!r}.")
@@ -72,12 +72,12 @@ class RegionTracker(nn.Module):
         self.target_memory = Memory(memory, **target, **shared)
         self.terms: dict[str, Tensor] = {}
 
-    def _recent(self, source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _recent(self, source: Tensor, labels: Tensor, target: Tensor) -> Sample:
         """The remembered features and labels, followed by this batch's."""
         left, right = self.source_memory.joined, self.target_memory.joined
         return left("features", source), left("labels", labels), right("features", target)
 
-    def _follow(self, batch: tuple[Tensor, Tensor, Tensor], due: bool, progress: float) -> Regions:
+    def _follow(self, batch: Sample, due: bool, progress: float) -> Regions:
         """The regions, updated if that is `due`. Before any training, eval mode gets an updated copy."""
         if (width := self.source_memory["features"].shape[1]) not in (0, batch[0].shape[1]):
             raise ValueError(
@@ -95,9 +95,8 @@ class RegionTracker(nn.Module):
     def _history(self, batch: Partition, labels: Tensor) -> tuple[Partition, Tensor]:
         """The regions and labels of the remembered rows, followed by this batch's."""
         left, right = self.source_memory.joined, self.target_memory.joined
-        return Partition(left("regions", batch.source), right("regions", batch.target)), left(
-            "labels", labels
-        )
+        regions = Partition(left("regions", batch.source), right("regions", batch.target))
+        return regions, left("labels", labels)
 
     def _remember(self, batch: Partition, source: dict[str, Tensor], target: dict[str, Tensor]) -> None:
         if self.training:

@@ -12,14 +12,31 @@ from torchrda._matrix import Matrix, check_matrix, map_rows
 from torchrda._precision import device_of
 from torchrda._sentences import describe
 from torchrda.methods.base import Domains
-from torchrda.methods.components import LinearComponents
+from torchrda.methods.components import Components
 from torchrda.methods.frozen_classifier import FrozenClassifier, RegionScores
 from torchrda.methods.frozen_regressor import MAX_REGIONS, REGION_COMPONENTS, FrozenRegressor
 from torchrda.methods.saving import upgrade_regions
 from torchrda.regions import KMeansRegions, Partition, Regions
 
 
-class LearnedRegions(Regions):
+class _OfMethod(Regions):
+    def __init__(self, body: Any, guard: bool) -> None:
+        super().__init__()
+        self.body, self.guard = body, guard
+        self.decisions: list[str] = []
+
+    def embed(self, features: Matrix) -> Tensor:
+        """Any rows, seen or not, as the method's head gets them: region scores or principal components."""
+        if not (width := len(getattr(self.body, "components", self.body).scale)):
+            raise ValueError("These regions are not placed yet: call fit first.")
+        return map_rows(self.body, check_matrix(features, "features", width), device_of(self))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        upgrade_regions(state_dict, prefix, f"{prefix}body.")
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class LearnedRegions(_OfMethod):
     """The regions of `LambdaShiftClassifier`, one for each class. `guard` and `seed` are as there.
 
     Attributes:
@@ -35,9 +52,8 @@ class LearnedRegions(Regions):
     """
 
     def __init__(self, *, guard: bool = True, seed: int = 0) -> None:
-        super().__init__()
-        self.guard, self.seed, self.body = guard, seed, RegionScores()
-        self.decisions: list[str] = []
+        super().__init__(RegionScores(), guard)
+        self.seed = seed
 
     @property
     def num_regions(self) -> int:  # type: ignore[override]
@@ -49,24 +65,16 @@ class LearnedRegions(Regions):
         """Place the regions. `target` may be None, and `labelled` is a pair of target rows and labels."""
         few, truth = labelled if labelled else [None] * 2
         domains = Domains(source, labels, target, groups, few, truth)
-        domains = domains.map(
-            lambda rows: check_matrix(rows, "features", check_matrix(source, "source").shape[1])
-        )
+        width = check_matrix(source, "source").shape[1]
+        domains = domains.map(lambda rows: check_matrix(rows, "target", width))
         domains = domains.map(lambda values: _indices(values, source.shape[0]), ("labels", "groups"))
-        domains = domains.map(lambda values: _indices(values, few.shape[0]), ("labelled_labels",))
+        domains = domains.map(lambda values: _indices(values, labelled[0].shape[0]), ("labelled_labels",))
         outcome = FrozenClassifier(guard=self.guard, seed=self.seed).place(self.body, domains, "auto")
         self.adapted, self.lam, self.decisions = outcome.adapted, outcome.lam, describe(outcome.findings)
         self.fitted = self.partition(source, labels, target)
         overruled = "source_overruled" in dict(outcome.findings)
         self.source_labels = self.fitted.source if overruled else domains.labels.to(device_of(self))
         return self
-
-    def embed(self, features: Matrix) -> Tensor:
-        """The score of each region as a logit, (N, V), for any rows, seen or not."""
-        if not self.num_regions:
-            raise ValueError("These LearnedRegions are not placed yet: call fit first.")
-        rows = check_matrix(features, "features", len(self.body.components.scale))
-        return map_rows(self.body, rows, device_of(self))
 
     def forward(self, features: Matrix) -> Tensor:
         return self.embed(features).argmax(1)
@@ -75,12 +83,8 @@ class LearnedRegions(Regions):
         regions, pure = self(source), torch.eye(self.num_regions, device=device_of(self))
         return Partition(regions, regions[:0] if target is None else self(target), pure)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        upgrade_regions(state_dict, prefix, f"{prefix}body.")
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
-
-class ReweightedRegions(Regions):
+class ReweightedRegions(_OfMethod):
     """The k-means regions of `LambdaShiftRegressor`, with a weight for each. `guard` is as there.
 
     Attributes:
@@ -89,36 +93,28 @@ class ReweightedRegions(Regions):
     """
 
     def __init__(self, *, guard: bool = True) -> None:
-        super().__init__()
-        self.guard, self.num_regions = guard, MAX_REGIONS + 1
-        self.body, self.kmeans = LinearComponents(), KMeansRegions()
+        super().__init__(Components(), guard)
+        self.num_regions, self.kmeans = MAX_REGIONS + 1, KMeansRegions()
         self.register_buffer("weights", torch.empty(0))
-        self.decisions: list[str] = []
 
     def fit(self, source: Matrix, labels: Tensor, target: Matrix, *, labelled: int = 0) -> Self:
         """Place and weigh the regions. The last `labelled` rows of `source` are the target's."""
         source, ones = check_matrix(source, "source"), torch.ones(source.shape[0] - labelled)
         target = None if target is None else check_matrix(target, "target", source.shape[1])
-        found = FrozenRegressor(guard=self.guard).weigh(self.body, source, ones, target)[1]
+        found = FrozenRegressor(guard=self.guard).weigh(
+            self.body, source, torch.as_tensor(labels), ones, target
+        )[1]
         self.kmeans, self.fitted, self.weights, self.decisions = *found[:3], describe(found.outcome.findings)
         return self
 
-    def embed(self, features: Matrix) -> Tensor:
-        """The principal components of the standardised `features`, (N, D) → (N, at most 512)."""
-        return map_rows(self.body, check_matrix(features, "features"), device_of(self))
-
     def forward(self, features: Matrix) -> Tensor:
         return self.kmeans(self.embed(features)[:, :REGION_COMPONENTS])
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        upgrade_regions(state_dict, prefix, f"{prefix}body.")
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 def _indices(values: Any, count: int) -> Tensor:
     indices = values.cpu() if isinstance(values, Tensor) else torch.tensor(values)
     if indices.shape != (count,) or indices.is_floating_point() or indices.min() < 0:
         raise ValueError(
-            f"labels and groups must be whole numbers from 0, one entry for each of {count} rows."
+            f"labels and groups need one entry, a whole number from 0, for each of {count} rows."
         )
     return indices.long()

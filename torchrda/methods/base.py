@@ -1,8 +1,9 @@
 """What every method is: settings, and the steps that a door calls in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Literal, NamedTuple
+from functools import partial
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,7 @@ from torchrda.solvers.checks import Backend
 
 _MAX_ROWS = 50_000  # of each domain; a linear rule on 512 components gains little from more
 _KEPT_PER_CLASS = 20
+_PARTS = "source", "target", "labelled"
 
 
 class Domains(NamedTuple):
@@ -38,9 +40,7 @@ class Domains(NamedTuple):
     labelled: Any = None
     labelled_labels: Any = None
 
-    def map(
-        self, function: Callable[[Any], Any], parts: tuple[str, ...] = ("source", "target", "labelled")
-    ) -> "Domains":
+    def map(self, function: Callable[[Any], Any], parts: Sequence[str] = _PARTS) -> Self:
         """With `function` applied to the rows of those `parts` that there are."""
         return self._replace(**{x: function(getattr(self, x)) for x in parts if getattr(self, x) is not None})
 
@@ -48,6 +48,9 @@ class Domains(NamedTuple):
         """For the chosen source `rows`, weights with the mean 1 that make their groups count equally."""
         groups = (torch.zeros_like(self.labels).long() if self.groups is None else self.groups)[rows]
         return len(groups) / (len(groups.unique()) * groups.bincount()[groups])
+
+    def target_sample(self, generator: torch.Generator) -> Tensor:
+        return sample(torch.zeros(self.target.shape[0]), generator)
 
 
 @dataclass(eq=False)
@@ -106,32 +109,27 @@ class Method:
 
     def start(self, predictor: Predictor, domains: Domains) -> Training:
         """Do what needs all rows before training."""
-        domains, device = (
-            domains.map(predictor.encoder.encode) if predictor.frozen else domains,
-            device_of(predictor),
-        )
-        if (alignment := predictor.alignment) is not None:
-            generator = torch.Generator().manual_seed(self.seed)
-            kept = sample(domains.labels, generator)
-            others = sample(torch.zeros(domains.target.shape[0]), generator)
-            source, target = read(domains.source, kept, device), read(domains.target, others, device)
-            with torch.no_grad():
-                alignment.fit(source.to_dense(), domains.labels[kept].to(device), target.to_dense())
-            domains = domains.map(
-                lambda rows: map_rows(lambda chunk: alignment(chunk.to_dense()).cpu(), rows, device).numpy(),
-                ("target", "labelled"),
-            )
+        domains = domains.map(predictor.encoder.encode) if predictor.frozen else domains
+        if predictor.alignment is not None:
+            domains = self._align(predictor.alignment, domains, device_of(predictor))
         training = self._prepare(predictor, domains)
-        adapted, findings = (
-            training.outcome.adapted or domains.labelled is not None,
-            training.outcome.findings,
-        )
-        if alignment is not None:
+        findings = training.outcome.findings
+        adapted = training.outcome.adapted or domains.labelled is not None
+        if predictor.alignment is not None:
             adapted, findings = True, (finding("aligned", name=self.alignment), *findings)
         elif not adapted and domains.target is not None:
             findings = (*findings, finding("not_adapted"))
         predictor.outcome = training.outcome = training.outcome._replace(adapted=adapted, findings=findings)
         return training
+
+    @torch.no_grad()
+    def _align(self, alignment: Alignment, domains: Domains, device: torch.device) -> Domains:
+        generator = torch.Generator().manual_seed(self.seed)
+        kept, others = sample(domains.labels, generator), domains.target_sample(generator)
+        source, target = read(domains.source, kept, device), read(domains.target, others, device)
+        alignment.fit(source.to_dense(), domains.labels[kept].to(device), target.to_dense())
+        aligned = partial(map_rows, lambda chunk: alignment(chunk.to_dense()).cpu(), device=device)
+        return domains.map(lambda rows: aligned(rows).numpy(), ("target", "labelled"))
 
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
         """The body and the head."""
@@ -159,7 +157,7 @@ class Method:
         """Do what needs all rows after training, in eval mode. Of the weights, it changes only the head's."""
 
     @torch.enable_grad()
-    def fit(self, predictor: Predictor, domains: Domains) -> Predictor:
+    def fit(self, predictor: Predictor, domains: Domains) -> Outcome:
         """Train on the CPU in a plain loop."""
         training = self.start(predictor, domains)
         criterion, optimizer = self.criterion(training, self.steps), self.optimizer(predictor)
@@ -172,7 +170,7 @@ class Method:
             schedule.step()
         optimizer.zero_grad()
         self.finish(training, criterion)
-        return predictor
+        return predictor.outcome or training.outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -194,10 +192,8 @@ class Classifier(Method):
     def used(self, predictor: Predictor) -> set[str]:
         return super().used(predictor) - (set() if self.head == "qp" else {"backend", "C", "detach"})
 
-    def _exact_head(self, width: int, num_classes: int, lam: float, detach: bool = False) -> QPHead:
-        return QPHead(
-            width, num_classes, lam=lam, C=self.C, cell=self.cell, backend=self.backend, detach=detach
-        )
+    def _exact_head(self, width: int, num_classes: int, lam: float, **options: Any) -> QPHead:
+        return QPHead(width, num_classes, lam=lam, C=self.C, cell=self.cell, backend=self.backend, **options)
 
 
 def sample(labels: Tensor, generator: torch.Generator) -> Tensor:

@@ -62,9 +62,8 @@ class Batches(Dataset[Batch]):
 
     def __getitem__(self, rows: list[Tensor]) -> Batch:
         source = _take(self.source, rows[0])
-        return Batch(
-            source, self.labels[rows[0]], _take(self.target, rows[1]) if len(rows[1]) else source[:0], *rows
-        )
+        target = _take(self.target, rows[1]) if len(rows[1]) else source[:0]
+        return Batch(source, self.labels[rows[0]], target, *rows)
 
 
 def _take(inputs: Any, rows: Tensor) -> Tensor:

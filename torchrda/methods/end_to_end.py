@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -53,12 +54,8 @@ class EndToEnd(Method):
     augment: Literal["affine", "crop"] | None = None
 
     def used(self, predictor: Predictor) -> set[str]:
-        idle = {
-            "num_regions": self.regions == "learned",
-            "pretrained_lr": predictor.frozen or not predictor.encoder.costly,
-            "guard": self.literal,
-            "target_term": self.literal,
-        }
+        idle = {"num_regions": self.regions == "learned", "guard": self.literal, "target_term": self.literal}
+        idle["pretrained_lr"] = predictor.frozen or not predictor.encoder.costly
         return {name for name in super().used(predictor) if not idle.get(name)}
 
     def _regions(self) -> Regions | None:
@@ -68,21 +65,16 @@ class EndToEnd(Method):
         rows = domains
         if any(isinstance(each, Images) and each.precise for each in domains):
             rows = rows.map(lambda images: Images(images.items, precise=True))  # bytes cannot join fractions
-        source, labels, target, groups, few, truth = rows.map(
-            MatrixDataset if predictor.frozen else predictor.encoder.dataset
-        )
+        dataset = MatrixDataset if predictor.frozen else predictor.encoder.dataset
+        source, labels, target, groups, few, truth = rows.map(dataset)
         pool = balanced_rows(len(labels), groups)
         if few is not None:
             repeats = math.ceil(_LABELLED_SHARE / (1 - _LABELLED_SHARE) * len(pool) / len(truth))
             pool = torch.cat([pool, len(labels) + torch.arange(len(truth)).repeat(repeats)])
             source, labels = ConcatDataset([source, few]), torch.cat([labels, truth])
         outcome = Outcome(self.name, target is not None, self.lam_or(self.automatic_lam))
-        return Training(
-            predictor,
-            Batches(source, labels, () if target is None else target, pool),
-            outcome,
-            domains=domains,
-        )
+        batches = Batches(source, labels, () if target is None else target, pool)
+        return Training(predictor, batches, outcome, domains=domains)
 
     def optimizer(self, predictor: Predictor) -> torch.optim.Optimizer:
         groups = [{"params": [*predictor.body.parameters(), *predictor.head.parameters()], "lr": self.lr}]
@@ -123,17 +115,17 @@ class EndToEndClassifier(EndToEnd, Classifier):
             return nn.Identity(), nn.Linear(width, num_classes)
         narrow = max(_QP_WIDTH, num_classes)
         body = nn.Sequential(nn.Linear(width, narrow, bias=False), nn.BatchNorm1d(narrow, affine=False))
-        return body, self._exact_head(narrow, num_classes, self.lam_or(self.automatic_lam), self.detach)
+        return body, self._exact_head(
+            narrow, num_classes, self.lam_or(self.automatic_lam), detach=self.detach
+        )
 
     def criterion(self, training: Training, calls: int) -> LambdaShiftLoss:
-        classes, lam = len(training.predictor.head.bias), training.outcome.lam
+        classes, lam, regions = len(training.predictor.head.bias), training.outcome.lam, self._regions()
         if self.literal:
-            return LambdaShiftLoss.literal(classes, lam, regions=self._regions(), cell=self.cell)
+            return LambdaShiftLoss.literal(classes, lam, regions=regions, cell=self.cell)
         options: dict[str, Any] = {} if self.target_term else {"target_weight": 0, "confusion_weight": 0}
         options["ramp"] = round(0.12 * calls), round(0.8 * calls)
-        return LambdaShiftLoss(
-            classes, lam, regions=self._regions(), cell=self.cell, guard=self.guard, **options
-        )
+        return LambdaShiftLoss(classes, lam, regions=regions, cell=self.cell, guard=self.guard, **options)
 
     def loss(self, training: Training, criterion: LambdaShiftLoss, batch: Batch) -> Tensor:
         head, (source, target) = training.predictor.head, self._features(training.predictor, batch)
@@ -151,24 +143,16 @@ class EndToEndClassifier(EndToEnd, Classifier):
         if domains.target is not None and criterion.guard is not None and self.target_term:
             predictor.outcome = outcome._replace(findings=(*outcome.findings, *criterion.guard.findings()))
         if self.head == "qp":
-            domains = (
-                domains if predictor.frozen else domains.map(predictor.encoder.encode, ("source", "target"))
-            )
-            source, labels, target, *_ = domains.map(
-                lambda x: map_rows(predictor.embed, x, device_of(predictor)), ("source", "target")
-            )
-            _solve(
-                predictor.head,
-                criterion,
-                source,
-                labels.to(source.device),
-                source[:0] if target is None else target,
-            )
+            both, device = ("source", "target"), device_of(predictor)
+            domains = domains if predictor.frozen else domains.map(predictor.encoder.encode, both)
+            source, labels, target, *_ = domains.map(lambda x: map_rows(predictor.embed, x, device), both)
+            target = source[:0] if target is None else target
+            _solve(predictor.head, criterion, source, labels.to(device), target)
 
 
 def _solve(
     head: Any, criterion: LambdaShiftLoss, rows: Tensor, labels: Tensor, others: Tensor
-) -> tuple[Tensor, Tensor]:
+) -> Sequence[Tensor]:
     """Solve the exact `head`. A training batch uses the loss's regions, and its memory of the target."""
     regions, source, target = criterion.regions, rows.detach().float(), others.detach().float()
     if not len(target):
@@ -177,9 +161,8 @@ def _solve(
         regions = copy.deepcopy(regions).to(rows.device).fit(source, labels, target)
     left, right, _ = regions.partition(source, labels, target)
     right = criterion.target_memory.joined("regions", right) if head.training else right
-    return head.solve(
-        rows, labels, left, target_mass(left.bincount(minlength=regions.num_regions), right, source.dtype)
-    )
+    mass = target_mass(left.bincount(minlength=regions.num_regions), right, source.dtype)
+    return head.solve(rows, labels, left, mass)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,10 +180,8 @@ class EndToEndRegressor(EndToEnd):
         return training
 
     def criterion(self, training: Training, calls: int) -> LambdaShiftRegressionLoss:
-        guard = self.guard and not self.literal
-        return LambdaShiftRegressionLoss(
-            training.outcome.lam, regions=self._regions(), cell=self.cell, guard=guard
-        )
+        lam, guard = training.outcome.lam, self.guard and not self.literal
+        return LambdaShiftRegressionLoss(lam, regions=self._regions(), cell=self.cell, guard=guard)
 
     def loss(self, training: Training, criterion: LambdaShiftRegressionLoss, batch: Batch) -> Tensor:
         head, (source, target) = training.predictor.head, self._features(training.predictor, batch)

@@ -85,9 +85,7 @@ class FrozenClassifier(Classifier):
             blocks.append(read(domains.labelled, slice(None), device))
             labels = torch.cat([labels, domains.labelled_labels.to(device)])
         if domains.target is not None:
-            blocks.append(
-                read(domains.target, sample(torch.zeros(domains.target.shape[0]), generator), device)
-            )
+            blocks.append(read(domains.target, domains.target_sample(generator), device))
         classes, labels = labels.unique(return_inverse=True)
         if len(classes) < 2:
             raise ValueError("The source has only one class: give rows of at least two.")
@@ -95,10 +93,8 @@ class FrozenClassifier(Classifier):
         findings: tuple[Finding, ...] = ()
         rows, weights = stack(blocks), domains.source_weights(kept).to(device)
         geometry = choose_geometry(rows, labels[: len(kept)]) if geometry == "auto" else geometry
-        body.components, cosine = (
-            Components().to(device).fit(rows, len(labels), geometry, generator),
-            geometry != "table",
-        )
+        body.components = Components().to(device).fit(rows, len(labels), geometry, generator)
+        cosine = geometry != "table"
         source, target = body.components(rows).tensor_split([len(labels)])
         if domains.labelled is not None:
             weights = weigh_labelled(source, labels, weights, generator)
@@ -106,38 +102,26 @@ class FrozenClassifier(Classifier):
             source, labels, weights = (each[weights > 0] for each in (source, labels, weights))
 
         model = fit_source_model(source, labels, weights, generator)
-        plan = make_plan(model, source, target, cosine=cosine, generator=generator) if self.guard else Plan()
+        plan = make_plan(model, source, target, cosine, generator) if self.guard else Plan()
         if len(target) and not plan.adapt:
             return Outcome(self.name, False, 0.0, geometry, plan.findings)
         linear = plan.source_weight * model.weight.T, plan.source_weight * model.bias
         body.regions = regions = ClusterRegions(*linear, cosine=cosine)
         if plan.metric:
-            settings: dict[str, Any] = {
-                "ridge": plan.ridge,
-                "smoothing": plan.smoothing,
-                "balance": plan.bias,
-            }
-            regions.fit(
-                source,
-                labels,
-                target[: len(target) * plan.admit],
-                weights=weights,
-                generator=generator,
-                **settings,
-            )
+            joining = target if plan.admit else target[:0]
+            settings: Any = {"ridge": plan.ridge, "smoothing": plan.smoothing, "balance": plan.bias}
+            regions.fit(source, labels, joining, weights=weights, generator=generator, **settings)
         else:
             body.components.clip.fill_(True)  # unadapted, a linear model is not trusted beyond its data
 
         # The scores become as confident, on average, as the calibrated source model.
         rows = thinned(target if len(target) else source)
         wanted = _confidence(model.logits(rows))
-        regions.rescale(
-            best_scale(regions.embed(rows), lambda x: (_confidence(x) - wanted).abs(), -1.5, 0.5), classes
-        )
+        scale = best_scale(regions.embed(rows), lambda x: (_confidence(x) - wanted).abs(), -1.5, 0.5)
+        regions.rescale(scale, classes)
         lam = self.lam_or(min(round(1 - float(wanted), 3), _MAX_LAM))
-        return Outcome(
-            self.name, len(target) > 0, lam, geometry, findings + (plan.findings if len(target) else ())
-        )
+        findings += plan.findings if len(target) else ()
+        return Outcome(self.name, len(target) > 0, lam, geometry, findings)
 
     def criterion(self, training: Training, calls: int) -> LambdaShiftLoss:
         weights: dict[str, Any] = {"target_weight": int(self.target_term), "confusion_weight": 0}
@@ -149,14 +133,9 @@ class FrozenClassifier(Classifier):
 
     def loss(self, training: Training, criterion: LambdaShiftLoss, batch: Batch) -> Tensor:
         head, partition = training.predictor.head, training.partition
-        return criterion(
-            head(batch.source),
-            batch.labels,
-            head(batch.target),
-            source_regions=partition.source[batch.source_rows],
-            target_regions=partition.target[batch.target_rows],
-            label_shares=partition.label_shares,
-        )
+        left, right = partition.source[batch.source_rows], partition.target[batch.target_rows]
+        regions = {"source_regions": left, "target_regions": right, "label_shares": partition.label_shares}
+        return criterion(head(batch.source), batch.labels, head(batch.target), **regions)
 
     @torch.no_grad()
     def finish(self, training: Training, criterion: LambdaShiftLoss) -> None:

@@ -1,19 +1,19 @@
 """The default regressor: a ridge head on frozen features, with the source reweighted toward the target."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from torchrda._matrix import join, map_rows, read, stack
+from torchrda._matrix import Matrix, join, map_rows, read, stack
 from torchrda._precision import device_of, on_float64_device
-from torchrda._statistics import class_sums
+from torchrda._statistics import sum_by
 from torchrda.losses.heads import RidgeHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
-from torchrda.methods.base import Domains, Method, Training
+from torchrda.methods.base import Domains, Method, Training, sample
 from torchrda.methods.batches import Batch, Batches, balanced_rows
-from torchrda.methods.components import LinearComponents, capped
+from torchrda.methods.components import Components
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import KMeansRegions, Partition
 from torchrda.shift.findings import finding
@@ -22,7 +22,6 @@ from torchrda.shift.guard import reweight
 MAX_REGIONS = 64  # and one more for the labelled target rows
 REGION_COMPONENTS = 32  # the leading ones, in which the regions lie
 _ROWS_PER_REGION = 8  # source rows, on average and at least
-_SAMPLE = 20_000  # rows from which the components are found
 _ROWS_PER_COEFFICIENT = 10  # the most that the source counts for, beside labelled target rows
 
 
@@ -42,7 +41,7 @@ class FrozenRegressor(Method):
     name, steps, batch_size = "frozen regressor", 100, 1024
 
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
-        return LinearComponents(), RidgeHead()
+        return Components(), RidgeHead()
 
     def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
         source, labels, weights = domains.source, domains.labels, domains.source_weights()
@@ -51,29 +50,27 @@ class FrozenRegressor(Method):
             source, labels = join(source, domains.labelled), torch.cat([labels, domains.labelled_labels])
             few = torch.arange(len(weights), len(labels))
             pool = torch.cat([pool, few.repeat(round(len(pool) / len(weights)))])
-        rows, found = self.weigh(predictor.body, capped(source, labels), weights, domains.target)
+        rows, found = self.weigh(predictor.body, source, labels, weights, domains.target)
         weights = nn.functional.pad(weights, (0, len(labels) - len(weights)), value=1).to(rows)
         predictor.head.start(rows, labels.to(rows), weights * found.weights[found.partition.source])
-        return Training(
-            predictor, Batches(rows.cpu(), labels, pool=pool), found.outcome, found.partition, found.weights
-        )
+        batches = Batches(rows.cpu(), labels, pool=pool)
+        return Training(predictor, batches, found.outcome, found.partition, found.weights)
 
     @torch.no_grad()
     def weigh(
-        self, body: LinearComponents, source: Any, weights: Tensor, target: Any
+        self, body: Components, source: Matrix, labels: Tensor, weights: Tensor, target: Matrix
     ) -> tuple[Tensor, Weighting]:
         """Fit `body`, and give the `source` rows' components. Rows beyond the `weights` are the target's."""
         generator, device = torch.Generator().manual_seed(self.seed), device_of(body)
         with on_float64_device(body):
-            picked = torch.randperm(source.shape[0], generator=generator)[:_SAMPLE].sort().values
-            body.fit(stack([read(source, picked, device_of(body))]), generator)
+            picked = sample(labels.cpu().float(), generator)
+            rows = stack([read(source, picked, device_of(body))])
+            body.fit(rows, len(rows), "table", generator, labels[picked].to(rows.device))
+        body.clip.fill_(True)  # wild values are capped for training alone, so the model stays linear
         rows, weights = map_rows(body, source, device), weights.to(device)
-        left = rows[:, :REGION_COMPONENTS]
-        right = (
-            left[:0]
-            if target is None
-            else map_rows(lambda x: body(x)[:, :REGION_COMPONENTS].clone(), target, device)
-        )
+        body.clip.fill_(False)
+        left, leading = rows[:, :REGION_COMPONENTS], lambda x: body(x)[:, :REGION_COMPONENTS].clone()
+        right = left[:0] if target is None else map_rows(leading, target, device)
         found = self._weigh(left, weights, right)
         if len(right) and not found.outcome.adapted:  # the regions too must be those of the source alone
             found = self._weigh(left, weights, right[:0])._replace(outcome=found.outcome)
@@ -89,7 +86,7 @@ class FrozenRegressor(Method):
         regions = KMeansRegions(min(max(own // _ROWS_PER_REGION, 1), MAX_REGIONS), seed=self.seed)
         partition = regions.fit(source[:own], weights, target).partition(source, weights, target)
         partition.source[own:] = MAX_REGIONS
-        counts = class_sums(weights, partition.source[:own], MAX_REGIONS + 1)
+        counts = sum_by(partition.source[:own], weights, MAX_REGIONS + 1)
         found = reweight(counts, partition.target.bincount(minlength=len(counts)), guard=self.guard)
         findings = (found.finding(counts),) if len(target) else ()
         outcome = Outcome(self.name, bool(found.trust > 0), self.lam_or(REGRESSION_LAM), None, findings)
@@ -108,7 +105,7 @@ class FrozenRegressor(Method):
         head, regions = training.predictor.head, training.partition.source[batch.source_rows]
         with torch.autocast(regions.device.type, enabled=False):
             predictions = head(batch.source)
-            return (
-                criterion(predictions, batch.labels, source_regions=regions, region_weights=training.weights)
-                + head.penalty()
+            risk = criterion(
+                predictions, batch.labels, source_regions=regions, region_weights=training.weights
             )
+            return risk + head.penalty()

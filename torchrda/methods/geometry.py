@@ -1,6 +1,6 @@
 """How rows are scaled before they are compared, which depends on what their columns are."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
@@ -44,8 +44,8 @@ class Scaling(DataSizedModule):
         for name in ("scale", "centre", "limits"):
             self.register_buffer(name, torch.empty(0))
 
-    def fit_scale(self, rows: Tensor, num_source: int, geometry: str, columns: Tensor) -> Self:
-        """Fit on the `rows` of both domains, the source's first. Of a table, only these `columns` count."""
+    def fit_scale(self, rows: Tensor, num_source: int, geometry: str, columns: Tensor, y: Any = None) -> Self:
+        """Fit on `rows`, the source's first. Of a table only these `columns` count. `y` is for regression."""
         self.cosine.fill_(geometry != "table")
         self.logarithm.fill_(geometry == "counts")
         self.scale = torch.ones(rows.shape[1], device=rows.device)
@@ -54,7 +54,7 @@ class Scaling(DataSizedModule):
         elif geometry == "table":
             blocks = (rows.index_select(1, block).to_dense()[:num_source] for block in columns.split(256))
             found = self.scale.new_zeros(6, len(self.scale))
-            found[:, columns] = torch.cat([_column_statistics(block) for block in blocks], 1)
+            found[:, columns] = torch.cat([_column_statistics(block, y) for block in blocks], 1)
             spread, self.centre, self.limits, self.clip = found[0], found[1], found[2:4], found[4:] > 0
             self.scale = torch.where(spread > 0, 1 / (spread * spread.count_nonzero().sqrt()), 0)
         return self
@@ -66,9 +66,8 @@ class Scaling(DataSizedModule):
             if not self.cosine:
                 return self._map(rows, slice(None)), zeros
             values = self._map(rows, slice(None))
-            return normalize(
-                values / values.abs().amax(1, keepdim=True).clamp(min=1e-37)
-            ), zeros  # lest squares overflow
+            peaks = values.abs().amax(1, keepdim=True).clamp(min=1e-37)  # lest squares overflow
+            return normalize(values / peaks), zeros
         (row, column), offset = rows.indices(), self._map(zeros, slice(None))
         values = self._map(rows.values(), column) - offset[column]
         if self.cosine:
@@ -85,13 +84,15 @@ class Scaling(DataSizedModule):
         return (values.clamp(*caps[:, column]) - self.centre[column]) * self.scale[column]
 
 
-def _column_statistics(rows: Tensor) -> Tensor:
+def _column_statistics(rows: Tensor, numbers: Tensor | None) -> Tensor:
     """Without wild values: the deviation, the mean, both ends, and whether each end had one, (6, D)."""
-    caps = ordinary_limits(rows)
+    caps = ordinary_limits(rows, numbers)
     rows = rows.clamp(*caps).double()
-    return torch.stack(
-        [*torch.std_mean(rows, 0, correction=0), *rows.aminmax(dim=0), *caps.isfinite()]
-    ).float()
+    (spread, mean), counts = torch.std_mean(rows, 0, correction=0), filled(rows)
+    if numbers is not None:  # ridge would overrate a rare category or word, so its unit is its size
+        rare = (counts < len(rows) / 2) | ((rows == 0) | (rows == 1)).all(0)
+        spread = (rows.square().sum(0) / counts).sqrt().where(rare & (spread > 0), spread)
+    return torch.stack([spread, mean, *rows.aminmax(dim=0), *caps.isfinite()]).float()
 
 
 def commonest_columns(rows: Tensor, most: int) -> Tensor:
@@ -118,11 +119,8 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     rows = rows.index_select(1, commonest_columns(rows, _TRIAL_COLUMNS)).to_dense()
 
     def agreement(geometry: str) -> Tensor:
-        scaling = (
-            Scaling()
-            .to(rows.device)
-            .fit_scale(rows, len(rows), geometry, commonest_columns(rows, _TRIAL_COLUMNS))
-        )
+        columns = torch.arange(rows.shape[1], device=rows.device)
+        scaling = Scaling().to(rows.device).fit_scale(rows, len(rows), geometry, columns)
         graph = Neighbours(scaling.scaled(rows)[0], min(5, len(rows) - 1), cosine=False, generator=generator)
         return (labels[graph.nearest] == labels[:, None]).float().mean(1)
 

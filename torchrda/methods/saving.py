@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from torchrda._modules import take
 from torchrda.encoders import Encoder, restore_encoder
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.methods.settings import Settings, make_predictor
@@ -26,23 +27,14 @@ def check_format(checkpoint: Any) -> None:
     if not isinstance(version, int):
         raise ValueError("This checkpoint was not written by torchrda. Give the folder of a run.")
     if version > FORMAT_VERSION:
-        raise ValueError(
-            f"This checkpoint has format {version}, but torchrda reads up to {FORMAT_VERSION}. Upgrade it."
-        )
+        raise ValueError(f"This checkpoint has format {version}, from a later torchrda. Upgrade torchrda.")
 
 
 def blueprint(predictor: Predictor) -> dict[str, Any]:
     """The plain values that `rebuild` needs beside the settings."""
-    outcome = predictor.outcome and [
-        *predictor.outcome[:-1],
-        [[*each] for each in predictor.outcome.findings],
-    ]
-    return {
-        "format_version": FORMAT_VERSION,
-        "encoder": predictor.encoder.spec(),
-        "classes": predictor.classes,
-        "outcome": outcome,
-    }
+    outcome = predictor.outcome and [*predictor.outcome[:-1], [*map(list, predictor.outcome.findings)]]
+    parts = {"encoder": predictor.encoder.spec(), "classes": predictor.classes, "outcome": outcome}
+    return {"format_version": FORMAT_VERSION, **parts}
 
 
 def rebuild(saved: Mapping[str, Any], settings: Settings, encoder: Any = None) -> Predictor:
@@ -65,11 +57,6 @@ def saved_geometry(state: Mapping[str, Any]) -> str | None:
     return None if cosine is None else "counts" if logarithm else "embedding" if cosine else "table"
 
 
-def take(state: dict[str, Any], prefix: str, new: str = "") -> dict[str, Any]:
-    """Remove the entries below `prefix` from `state`, and return them below `new`."""
-    return {new + name[len(prefix) :]: state.pop(name) for name in list(state) if name.startswith(prefix)}
-
-
 def upgrade_state(state: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Give a `LambdaShiftModule`'s `state` today's names. Return what formats 1 and 2 held of the loss."""
     for old, new in _RENAMED.items():
@@ -88,4 +75,7 @@ def upgrade_regions(state: dict[str, Any], prefix: str, body: str) -> None:
         cosine = torch.tensor(len(state[f"{body}components.scale"]) > 64)  # the width decided
         state.update({f"{body}{part}.cosine": cosine for part in ("components", "regions")})
     elif f"{prefix}basis" in state:
-        state.update({body + name: state.pop(prefix + name) for name in ("mean", "basis")})
+        mean, no = state.pop(f"{prefix}mean"), torch.tensor(False)
+        parts = {"centre": mean, "scale": torch.ones_like(mean), "basis": state.pop(f"{prefix}basis")}
+        parts |= {"limits": mean.expand(2, -1), "columns": torch.arange(len(mean))}
+        state.update(take(parts | dict.fromkeys(("cosine", "logarithm", "clip"), no), "", body))

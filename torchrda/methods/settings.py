@@ -39,7 +39,8 @@ _FIELDS = {field.name: field for owner in OWNERS for field in fields(owner) if f
 
 
 def complete(given: Mapping[str, Any]) -> Settings:
-    """Every setting, checked, as a plain value that a checkpoint can hold."""
+    """Every setting but the encoder, checked, as a plain value that a checkpoint can hold."""
+    given = {name: value for name, value in given.items() if name != "encoder"}
     if unknown := sorted(given.keys() - _FIELDS.keys()):
         raise TypeError(f"There is no setting {unknown[0]!r}. The settings are {', '.join(_FIELDS)}.")
     settings: Settings = {name: field.default for name, field in _FIELDS.items()}
@@ -88,7 +89,5 @@ def warn_of_unused(settings: Settings, predictor: Predictor, *, images: bool = F
     used = method.used(predictor) | {"freeze", "source_only"} | ({"image_size"} if images else set())
     for name, field in _FIELDS.items():
         if name not in used and settings[name] != field.default:
-            message = (
-                f"`{name}` has no effect: the {method.name} does not use it with these settings and inputs."
-            )
+            message = f"`{name}` has no effect on the {method.name} with these settings and inputs."
             warnings.warn(message, stacklevel=3)

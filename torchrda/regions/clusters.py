@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from torchrda._neighbours import Neighbours
 from torchrda._progress import progress
-from torchrda._statistics import class_sums, ranks_within, spherical_kmeans
+from torchrda._statistics import ranks_within, spherical_kmeans, sum_by
 from torchrda.regions.base import Regions
 from torchrda.regions.metric import Metric, Moments, noise_ridge
 
@@ -41,11 +41,7 @@ class ClusterRegions(Regions):
     def __init__(self, weight: Tensor, bias: Tensor, *, cosine: bool = False) -> None:
         super().__init__()
         state = {"weight": weight, "bias": bias, "cosine": torch.tensor(cosine, device=bias.device)}
-        state |= {
-            "projection": weight.T[:, :0],
-            "origin": bias[:0],
-            "prototypes": torch.zeros_like(bias)[:, None],
-        }
+        state |= {"projection": weight.T[:, :0], "origin": bias[:0], "prototypes": bias[:, None] * 0}
         for name, values in state.items():
             self.register_buffer(name, values)
 
@@ -84,18 +80,12 @@ class ClusterRegions(Regions):
         smoothed = target if graph is None else self._unit(target.lerp(graph.mean(target), smoothing))
 
         def learn(rows: Tensor, admitted: Tensor, regions: Tensor) -> Tensor:
-            joined = Moments.of(
-                rows[admitted], regions[admitted], torch.ones_like(rows[admitted, 0]), classes
-            )
+            members, regions = rows[admitted], regions[admitted]
+            joined = Moments.of(members, regions, members.new_ones(len(members)), classes)
             metric = Metric.learn(moments.merged(joined), ridge, inflation)
-            points, sums = (
-                metric.points(rows),
-                class_sums(metric.points(source) * weights[:, None], labels, classes),
-            )
-            anchors, start = (
-                normalize(sums),
-                normalize(sums + class_sums(points[admitted], regions[admitted], classes)),
-            )
+            points = metric.points(rows)
+            sums = sum_by(labels, metric.points(source) * weights[:, None], classes)
+            anchors, start = normalize(sums), normalize(sums.index_add(0, regions, points[admitted]))
             centres = spherical_kmeans(points, anchors, start, _KMEANS_STEPS if smoothing else 0)
             (self.projection, self.origin), self.prototypes = metric, _SHARPNESS * (anchors + centres) / 2
             return points @ self.prototypes.T + linear

@@ -31,9 +31,7 @@ class GridRegions(Regions, name="grid"):
     def __init__(self, bins: int = 16, *, axes: int = 2, limits: tuple[float, float] | None = None) -> None:
         super().__init__()
         if bins < 1 or axes < 1 or bins**axes > _MAX_REGIONS:
-            raise ValueError(
-                f"A grid has 1 to {_MAX_REGIONS:,} regions, not {bins}^{axes}; change bins or axes."
-            )
+            raise ValueError(f"bins^axes must be from 1 to {_MAX_REGIONS:,} regions, not {bins}^{axes}.")
         if limits is not None and not limits[0] < limits[1]:
             raise ValueError(f"limits must be (lower, upper) with lower < upper, but are {limits}.")
         self.bins, self.axes, self.limits = bins, axes, limits

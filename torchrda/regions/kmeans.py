@@ -5,7 +5,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from torchrda._statistics import class_sums
+from torchrda._statistics import sum_by
+from torchrda.functional import row_counts
 from torchrda.regions.base import Regions
 
 _FIT_ROWS = 20_000  # of each domain; more rows hardly move the centres
@@ -17,9 +18,7 @@ def _nearest(features: Tensor, centres: Tensor) -> Tensor:
     origin = centres.mean(0)
     centres = centres - origin
     half_norms = centres.square().sum(1) / 2
-    return torch.cat(
-        [((rows - origin) @ centres.T - half_norms).argmax(1) for rows in features.split(_CHUNK)]
-    )
+    return torch.cat([((x - origin) @ centres.T - half_norms).argmax(1) for x in features.split(_CHUNK)])
 
 
 class KMeansRegions(Regions, name="kmeans"):
@@ -67,9 +66,7 @@ class KMeansRegions(Regions, name="kmeans"):
         centres = self.centres.to(rows)
         for _ in range(steps):
             nearest = _nearest(rows, centres)
-            totals, sizes = (
-                class_sums(x, nearest, len(centres)) for x in (rows, rows.new_ones(len(rows), 1))
-            )
+            totals, sizes = sum_by(nearest, rows, len(centres)), row_counts(nearest, len(centres))[:, None]
             centres = torch.where(sizes > 0, totals / sizes.clamp(min=1), centres)
         self.centres = centres
         return self

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import normalize, pad
 
-from torchrda._statistics import class_sums
+from torchrda._statistics import sum_by
 
 _NOISE_RIDGE = 0.15
 _HEIGHT = 1.0  # of the constant coordinate, in standard deviations within a class
@@ -23,7 +23,7 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, rows: Tensor, labels: Tensor, weights: Tensor, num_classes: int) -> "Moments":
         weighted = rows * weights[:, None]
-        mass, total = (class_sums(values, labels, num_classes) for values in (weights, weighted))
+        mass, total = (sum_by(labels, values, num_classes) for values in (weights, weighted))
         return cls(mass.double(), total.double(), (weighted.T @ rows).double())
 
     def merged(self, other: "Moments") -> "Moments":
@@ -63,9 +63,8 @@ class Metric(NamedTuple):
         """Each variance grows by `ridge` times their mean, and by its own `inflation`."""
         within, means = moments.within(), moments.means()
         variances, centre = within.diagonal(), means.mean(0)
-        root = torch.linalg.cholesky(
-            within + torch.diag(ridge * variances.mean() + inflation * variances + 1e-5)
-        )
+        added = ridge * variances.mean() + inflation * variances + 1e-5
+        root = torch.linalg.cholesky(within + added.diag())
         span = solve_triangular(root, (means - centre).T, upper=False)
         span = torch.linalg.svd(span, full_matrices=False).U[:, : len(means) - 1]
         projection = solve_triangular(root.T, span, upper=True)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, normalize, one_hot
 
-from torchrda._statistics import class_sums, spherical_kmeans
+from torchrda._statistics import spherical_kmeans, sum_by
 from torchrda.regions.base import Partition, Regions
 
 
@@ -41,7 +41,7 @@ class PrototypeRegions(Regions):
     def update(self, source: Tensor, labels: Tensor, target: Tensor, *, progress: float) -> Self:
         self.centre = target.mean(0)
         source, rows = normalize(source - source.mean(0)), normalize(target - self.centre)
-        anchors = normalize(class_sums(source, labels, self.num_regions))
+        anchors = normalize(sum_by(labels, source, self.num_regions))
         self.seen = torch.zeros_like(self.seen).index_fill_(0, labels, True)
         self.prototypes = spherical_kmeans(rows, anchors, anchors, 5)
         regions, gaps = self._nearest(rows)
@@ -49,9 +49,7 @@ class PrototypeRegions(Regions):
         ranked = torch.where(members, gaps[:, None], -torch.inf).sort(0, descending=True).values
         admitted = (progress * members.sum(0)).long()
         least = ranked.gather(0, (admitted - 1).clamp(min=0)[None])[0]
-        self.least_gap = (
-            torch.where(admitted > 0, least, torch.inf) if progress < 1 else torch.zeros_like(least)
-        )
+        self.least_gap = least.where(admitted > 0, torch.inf) if progress < 1 else torch.zeros_like(least)
         return self
 
     def _nearest(self, rows: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from torchrda.report.data import ReportData
 from torchrda.report.doubtful import doubtful_rows
 
 _MOST_CURVES = 9
+_SUMMED = "source_rows", "target_rows", "source_mass", "target_mass"
 _TOLERANCES = 0.1, 0.2, 0.3, 0.5, 0.75  # as shares of the largest loss
 
 
@@ -34,13 +35,8 @@ def render_report(data: ReportData) -> str:
             return f"{exact.quantize(Decimal('0.001'), ROUND_CEILING if up else None):.1%}"
         return f"{float(Context(3, ROUND_CEILING if up else None).plus(exact)):,g}"
 
-    environment = Environment(
-        loader=PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
+    layout: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
+    environment = Environment(loader=PackageLoader(__package__, "templates"), autoescape=True, **layout)
     environment.filters.update(amount=amount, share=lambda value: f"{100 * value:.4g}%", count="{:,}".format)
     reason, rows = doubtful_rows(data, classification=classification)
     mapped = all(x is not None and x.shape[0] for x in (data.source_features, data.target_features))
@@ -76,10 +72,7 @@ def _pooled(regions: list[dict[str, Any]], key: str) -> list[dict[str, Any]]:
     pooled = []
     for name, group in groupby(regions, itemgetter(key)):
         rows = list(group)
-        sums = {
-            c: sum(row[c] for row in rows)
-            for c in ("source_rows", "target_rows", "source_mass", "target_mass")
-        }
+        sums = {column: sum(row[column] for row in rows) for column in _SUMMED}
         losses = sum(row["source_rows"] * (row["source_error"] or 0) for row in rows)
         error = losses / sums["source_rows"] if sums["source_rows"] else None
         pooled.append({"name": name, "source_error": error, **sums})

@@ -3,26 +3,42 @@
 import argparse
 import difflib
 import inspect
-import re
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import yaml
-from jsonargparse import ArgumentError, ArgumentParser, Namespace
+from jsonargparse import ArgumentParser, Namespace
 from lightning.pytorch import Trainer
 from torch import nn
 
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, check_settings
 from torchrda.data import ReadOptions
+from torchrda.encoders.building import OWN_NAMES
 from torchrda.lightning import DomainDataModule
 from torchrda.methods.settings import OWNERS, complete
 from torchrda.runs.folder import DOMAINS
+from torchrda.runs.keys import parse
 
 Config = dict[str, Any]
 
-READ_OPTIONS = [field.name for field in fields(ReadOptions)]
+_TRAINER = set(inspect.signature(Trainer).parameters)
+_OTHERS = {  # settings that no constructor declares: the type, the default and the help
+    "seed": (int, 0, "The seed of everything random."),
+    "data.source": (list[str] | str | None, None, "The labelled rows: a path or name, or a list [a, b]."),
+    "data.target": (str | None, None, "The unlabelled rows: a path or a name."),
+    "data.labelled_target": (str | None, None, "A few target rows with labels, for training only."),
+    "model.encoder": (str, "auto", f"{', '.join(OWN_NAMES)}, or a timm or hub model's name."),
+    "bound.lam": (float, DEFAULT_LAM, "The λ that the bound assumes."),
+    "bound.delta": (float, DEFAULT_DELTA, "The chance that the bound fails although its assumption holds."),
+    "bound.max_loss": (
+        float | None,
+        None,
+        "Regression errors are clipped here; by default at twice the labels' SD.",
+    ),
+    "checkpoint_every": (int, 500, "Steps between the checkpoints from which a run can resume."),
+}
 
 
 def shipped_configs() -> dict[str, Path]:
@@ -44,38 +60,14 @@ def find_config(name: str | Path) -> Path:
 def make_parser(**options: Any) -> ArgumentParser:
     """The schema of a config, which is that of the constructors it feeds."""
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False, **options)
-    parser.add_argument("--seed", type=int, default=0, help="The seed of everything random.")
-    many = {"source": "The labelled rows: a path or a name, or a list [a, b] of several sources."}
-    many["target"] = "The unlabelled rows: a path or a name."
-    many["labelled_target"] = "A few target rows with labels, for training only."
     parser.add_class_arguments(DomainDataModule, "data", skip={*DOMAINS, "seed", "options"})
-    for name, text in many.items():
-        parser.add_argument(
-            f"--data.{name}", type=list[str] | str | None if name == "source" else str | None, help=text
-        )
+    for name, (kind, default, text) in _OTHERS.items():
+        parser.add_argument(f"--{name}", type=kind, default=default, help=text)
     parser.add_class_arguments(ReadOptions, "data", as_group=False)
-    parser.add_argument(
-        "--model.encoder",
-        type=str,
-        default="auto",
-        help="auto, a timm model, dinov2, cnn, mlp, identity, table, tfidf, sentence or a hub name.",
-    )
     seen = {"seed"}
     for owner in OWNERS:
         parser.add_class_arguments(owner, "model", skip=set(seen), as_group=owner is OWNERS[0])
         seen |= {field.name for field in fields(owner)}
-    parser.add_argument("--bound.lam", type=float, default=DEFAULT_LAM, help="The λ that the bound assumes.")
-    parser.add_argument(
-        "--bound.delta", type=float, default=DEFAULT_DELTA, help="The chance that it fails all the same."
-    )
-    parser.add_argument(
-        "--bound.max_loss",
-        type=float | None,
-        help="For regression, where errors are clipped. By default twice the labels' standard deviation.",
-    )
-    parser.add_argument(
-        "--checkpoint_every", type=int, default=500, help="Steps between checkpoints for --resume."
-    )
     return parser
 
 
@@ -84,20 +76,17 @@ def resolve(config: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     given = _flatten(_read(find_config(config))) if config is not None else {}
     given |= _flatten(overrides) | ({"model.encoder": "module"} if own_encoder(overrides) else {})
     parser = make_parser()
-    known = [
-        *_flatten(parser.get_defaults().as_dict()),
-        *(f"trainer.{name}" for name in inspect.signature(Trainer).parameters),
-    ]
+    known = [*_flatten(parser.get_defaults().as_dict()), *(f"trainer.{name}" for name in _TRAINER)]
     for name in given:
         if name not in known:
             close = difflib.get_close_matches(name, known, n=1) or [
-                each for each in known if each.endswith(f".{name}")
+                x for x in known if x.endswith(f".{name}")
             ]
             remedy = f"Did you mean {close[0]}?" if close else "See torchrda fit --help."
             raise ValueError(f"There is no setting {name}. {remedy}")
     # Only the trainer's given settings are kept, so that a saved config outlives Lightning's defaults.
     trainer = {name[8:]: given.pop(name) for name in list(given) if name.startswith("trainer.")}
-    settings = _parse(parser, given).as_dict() | {"trainer": trainer}
+    settings = parse(parser, given).as_dict() | {"trainer": trainer}
     _check(settings)
     for name in DOMAINS:
         settings["data"][name] = _anchored(settings["data"][name])
@@ -114,23 +103,9 @@ def trainer_options(settings: Config) -> dict[str, Any]:
     """The `trainer` section, checked against the Trainer's types, with its loggers and callbacks made."""
     given = settings["trainer"]
     parser = ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(
-        Trainer, "trainer", skip=set(inspect.signature(Trainer).parameters) - set(given), instantiate=False
-    )
-    parsed = _parse(parser, {f"trainer.{name}": value for name, value in given.items()})
+    parser.add_class_arguments(Trainer, "trainer", skip=_TRAINER - set(given), instantiate=False)
+    parsed = parse(parser, {f"trainer.{name}": value for name, value in given.items()})
     return dict(parser.instantiate(parsed).get("trainer", Namespace()).as_dict())
-
-
-def _parse(parser: ArgumentParser, given: Config) -> Namespace:
-    parsed = parser.get_defaults()
-    for name, value in given.items():
-        try:
-            parsed = parser.parse_object(Namespace({name: value}), namespace=parsed)
-        except (ArgumentError, TypeError) as error:
-            raise ValueError(
-                f"{name} cannot be {value!r}. See torchrda fit --help for what it takes."
-            ) from error
-    return parsed
 
 
 def _read(path: Path) -> Config:
@@ -164,16 +139,11 @@ def _check(settings: Config) -> None:
         if not settings["data"][name]:
             raise ValueError(f"The {name} is not set. Give its path as `data.{name}`.")
     if not settings["data"]["holdout"] > 0:
-        raise ValueError(
-            "`data.holdout` must be above 0, since the bound needs rows that training has not seen."
-        )
+        raise ValueError("`data.holdout` must be above 0, as the bound needs rows that did not train.")
     if settings["checkpoint_every"] < 1 or not 0 <= settings["seed"] < 2**32:
         raise ValueError("`checkpoint_every` must be at least 1, and `seed` from 0 to 2³² − 1.")
-    complete({name: value for name, value in settings["model"].items() if name != "encoder"})
-    bound = settings["bound"]
-    check_settings(
-        bound["lam"], bound["delta"], "in_hand", 1, 1 if bound["max_loss"] is None else bound["max_loss"]
-    )
+    complete(settings["model"])
+    check_settings(rows="in_hand", **{name: x for name, x in settings["bound"].items() if x is not None})
 
 
 def _anchored(path: Any) -> Any:
@@ -181,13 +151,6 @@ def _anchored(path: Any) -> Any:
     if isinstance(path, list):
         return [_anchored(each) for each in path]
     return str(Path(path).expanduser().absolute()) if path and Path(path).expanduser().exists() else path
-
-
-def name_keys(message: str) -> str:
-    """`message`, with each setting that it names in backticks spelt as a config's key."""
-    defaults = make_parser().get_defaults()
-    keys = {name: f"{part}.{name}" for part in ("data", "model") for name in defaults[part].as_dict()}
-    return re.sub(r"`(\w+)`", lambda found: f"`{keys.get(found[1], found[1])}`", message)
 
 
 def describe_settings() -> str:

@@ -13,40 +13,18 @@ from lightning.pytorch.utilities import rank_zero_only
 from torch import Tensor
 
 from torchrda._progress import progress_bars
-from torchrda._sentences import describe
-from torchrda.data import Domain, ReadOptions, read_domain, write_predictions
+from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.data.combining import joint_schema
 from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources
 from torchrda.encoders.base import fingerprint
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
-from torchrda.methods.saving import FORMAT_VERSION
-from torchrda.report import ReportData, render_report
-from torchrda.runs import oracle
-from torchrda.runs.config import (
-    READ_OPTIONS,
-    Config,
-    find_config,
-    name_keys,
-    own_encoder,
-    resolve,
-    trainer_options,
-)
-from torchrda.runs.folder import (
-    CHECKPOINTS,
-    RESULTS,
-    check_output,
-    choose_folder,
-    claim,
-    data_files,
-    discard_checkpoints,
-    finish_folder,
-    write_text,
-)
+from torchrda.runs import folder as folders
+from torchrda.runs.config import Config, find_config, own_encoder, resolve, trainer_options
+from torchrda.runs.keys import READ_OPTIONS, name_keys
+from torchrda.runs.results import write_results
 from torchrda.runs.run import Outputs, Run, used_schema
-from torchrda.runs.training import Curves, check_identity, identity_of, train
-
-_MAP_ROWS = 1000  # of each domain, for the report's map
+from torchrda.runs.training import check_identity, identity_of, train
 
 
 def fit(
@@ -70,10 +48,11 @@ def fit(
     settings = resolve(config, overrides or {})
     shown = trainer_options(settings).get("enable_progress_bar")  # fails before any data is read
     leader = getattr(rank_zero_only, "rank", 0) == 0  # the other ranks start when it holds the folder
-    folder = choose_folder(out, _name(config), overwrite=overwrite, resume=resume)
-    for name in RESULTS:
-        check_output(folder / name, data_files(settings))
-    with claim(folder, overwrite=overwrite, resume=resume) if leader else nullcontext(), progress_bars(shown):
+    folder = folders.choose_folder(out, _name(config), overwrite=overwrite, resume=resume)
+    for name in folders.RESULTS:
+        folders.check_output(folder / name, folders.data_files(settings))
+    held = folders.claim(folder, overwrite=overwrite, resume=resume) if leader else nullcontext()
+    with held, progress_bars(shown):
         return _fit(settings, own_encoder(overrides or {}), folder, leader=leader, resume=resume)
 
 
@@ -81,13 +60,13 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
     notes: list[str] = []
     with _noting(notes, show=leader):
         data, target, options = _read(settings)
-    identity, paths = identity_of(settings, data), [folder / name for name in CHECKPOINTS]
+    identity, paths = identity_of(settings, data), [folder / name for name in folders.CHECKPOINTS]
     if own:
         identity["encoder"] = fingerprint(own["encoder"]) if settings["model"]["freeze"] else None
     if resume:
         check_identity(paths, identity)
     elif leader:
-        discard_checkpoints(folder)
+        folders.discard_checkpoints(folder)
 
     def build(**changes: Any) -> LambdaShiftModule:
         seed_everything(settings["seed"], verbose=False)
@@ -101,9 +80,7 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
     trainer, curves = train(model, data, settings, paths[0], identity, resume=resume)
     if not settings["model"]["source_only"]:
         reference = model.predictor
-        model = build(
-            **{"encoder": reference.encoder} if reference.frozen and reference.encoder.costly else {}
-        )
+        model = build(encoder=reference.encoder) if reference.frozen and reference.encoder.costly else build()
         trainer, curves = train(model, data, settings, paths[1], identity, resume=resume)
         if (outcome := model.predictor.outcome) and not outcome.adapted:  # even its vocabulary must not count
             model.predictor = copy(reference)
@@ -125,7 +102,7 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
     )
     run.model, run._held_out = model.eval(), run._outputs(data.held_out, "source")
     if trainer.is_global_zero:
-        _write(run, settings, data, target, curves, notes)
+        write_results(run, settings, data, target, curves, notes)
     trainer.strategy.barrier()
     return run
 
@@ -152,13 +129,9 @@ def _read(settings: Config) -> tuple[DomainDataModule, Domain, ReadOptions]:
     """The data, the target with any labels that it has, and the reading options."""
     arguments = dict(settings["data"])
     options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
-    sources, task = (
-        read_sources(as_list(arguments.pop("source")), options, arguments["task"]),
-        arguments["task"],
-    )
-    target = read_domain(
-        arguments.pop("target"), options, labelled=False, task=task, schema=joint_schema(sources)
-    )
+    sources = read_sources(as_list(arguments.pop("source")), options, task := arguments["task"])
+    schema = joint_schema(sources)
+    target = read_domain(arguments.pop("target"), options, labelled=False, task=task, schema=schema)
     data = DomainDataModule(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
     if not len(data.held_out):
         raise ValueError("The source has too few rows to hold any out for the bound. Give it more.")
@@ -173,70 +146,3 @@ def _read(settings: Config) -> tuple[DomainDataModule, Domain, ReadOptions]:
 def _is_table(domain: Domain) -> bool:
     """A list of images is one too."""
     return (path := Path(domain.name)).is_file() and path.suffix.lower() not in ARRAY_READERS
-
-
-def _write(
-    run: Run, settings: Config, data: DomainDataModule, target: Domain, curves: Curves, notes: list[str]
-) -> None:
-    outputs = run._outputs(data.target)
-    certificate, columns = run._certify(outputs), run._columns(data.target, outputs.model)
-    outcome: Any = run.predictor.outcome
-    metrics = {
-        "format_version": FORMAT_VERSION,
-        "task": data.task,
-        "adapted": outcome.adapted,
-        "method": {"name": outcome.method, "lam": outcome.lam, "geometry": outcome.geometry},
-        "rows": {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target)},
-        "source_error": certificate.source_error,
-        "estimated_target_error": certificate.estimate,
-        "bound": certificate.to_dict(),
-        "decisions": describe(outcome.findings, data.classes),
-        "findings": [{"code": code, **values} for code, values in outcome.findings],
-        "warnings": notes,
-    }
-    same = run._reference is not None and not outcome.adapted
-    if scores := oracle.score(
-        target.labels, data, Outputs(outputs.model, outputs.model) if same else outputs, certificate
-    ):
-        metrics["oracle"] = scores
-    page = render_report(_report_data(run, data, outputs, metrics, curves))
-    run._save()
-    write_predictions(run.folder / "predictions.csv", columns)
-    write_text(run.folder / "report.html", page)
-    finish_folder(run.folder, settings, metrics)
-
-
-def _short(name: str) -> str:
-    """A report gets passed on, so it names a path by its last two parts."""
-    return " + ".join("/".join(Path(each).parts[-2:]) for each in name.split(" + "))
-
-
-def _report_data(
-    run: Run, data: DomainDataModule, outputs: Outputs, metrics: Config, curves: Curves
-) -> ReportData:
-    def features(domain: Domain) -> Any:
-        rows = np.sort(np.random.default_rng(0).permutation(len(domain))[:_MAP_ROWS])
-        return run.predictor.encoder.encode(domain.take(rows).inputs)
-
-    target = data.target
-    columns = run._columns(target, outputs.model)
-    return ReportData(
-        metrics=metrics,
-        source_name=_short(data.source.name),
-        target_name=_short(target.name),
-        classes=data.classes or (),
-        adapted=metrics["adapted"],
-        decisions=metrics["decisions"],
-        warnings=metrics["warnings"],
-        ids=target.ids,
-        predictions=columns["prediction"],
-        confidence=None if data.classes is None else columns["confidence"],
-        reference_predictions=None
-        if outputs.reference is None
-        else run._columns(target, outputs.reference)["prediction"],
-        thumbnail=target.inputs.thumbnail if target.kind == "images" else None,
-        excerpts=target.inputs if target.kind == "text" else None,
-        source_features=features(data.source),
-        target_features=features(target),
-        curves=curves,
-    )

@@ -35,11 +35,8 @@ def score(
     scores: dict[str, Any] = {"rows": len(truth)}
     for prefix, output in ("", outputs.model), ("source_only_", outputs.reference):
         if output is not None:
-            found = (
-                _errors(output[scored], truth, bound)
-                if data.classes is None
-                else _accuracies(output[scored], truth, labels[scored])
-            )
+            pair = output[scored], truth
+            found = _errors(*pair, bound) if data.classes is None else _accuracies(*pair, labels[scored])
             scores |= {prefix + name: float(value) for name, value in found.items()}
     loss = scores["clipped_error"] if data.classes is None else 1 - scores["accuracy"]
     return scores | {"bound_holds": loss <= bound.value}
@@ -48,13 +45,9 @@ def score(
 def _accuracies(logits: Tensor, truth: Tensor, labels: np.ndarray) -> dict[str, Tensor]:
     """In the balanced accuracy each class of the target counts equally, also one that the source lacks."""
     right = (logits.argmax(1) == truth).double()
-    classes = torch.from_numpy(
-        np.unique([label_key(each) for each in labels.tolist()], return_inverse=True)[1]
-    )
-    return {
-        "accuracy": right.mean(),
-        "balanced_accuracy": (classes.bincount(right) / classes.bincount()).mean(),
-    }
+    classes = torch.tensor(np.unique([label_key(each) for each in labels.tolist()], return_inverse=True)[1])
+    recalls = classes.bincount(right) / classes.bincount()
+    return {"accuracy": right.mean(), "balanced_accuracy": recalls.mean()}
 
 
 def _errors(predictions: Tensor, truth: Tensor, bound: Certificate) -> dict[str, Tensor]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
+from torchrda._modules import take
 from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.methods import Predictor, saving
 from torchrda.methods.settings import complete
@@ -98,11 +99,9 @@ class Run:
         return read_domain(new, reading, labelled=False, task=task, schema=self._schema)
 
     def _outputs(self, rows: Domain, domain: str = "target") -> Outputs:
-        model = self.predictor.predict(rows.inputs, domain=domain)
-        adapted = self._reference is not None and (
-            self.predictor.outcome is None or self.predictor.outcome.adapted
-        )
-        return Outputs(model, self._reference.predict(rows.inputs) if self._reference and adapted else None)
+        adapted = getattr(self.predictor.outcome, "adapted", True)  # if not, the reference is the model
+        reference = self._reference.predict(rows.inputs) if self._reference and adapted else None
+        return Outputs(self.predictor.predict(rows.inputs, domain=domain), reference)
 
     def _columns(self, domain: Domain, outputs: Tensor) -> dict[str, Any]:
         if self.predictor.classes is None:
@@ -111,26 +110,15 @@ class Run:
                 "prediction": outputs.numpy(),
                 "confidence": np.full(len(domain), np.nan),
             }
-        confidence, index = (each.numpy() for each in outputs.softmax(1).topk(2, dim=1))
-        labels = np.array(self.predictor.classes, dtype=object)[index]
-        return {
-            "id": domain.ids,
-            "prediction": labels[:, 0],
-            "confidence": confidence[:, 0].astype(float).round(4),
-            "runner_up": labels[:, 1],
-        }
+        chances, index = (each.numpy() for each in outputs.softmax(1).topk(2, dim=1))
+        best, second = np.array(self.predictor.classes, dtype=object)[index].T
+        confidence = chances[:, 0].astype(float).round(4)
+        return {"id": domain.ids, "prediction": best, "confidence": confidence, "runner_up": second}
 
     def _certify(self, target: Outputs, **changes: Any) -> "Certificate":
-        from torchrda.bounds import certify, certify_regression
+        from torchrda.bounds.outputs import certify_outputs
 
-        source, settings = self._held_out, self._bound | changes
-        if self.predictor.classes is None:
-            return certify_regression(source.model, self._labels, target.model, **settings)
-        references: dict[str, Any] = {
-            "reference_source_logits": source.reference,
-            "reference_target_logits": target.reference,
-        }
-        return certify(source.model, self._labels, target.model, **references, **settings)
+        return certify_outputs(self._held_out, self._labels, target, **self._bound | changes)
 
     def _save(self) -> None:
         run = {
@@ -193,24 +181,18 @@ def _module(predictor: Predictor, settings: dict[str, Any]) -> "LambdaShiftModul
 
 def _pack(model: "LambdaShiftModule") -> dict[str, Any]:
     """A checkpoint that `LambdaShiftModule.load_from_checkpoint` reads too."""
-    checkpoint = {
-        "pytorch-lightning_version": version("lightning"),
-        "hyper_parameters": dict(model.hparams),
-        "state_dict": model.cpu().state_dict(),
-    }
+    checkpoint = {"hyper_parameters": dict(model.hparams), "state_dict": model.cpu().state_dict()}
     model.on_save_checkpoint(checkpoint)
     checkpoint.pop("criterion", None)  # it remembers rows, and only training needs them
-    return checkpoint
+    return checkpoint | {"pytorch-lightning_version": version("lightning")}
 
 
 def _unpack(checkpoint: dict[str, Any], encoder: nn.Module | None) -> Predictor:
-    settings = complete(
-        {name: value for name, value in checkpoint["hyper_parameters"].items() if name != "encoder"}
-    )
-    predictor, state = saving.rebuild(checkpoint, settings, deepcopy(encoder)), checkpoint["state_dict"]
+    predictor = saving.rebuild(checkpoint, complete(checkpoint["hyper_parameters"]), deepcopy(encoder))
+    state = checkpoint["state_dict"]
     saving.upgrade_state(state)
     try:
-        predictor.load_state_dict(saving.take(state, "predictor."))
+        predictor.load_state_dict(take(state, "predictor."))
     except RuntimeError as error:
         raise ValueError(
             "The run's weights do not fit its encoder. Pass a module like the one that it trained, or "

@@ -103,13 +103,10 @@ def check_identity(checkpoints: list[Path], identity: Config) -> None:
         saved = saved_identity(load_checkpoint(path))
         if saved is None:
             raise ValueError(f"{path} was not written by a run. Move it away, or change `out`.")
-        now = identity | {
-            part: {name: identity[part][name] for name in saved[part]} for part in ("data", "model")
-        }
+        now = identity | {part: {x: identity[part][x] for x in saved[part]} for part in ("data", "model")}
         if changed := [part for part in saved if saved[part] != now.get(part)]:
-            causes = dict.fromkeys(("rows", "content"), "the rows or their labels") | {
-                "encoder": "the encoder's weights"
-            }
+            causes = dict.fromkeys(("rows", "content"), "the rows or their labels")
+            causes["encoder"] = "the encoder's weights"
             cause = causes.get(changed[0], f"the settings of {changed[0]}")
             raise ValueError(
                 f"{path} comes from other data or settings: {cause} have changed. Restore them, or "
@@ -140,9 +137,8 @@ def train(
     if options.get("accelerator", "auto") == "auto" and MPSAccelerator.is_available():
         options["accelerator"] = "cpu"  # Apple's GPU is untested, so it is used only on request
     if "max_epochs" not in options:
-        options.setdefault(
-            "max_steps", choose_method(model.settings, model.classes, frozen=model.predictor.frozen).steps
-        )
+        method = choose_method(model.settings, model.classes, frozen=model.predictor.frozen)
+        options.setdefault("max_steps", method.steps)
     callbacks = [progress, StopTogether(), *as_list(options.pop("callbacks", None))]
     options["enable_progress_bar"] = bars_shown(sys.stdout)
     if options["enable_progress_bar"]:

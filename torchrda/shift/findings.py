@@ -17,6 +17,4 @@ class Finding(NamedTuple):
 
 def finding(code: str, **values: Any) -> Finding:
     """A finding whose `values` may be given as tensors of one number."""
-    return Finding(
-        code, {name: each.item() if hasattr(each, "item") else each for name, each in values.items()}
-    )
+    return Finding(code, {name: x.item() if hasattr(x, "item") else x for name, x in values.items()})

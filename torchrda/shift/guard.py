@@ -12,8 +12,8 @@ from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
 from torchrda._modules import DataSizedModule
-from torchrda._statistics import class_sums
-from torchrda.functional import region_mass, shares
+from torchrda._statistics import sum_by
+from torchrda.functional import region_mass, row_counts, shares
 from torchrda.shift.class_shares import bias_toward, estimate_class_shares
 from torchrda.shift.evidence import domains_differ, excess_chi_square, nearest_mean_kappa, ramp
 from torchrda.shift.findings import Finding, finding
@@ -61,9 +61,7 @@ class Plan:
         return bias_toward(logits, self.class_shares, self.share_weight)
 
 
-def make_plan(
-    model: SourceModel, source: Tensor, target: Tensor, *, cosine: bool, generator: Generator
-) -> Plan:
+def make_plan(model: SourceModel, source: Tensor, target: Tensor, cosine: bool, generator: Generator) -> Plan:
     """Judge the source `model` and the `target` rows, of which there may be none. Tables are not `cosine`."""
     classes, clustered = len(model.bias), model.overlap < _CLUSTERS_BELOW
     weak = model.error > 0.85 * (1 - 1 / classes)
@@ -89,14 +87,9 @@ def make_plan(
     findings = [finding("clusters" if clustered else "overlap", error=model.error)]
     if (after - before)[risen := (after - before).argmax()] >= 0.05:
         findings.append(finding("class_shares", label=risen, source=before[risen], target=after[risen]))
-    return replace(
-        plan,
-        adapt=True,
-        smoothing=Plan.smoothing * (1 - confusion / (2 * _CLUSTERS_BELOW)) if clustered else 0.0,
-        share_weight=20 * confusion,
-        class_shares=after,
-        findings=tuple(findings),
-    )
+    smoothing = Plan.smoothing * (1 - confusion / (2 * _CLUSTERS_BELOW)) if clustered else 0.0
+    plan = replace(plan, adapt=True, smoothing=smoothing, findings=tuple(findings))
+    return replace(plan, share_weight=20 * confusion, class_shares=after)
 
 
 class RunningGuard(DataSizedModule):
@@ -123,19 +116,16 @@ class RunningGuard(DataSizedModule):
         self.register_buffer("class_weights", torch.full((num_classes,), 1 / num_classes))
 
     @torch.no_grad()
-    def update(
-        self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor, progress: float
-    ) -> None:
-        """Judge features, and the model's probabilities for the target rows, `beliefs` (M, V)."""
+    def update(self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor, done: float) -> None:
+        """Judge features, and the target rows' probabilities, `beliefs` (M, V). `done` grows from 0 to 1."""
         predicted, centre = beliefs.mean(0), source.mean(0)
         source, gap = source - centre, target.mean(0) - centre
-        counts = class_sums(torch.ones_like(labels), labels, len(predicted))
-        means = class_sums(source, labels, len(predicted)) / counts.clamp(min=1)[:, None]
+        counts = row_counts(labels, len(predicted))
+        means = sum_by(labels, source, len(predicted)) / counts.clamp(min=1)[:, None]
         self.trust = ramp(nearest_mean_kappa(source, labels, means, counts), *_KAPPA)
-        self.share_shift = ramp(
-            1 - (gap - predicted @ means).square().sum() / gap.square().sum(), *_EXPLAINED
-        )
-        power = self.share_shift + (1 - self.share_shift) * min(progress, 0.5)
+        unexplained = (gap - predicted @ means).square().sum() / gap.square().sum()
+        self.share_shift = ramp(1 - unexplained, *_EXPLAINED)
+        power = self.share_shift + (1 - self.share_shift) * min(done, 0.5)
         self.class_weights = normalize(predicted**power, p=1, dim=0)
 
     def strengths(self) -> dict[str, Tensor]:
@@ -164,9 +154,8 @@ class Reweighting(NamedTuple):
 
     def finding(self, source_counts: Tensor) -> Finding:
         if self.trust == 0:
-            return finding(
-                "no_shift" if self.coverage > _COVERAGE[0] else "low_coverage", coverage=self.coverage
-            )
+            code = "no_shift" if self.coverage > _COVERAGE[0] else "low_coverage"
+            return finding(code, coverage=self.coverage)
         rows = source_counts.sum().round().long()
         effective = rows**2 / (source_counts * self.weights.square()).sum()
         return finding("reweighted", coverage=self.coverage, trust=self.trust, rows=rows, effective=effective)

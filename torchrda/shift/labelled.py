@@ -20,10 +20,8 @@ def weigh_labelled(rows: Tensor, labels: Tensor, weights: Tensor, generator: Gen
     few, truth, ones = rows[count:], labels[count:], weights.new_ones(len(rows) - count)
     classes, indices = labels[:count].unique(return_inverse=True)
     model = fit_source_model(rows[:count], indices, weights, generator)
-    error, noise = (
-        float((classes[model.logits(few).argmax(1)] != truth).float().mean()),
-        0.5 / len(few) ** 0.5,
-    )
+    error = float((classes[model.logits(few).argmax(1)] != truth).float().mean())
+    noise = 0.5 / len(few) ** 0.5
     testable = error > 2 * noise and truth.bincount(minlength=int(labels.max()) + 1).min() > 1
     if testable and error > fit_source_model(few, truth, ones, generator).error + 2 * noise:
         return torch.cat([0 * weights, ones])

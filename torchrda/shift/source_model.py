@@ -4,10 +4,11 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 from torch.nn.functional import cross_entropy, pad
+from torch.optim import LBFGS
 
-from torchrda._statistics import best_scale, class_sums, random_ranks
+from torchrda._statistics import best_scale, random_ranks, sum_by
 
 _C = 10.0  # scikit-learn's inverse penalty, for rows of about unit length
 _FOLDS, _ENOUGH_ROWS = 4, 600
@@ -36,12 +37,10 @@ class SourceModel(NamedTuple):
         return rows @ self.weight + self.bias
 
 
-def fit_source_model(
-    rows: Tensor, labels: Tensor, weights: Tensor, generator: torch.Generator
-) -> SourceModel:
+def fit_source_model(rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator) -> SourceModel:
     """Fit on weighted rows in which every class occurs."""
     sizes = labels.bincount()
-    mass = class_sums(weights, labels, len(sizes))
+    mass = sum_by(labels, weights, len(sizes))
     rows, folds = pad(rows, (0, 1), value=1.0), (random_ranks(labels, generator) + labels) % _FOLDS
     folds[sizes[labels] == 1] = -1  # a class cannot spare its only row
     logits = rows.new_zeros(len(rows), len(sizes))
@@ -80,7 +79,7 @@ def _solve(rows: Tensor, labels: Tensor, weights: Tensor, start: Tensor) -> Tens
     # The columns are uncorrelated, so the Hessian is close to diagonal.
     step = (rows.square().mean(0)[:, None] / (2 * start.shape[1]) + penalty).rsqrt()
     point, share, index = start / step, (weights / total)[:, None], labels[:, None]
-    optimizer = torch.optim.LBFGS(
+    optimizer = LBFGS(
         [point], max_iter=60, history_size=10, tolerance_change=1e-5, line_search_fn="strong_wolfe"
     )
 

@@ -22,9 +22,7 @@ def check_settings(*, lam: float, C: float, cell: str, backend: str) -> None:
 
 def check_data(features: Tensor, labels: Tensor, regions: Tensor, target_mass: Tensor) -> None:
     if features.ndim != 2 or not features.numel():
-        raise ValueError(
-            f"features must have shape (rows, columns), neither 0, but have {tuple(features.shape)}."
-        )
+        raise ValueError(f"features must have shape (rows, columns), neither 0, not {tuple(features.shape)}.")
     if not labels.shape == regions.shape == features.shape[:1]:
         raise ValueError(
             f"labels and regions must hold one value for each of the {len(features)} rows, "
@@ -33,9 +31,7 @@ def check_data(features: Tensor, labels: Tensor, regions: Tensor, target_mass: T
     if not (features.sum(dtype=torch.float64) + labels.sum(dtype=torch.float64)).isfinite():
         raise ValueError("The features or labels hold NaN or infinity: impute or drop those rows.")
     if target_mass.ndim != 1 or not (target_mass.isfinite() & (target_mass >= 0)).all():
-        raise ValueError(
-            "target_mass must be a vector that holds each region's share of the target, at least 0."
-        )
+        raise ValueError("target_mass must be a vector of each region's share of the target, at least 0.")
     if regions.is_floating_point() or regions.min() < 0 or regions.max() >= len(target_mass):
         raise ValueError(
             f"regions must be whole numbers from 0 to {len(target_mass) - 1}, which index target_mass, "

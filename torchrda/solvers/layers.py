@@ -22,20 +22,13 @@ def solve_layer(program: Program, features: Tensor, tolerance: float) -> tuple[T
     # The layer's shapes and cells are fixed when it is built, so each call builds its own.
     parameter = cp.Parameter(tuple(features.shape))
     problem, theta = formulate(program, parameter)
-    settings = {
-        "tol_gap_abs": tolerance * 1e-4,
-        "tol_gap_rel": tolerance * 1e-2,
-        "tol_feas": tolerance * 1e-2,
-    }
+    settings = {"tol_gap_abs": tolerance / 1e4, "tol_gap_rel": tolerance / 100, "tol_feas": tolerance / 100}
     # The iterative derivative is off by up to a few percent, but the direct one takes cubic time.
     size = len(features) * program.num_sides + 2 * (theta.size + program.num_groups)
     mode = {"mode": "dense" if size <= 1000 else "lsqr"} if features.requires_grad else {}
-    layer = CvxpyLayer(
-        problem,
-        [parameter],
-        [theta, problem.constraints[0].dual_variables[0]],
-        solver_args={"solve_method": "Clarabel", **settings, **mode},
-    )
+    variables = [theta, problem.constraints[0].dual_variables[0]]
+    options = {"solve_method": "Clarabel", **settings, **mode}
+    layer = CvxpyLayer(problem, [parameter], variables, solver_args=options)
     solution, duals = (value.to(features.device) for value in layer(features.cpu()))
     return solution, torch.arange(len(duals), device=features.device), duals.detach().relu()
 
@@ -52,9 +45,9 @@ def formulate(program: Program, features: Any) -> tuple[Any, Any]:
 
     rows, coefficients, margins = (value.cpu().numpy() for value in program.all_constraints())
     entry, score = coefficients.nonzero()
+    places = entry, rows[entry] * program.num_scores + score
     pick = csr_array(
-        (coefficients[entry, score], (entry, rows[entry] * program.num_scores + score)),
-        shape=(len(rows), features.shape[0] * program.num_scores),
+        (coefficients[entry, score], places), (len(rows), features.shape[0] * program.num_scores)
     )
     theta = cp.Variable((program.num_scores, features.shape[1]))
     t, u = cp.Variable(program.num_groups, nonneg=True), cp.Variable(program.num_regions)

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from torchrda._statistics import sum_by
 from torchrda.solvers.interior_point import minimise
 from torchrda.solvers.newton import factor
-from torchrda.solvers.programs import Program, sum_by
+from torchrda.solvers.programs import Program
 from torchrda.solvers.working_set import Iterate
 
 
@@ -29,7 +30,7 @@ class _Implicit(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, features: Tensor, point: Iterate) -> Tensor:
-        ctx.point, ctx.num_rows = point, len(features)
+        ctx.point, ctx.rows = point, len(features)
         return point.theta.clone()
 
     @staticmethod
@@ -42,7 +43,5 @@ class _Implicit(torch.autograd.Function):
             gradient[:, -1] -= gradient[:, -1].mean()
         right = gradient, torch.zeros_like(point.t), torch.zeros_like(point.u)
         (d_theta, _, _), _, dz = factor(work, point.z / point.s).solve(right, torch.zeros_like(point.z))
-        duals, d_duals = (
-            sum_by(work.rows, z[:n, None] * work.coefficients, ctx.num_rows) for z in (point.z, dz)
-        )
+        duals, d_duals = (sum_by(work.rows, z[:n, None] * work.coefficients, ctx.rows) for z in (point.z, dz))
         return duals @ d_theta + d_duals @ point.theta, None

@@ -6,12 +6,10 @@
 Adding a constant to all the biases of a multiclass program changes nothing, so H also holds (Σb)²/2.
 """
 
-from typing import Protocol
-
 import torch
 from torch import Tensor
 
-from torchrda.solvers.programs import sum_by
+from torchrda._statistics import sum_by
 from torchrda.solvers.working_set import WorkingSet
 
 MAX_SIZE = 16_000  # of a factored matrix, which then takes 2 GB
@@ -19,20 +17,14 @@ MAX_SIZE = 16_000  # of a factored matrix, which then takes 2 GB
 Primal = tuple[Tensor, Tensor, Tensor]
 
 
-class Newton(Protocol):
-    def solve(self, r: Primal, e: Tensor) -> tuple[Primal, Tensor, Tensor]:
-        """Return dx, G·dx and dz."""
-
-
-def factor(work: WorkingSet, D: Tensor) -> Newton:
-    """Factor the system in the order that takes fewer operations."""
+def factor(work: WorkingSet, D: Tensor) -> "RowSpace | WeightSpace":
+    """Factor the system in the cheaper order. Its `solve(r, e)` then returns dx, G·dx and dz."""
     program = work.program
     n, p = len(work.index), program.num_scores * work.features.shape[1]
     coupled = program.num_scores + program.num_groups
     rest = coupled + program.num_regions
-    by_weights = (
-        1.3 * (min(n, len(program.labels)) + program.num_cells + program.num_regions) * p**2 + p**3 / 3
-    )
+    outer_products = min(n, len(program.labels)) + program.num_cells + program.num_regions
+    by_weights = 1.3 * outer_products * p**2 + p**3 / 3
     by_rows = n**3 / 3 + n**2 * coupled + 2 * n * coupled**2 + rest**3 / 3
     if (max(n, rest) if by_rows < by_weights else p) > MAX_SIZE:
         raise ValueError(

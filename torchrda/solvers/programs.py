@@ -11,25 +11,14 @@ mean. Each row has R constraints (its *sides*) on its Q scores.
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from torchrda.functional import (
-    Cell,
-    binary_hinge,
-    cell_counts,
-    cell_statistics,
-    multiclass_hinge,
-    shares,
-    worst_case_loss,
-)
-
-
-def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
-    """Add up the rows of `values` that share an `index`."""
-    return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
+from torchrda import functional
+from torchrda._statistics import sum_by
+from torchrda.functional import Cell, binary_hinge, cell_counts, multiclass_hinge, shares
 
 
 def max_by(index: Tensor, values: Tensor, size: int) -> Tensor:
@@ -61,9 +50,8 @@ class Program(ABC):
         used, self.regions, region_size = regions.unique(return_inverse=True, return_counts=True)
         self.cost = C * mass[used]
         self.unsupported_mass = float(mass.index_fill(0, used, 0).sum())
-        cells, row_cell, cell_size = (self.regions * self.num_bins + bins).unique(
-            return_inverse=True, return_counts=True
-        )
+        keys = self.regions * self.num_bins + bins
+        cells, row_cell, cell_size = keys.unique(return_inverse=True, return_counts=True)
         self.cell_region = cells // self.num_bins
         if cell == "max":
             self.row_group, self.group_cell = row_cell, torch.arange(len(cells), device=cells.device)
@@ -114,17 +102,10 @@ class Program(ABC):
 
     def risk(self, scores: Tensor) -> Tensor:
         """The objective without the penalty."""
-        stats = cell_statistics(
-            self.losses(scores),
-            self.regions,
-            self.bins,
-            num_regions=self.num_regions,
-            num_labels=self.num_bins,
-        )
-        return (
-            self.cost
-            @ worst_case_loss(stats.losses(self.cell), stats.label_shares, lam=self.lam) ** self.power
-        )
+        shape = {"num_regions": self.num_regions, "num_labels": self.num_bins}
+        cells = functional.cell_statistics(self.losses(scores), self.regions, self.bins, **shape)
+        risks = functional.worst_case_loss(cells.losses(self.cell), cells.label_shares, lam=self.lam)
+        return self.cost @ risks**self.power
 
     def penalty(self, weight: Tensor) -> Tensor:
         return weight.abs().sum() if self.lasso else weight.square().sum() / 2
@@ -174,10 +155,8 @@ class BinarySVM(Program):
 class MulticlassSVM(Program):
     """Crammer and Singer's hinge: labels are indices, and a row has a side for each rival class."""
 
-    def __init__(
-        self, labels: Tensor, bins: Tensor, regions: Tensor, mass: Tensor, *, lam: float, C: float, cell: Cell
-    ) -> None:
-        super().__init__(labels, bins, regions, mass, lam=lam, C=C, cell=cell)
+    def __init__(self, labels: Tensor, bins: Tensor, regions: Tensor, mass: Tensor, **settings: Any) -> None:
+        super().__init__(labels, bins, regions, mass, **settings)
         self.num_scores, self.num_sides = self.num_bins, self.num_bins - 1
         sides = torch.arange(self.num_sides, device=labels.device)
         self.rivals = sides + (sides >= labels[:, None])
@@ -203,10 +182,8 @@ class Ridge(Program):
     power = 2
     num_sides = 2
 
-    def __init__(
-        self, labels: Tensor, bins: Tensor, regions: Tensor, mass: Tensor, *, lam: float, C: float, cell: Cell
-    ) -> None:
-        super().__init__(labels, bins, regions, mass, lam=lam, C=C, cell=cell)
+    def __init__(self, labels: Tensor, bins: Tensor, regions: Tensor, mass: Tensor, **settings: Any) -> None:
+        super().__init__(labels, bins, regions, mass, **settings)
         self.unit = float(labels.std(correction=0))
 
     def losses(self, scores: Tensor) -> Tensor:

@@ -2,16 +2,18 @@
 
 import warnings
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchrda._precision import float64_device
+from torchrda._statistics import sum_by
 from torchrda.functional import Cell
 from torchrda.solvers.checks import Backend, check_classes, check_data, check_settings
 from torchrda.solvers.layers import solve_layer
 from torchrda.solvers.native import solve_native
-from torchrda.solvers.programs import BinarySVM, Lasso, MulticlassSVM, Program, Ridge, sum_by
+from torchrda.solvers.programs import BinarySVM, Lasso, MulticlassSVM, Program, Ridge
 from torchrda.solvers.solution import CollapseWarning, ConvergenceWarning, Solution, Status
 
 TOLERANCE = 1e-8
@@ -69,11 +71,9 @@ def solve_svm(
         return solution
     weight, bias = solution.weight, solution.bias
     lowest = ((features[rows] * weight[bins]).sum(1) + bias[bins]).min()
-    return replace(
-        solution,
-        weight=weight.new_zeros(num_classes, weight.shape[1]).index_copy(0, present, weight),
-        bias=(lowest - 1).to(bias.dtype).repeat(num_classes).index_put((present,), bias),
-    )
+    weight = weight.new_zeros(num_classes, weight.shape[1]).index_copy(0, present, weight)
+    bias = (lowest - 1).to(bias.dtype).repeat(num_classes).index_put((present,), bias)
+    return replace(solution, weight=weight, bias=bias)
 
 
 def solve_ridge(
@@ -97,7 +97,7 @@ def solve_ridge(
     of the labels is cut into `label_bins` bins of equal width. The other arguments are `solve_svm`'s.
     """
     data = features, labels, regions, target_mass
-    return _regress(Ridge, data, lam, C, cell, backend, label_bins, tolerance)
+    return _regress(Ridge, data, label_bins, backend, tolerance, lam=lam, C=C, cell=cell)
 
 
 def solve_lasso(
@@ -114,43 +114,30 @@ def solve_lasso(
 ) -> Solution:
     """Solve `solve_ridge`'s program with ‖w‖₁ in place of ½‖w‖². It needs the extra `torchrda[cvx]`."""
     data = features, labels, regions, target_mass
-    return _regress(Lasso, data, lam, C, cell, "cvxpylayers", label_bins, tolerance)
+    return _regress(Lasso, data, label_bins, "cvxpylayers", tolerance, lam=lam, C=C, cell=cell)
 
 
 def _regress(
-    kind: type[Ridge],
-    data: tuple[Tensor, Tensor, Tensor, Tensor],
-    lam: float,
-    C: float,
-    cell: Cell,
-    backend: Backend,
-    label_bins: int,
-    tolerance: float,
+    kind: type[Ridge], data: Any, label_bins: int, backend: Backend, tolerance: float, **settings: Any
 ) -> Solution:
-    check_settings(lam=lam, C=C, cell=cell, backend=backend)
+    check_settings(backend=backend, **settings)
     if label_bins < 1:
         raise ValueError(f"label_bins must be at least 1, but is {label_bins}.")
     features, labels, regions, mass, rows = _prepare(*data)
     labels = labels.double()
-    edges = torch.linspace(
-        labels.min(), labels.max(), label_bins + 1, dtype=labels.dtype, device=labels.device
-    )
+    edges = torch.linspace(*labels.aminmax(), label_bins + 1, dtype=labels.dtype, device=labels.device)
     labels = labels[rows]
     bins, centre = torch.bucketize(labels, edges[1:-1], right=True), labels.median()
-    program = kind(labels - centre, bins, regions[rows], mass, lam=lam, C=C, cell=cell)
+    program = kind(labels - centre, bins, regions[rows], mass, **settings)
     solution = _solve(program, features, rows, backend, tolerance)
     return replace(solution, bias=(solution.bias + centre).to(solution.bias.dtype))
 
 
-def _prepare(
-    features: Tensor, labels: Tensor, regions: Tensor, target_mass: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+def _prepare(features: Tensor, labels: Tensor, regions: Tensor, target_mass: Tensor) -> tuple[Tensor, ...]:
     """Check the data and bring them to one device. Also return the rows whose region has target mass."""
     features = torch.as_tensor(features)
     features = features.to(float64_device(features.device))
-    labels, regions = (
-        torch.as_tensor(values, device=features.device).detach() for values in (labels, regions)
-    )
+    labels, regions = (torch.as_tensor(x, device=features.device).detach() for x in (labels, regions))
     mass = target_mass.to(features.device) if isinstance(target_mass, Tensor) else target_mass
     mass = torch.as_tensor(mass, dtype=torch.float64, device=features.device).detach()
     check_data(features, labels, regions, mass)

@@ -3,8 +3,9 @@
 import torch
 from torch import Tensor
 
+from torchrda._statistics import sum_by
 from torchrda.solvers.newton import Cholesky, add_gram
-from torchrda.solvers.programs import Program, max_by, sum_by
+from torchrda.solvers.programs import Program, max_by
 from torchrda.solvers.working_set import Iterate, WorkingSet
 
 

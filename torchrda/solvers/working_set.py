@@ -6,7 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from torchrda.solvers.programs import Program, sum_by
+from torchrda._statistics import sum_by
+from torchrda.solvers.programs import Program
 
 
 class WorkingSet:
@@ -46,9 +47,8 @@ class WorkingSet:
     def apply(self, scores: Tensor, t: Tensor, u: Tensor) -> Tensor:
         """G·(θ, t, u), given `scores` = A·θ."""
         program = self.program
-        cells = u.index_select(0, program.cell_region).index_add_(
-            0, program.group_cell, self.pull * t, alpha=-1
-        )
+        cells = u.index_select(0, program.cell_region)
+        cells.index_add_(0, program.group_cell, self.pull * t, alpha=-1)
         return torch.cat([scores + t.index_select(0, self.groups), t, cells])
 
     def transpose(self, z: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,9 +64,8 @@ class WorkingSet:
         Q = self.program.num_scores
         entry, score = self.coefficients.nonzero().T
         places, values = torch.stack([index[entry] * Q + score, entry]), self.coefficients[entry, score]
-        spread = torch.sparse_coo_tensor(
-            places, weights[entry] * values, (size * Q, len(index)), check_invariants=False
-        )
+        shape = size * Q, len(index)
+        spread = torch.sparse_coo_tensor(places, weights[entry] * values, shape, check_invariants=False)
         return (spread @ self.features).view(size, -1)
 
     @cached_property
