@@ -30,12 +30,13 @@ RUNS = {"office31": ["features"], "digits": ["usps-mnist", "mnist-usps"]}  # sui
 def through_a_run(suite, source, target, seed):
     run = runs.run(suite, source, target, seed)
     domain = read_domain(runs.SUITES[suite][1].format(target), labelled=True)
+    held_out, reference = run._kept["held_out"]
     return {
-        "labels": run._labels,
+        "labels": run._kept["labels"],
         "truth": label_indices(domain.labels, run.model.classes),
-        "source": run._held_out.model,
+        "source": held_out,
         "target": run.model.predict(domain.inputs),
-        "reference_source": run._held_out.reference,
+        "reference_source": held_out if reference is None else reference,
         "reference_target": run.reference.predict(domain.inputs),
     }
 

@@ -13,6 +13,6 @@ LIBRARIES = ("torch", "numpy", "scikit-learn", "lightning", "timm", "transformer
 def results_folder(name: str, package: Path = Path(torchrda.__file__).parent) -> Path:
     """benchmarks/results/HASH/name. The hash covers the package, configs, benchmarks and main libraries."""
     digest = hashlib.sha256(" ".join(map(version, LIBRARIES)).encode())
-    for path in sorted([*package.rglob("*.py"), *HERE.parent.glob("configs/*.yaml"), *HERE.glob("*.py")]):
-        digest.update(path.read_bytes())
+    for paths in package.rglob("*.py"), HERE.parent.glob("configs/*.yaml"), HERE.glob("*.py"):
+        digest.update(b"".join(path.read_bytes() for path in sorted(paths)))
     return HERE / "results" / digest.hexdigest()[:12] / name

@@ -4,13 +4,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from torchrda._precision import FullPrecision
 
 
 class DataSizedModule(FullPrecision):
-    """A module whose tensors are sized by the data, so a `state_dict` loads into a fresh instance."""
+    """A module whose tensors are sized by the data, so a `state_dict` loads into a fresh instance.
+
+    It starts with a buffer for each name: an empty one, or the tensor given by keyword.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Tensor) -> None:
+        super().__init__()
+        for name, values in ({name: Tensor() for name in args} | kwargs).items():
+            self.register_buffer(name, values)
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, own in (self._buffers | self._parameters).items():

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 _ERROR = "A linear model gets {error:.0%} of the average class wrong on held-out source rows"
+_OVERLAP = "and about {overlap:.0%} for any one other class"
 _UNUSED = "So the model did not learn from the unlabelled rows."
 _COVERAGE = "The source has rows like {coverage:.0%} of the target"
 
@@ -16,8 +17,8 @@ SENTENCES = {
     "same_domain": "The two domains cannot be told apart, so no clusters or class shares were sought in the "
     "target. Its rows served only as further examples of the features.",
     "not_adapted": "This is the source-only model.",
-    "clusters": f"Followed the target's clusters. {_ERROR}, and no two classes are often confused.",
-    "overlap": f"Adapted with caution, without seeking clusters, because the classes overlap. {_ERROR}.",
+    "clusters": f"Followed the target's clusters. {_ERROR}, {_OVERLAP}.",
+    "overlap": f"Adapted with caution, because the classes overlap too much. {_ERROR}, {_OVERLAP}.",
     "class_shares": "The classes seem to be mixed differently in the target: {label!r} rose from about "
     "{source:.0%} to {target:.0%}. The model allows for that.",
     "source_overruled": "Set the source aside: the labelled target rows predict one another far better than "
@@ -37,7 +38,8 @@ SENTENCES = {
 
 def describe(findings: Iterable[tuple[str, Any]], classes: Sequence[Any] | None = None) -> list[str]:
     """A sentence for each finding. A `label` in one is an index into the `classes`."""
-    named = (
-        (code, x | {"label": classes[x["label"]]} if classes and "label" in x else x) for code, x in findings
-    )
-    return [SENTENCES[code].format(**values) for code, values in named]
+    sentences = []
+    for code, values in findings:
+        name = {"label": classes[values["label"]]} if classes and "label" in values else {}
+        sentences.append(SENTENCES[code].format(**values | name))
+    return sentences

@@ -60,9 +60,9 @@ def as_indices(values: Array, name: str, limit: int | None = None) -> Tensor:
     return indices
 
 
-def as_regions(source: Array, target: Array) -> tuple[Tensor, Tensor]:
+def as_regions(source: Array, target: Array, limit: int | None = None) -> tuple[Tensor, Tensor]:
     """The region of each row of two domains, neither of them empty."""
-    regions = as_indices(source, "source_regions"), as_indices(target, "target_regions")
+    regions = as_indices(source, "source_regions", limit), as_indices(target, "target_regions", limit)
     check_not_empty(*regions)
     return regions
 
@@ -76,9 +76,7 @@ def as_logits(values: Array, name: str) -> Tensor:
     if logits.ndim == 1 or (logits.ndim == 2 and logits.shape[1] == 1):
         logits = logits.reshape(-1, 1)
         if len(logits) > 1 and logits.min() >= 0 and logits.max() <= 1:
-            raise ValueError(
-                f"{name} looks like one probability or label a row; give a column for each class."
-            )
+            raise ValueError(f"{name} looks like one probability or label a row; give a column per class.")
         logits = torch.cat([0 - logits.clamp(min=0), logits.clamp(max=0)], 1)
     if logits.ndim != 2 or not logits.shape[1]:
         raise ValueError(f"{name} must have shape (rows, classes), but has {tuple(logits.shape)}.")

@@ -16,8 +16,7 @@ class Audit:
     Attributes:
         rows: The number of labelled rows.
         error: Their mean loss.
-        low: The lower end of the interval for the target's mean loss.
-        high: Its upper end.
+        low, high: The ends of the interval for the target's mean loss.
         delta: The chance that the interval misses.
         smallest_lam: Every λ below it is ruled out, because its bound lies under `low`. A true λ is ruled
             out with probability at most half of `delta` plus the certificate's δ. None without a certificate.

@@ -94,10 +94,7 @@ def _sample(count: int) -> Tensor:
     return torch.randperm(count, generator=torch.Generator().manual_seed(0))[:_SAMPLE]
 
 
-def _masses(source_regions: Array, target_regions: Array) -> tuple[Tensor, Tensor]:
+def _masses(source_regions: Array, target_regions: Array) -> list[Tensor]:
     source, target = as_regions(source_regions, target_regions)
     names, regions = torch.cat([source, target.to(source.device)]).unique(return_inverse=True)
-    source, target = (
-        region_mass(x, len(names), dtype=torch.float64) for x in regions.tensor_split([len(source)])
-    )
-    return source, target
+    return [region_mass(x, len(names), dtype=torch.float64) for x in regions.tensor_split([len(source)])]

@@ -30,10 +30,7 @@ def certify_losses(
             booleans, which get the tighter binomial limits.
         source_regions: The region of each of those rows, (N,).
         target_regions: The region of each target row, (M,).
-        lam: The assumed λ.
-        delta: The chance that the bound may fail although the assumption holds.
-        rows: "in_hand" bounds the loss on these target rows, "future" the expected loss on new ones.
-        looks: If these source rows chose the model, the number of candidates, fixed before the first look.
+        lam, delta, rows, looks: As in `certify`.
         max_loss: The largest loss that any row can have.
 
     >>> wrong = torch.arange(1000) % 20 == 0

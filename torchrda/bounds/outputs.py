@@ -8,9 +8,7 @@ from torchrda.bounds.classification import certify
 from torchrda.bounds.regression import certify_regression
 
 
-def certify_outputs(
-    source: Sequence[Any], labels: Any, target: Sequence[Any], **settings: Any
-) -> Certificate:
+def certify_outputs(source: Sequence, labels: Any, target: Sequence, **settings: Any) -> Certificate:
     """Each domain has the model's outputs, then any reference's. A `max_loss` means regression."""
     if (max_loss := settings.pop("max_loss", None)) is not None:
         return certify_regression(source[0], labels, target[0], max_loss=max_loss, **settings)

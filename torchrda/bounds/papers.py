@@ -7,14 +7,7 @@ of Domain Adaptation* (2012). For a neural network most of these bounds are vacu
 import math
 from dataclasses import dataclass
 
-from torchrda.bounds._inputs import (
-    Array,
-    as_indices,
-    as_losses,
-    check_delta,
-    check_not_empty,
-    check_same_rows,
-)
+from torchrda.bounds._inputs import Array, as_indices, as_losses, as_regions, check_delta, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, is_vacuous
 from torchrda.functional import cell_statistics, lambda_shift_risk, region_mass
 
@@ -105,10 +98,8 @@ def lambda_shift_bound(
     _check_range(0, max_loss, epsilon=epsilon)
     losses = as_losses(source_losses, max_loss).double()
     labels = as_indices(source_labels, "source_labels", num_classes).to(losses.device)
-    source = as_indices(source_regions, "source_regions", num_regions).to(losses.device)
-    target = as_indices(target_regions, "target_regions", num_regions).to(losses.device)
+    source, target = (x.to(losses.device) for x in as_regions(source_regions, target_regions, num_regions))
     check_same_rows(source_losses=losses, source_labels=labels, source_regions=source)
-    check_not_empty(source, target)
     cells = cell_statistics(losses, source, labels, num_regions=num_regions, num_labels=num_classes)
     mass = region_mass(target, num_regions, dtype=losses.dtype)
     risk = lambda_shift_risk(cells.losses("max"), cells.label_shares, mass, lam, empty_loss=max_loss)

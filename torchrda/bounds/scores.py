@@ -12,6 +12,8 @@ from torchrda.bounds.certificate import Certificate
 from torchrda.bounds.limits import Floats
 from torchrda.bounds.losses import certify_losses
 
+Pair = tuple[Tensor, Tensor]  # the source's values and the target's
+
 _FEWEST_RANGES, _MOST_RANGES = 3, 6
 _ROWS_A_REGION = 20
 _MOST_REGIONS = 30  # each costs about one source error of slack
@@ -44,21 +46,16 @@ def cut_points(target_scores: Floats, ranges: int) -> Floats:
 
 def certify_scores(
     losses: Tensor,
-    scores: tuple[Tensor, Tensor],
+    scores: Pair,
     name: str,
-    classes: tuple[Tensor, Tensor] | None = None,
+    classes: Pair | None = None,
     num_classes: int = 1,
     **settings: Any,
 ) -> Certificate:
-    """Certify `losses` over ranges of the score called `name`, each split by `classes` if those are few.
-
-    Each pair holds the source's values and the target's. The `settings` go to `certify_losses`.
-    """
+    """Certify `losses` over ranges of the score called `name`, each split by `classes` if those are few."""
     cutting: Tensor | slice = slice(None)
     counted, count = cutting, len(scores[1])
-    if (
-        settings["rows"] == "future" and count > 1
-    ):  # the rows that place the edges cannot also measure the mass
+    if settings["rows"] == "future" and count > 1:  # rows that place the edges cannot also measure the mass
         order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
         cutting, counted = order.tensor_split([max(1, count // 4)])
     classes = classes if num_classes <= _FEW_CLASSES else None

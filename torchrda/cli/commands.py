@@ -107,9 +107,7 @@ def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 def _check_tolerance(tolerance: float, max_loss: float | None) -> None:
     """`max_loss` is where a regression's errors are clipped. An error rate has none."""
     if max_loss is None and not 0 <= tolerance <= 1:
-        raise ValueError(
-            f"--tolerance is a share of the rows from 0 to 1, but is {tolerance:g}. Write 20% as 0.2."
-        )
+        raise ValueError(f"--tolerance is a share from 0 to 1, but is {tolerance:g}. Write 20% as 0.2.")
     if not 0 <= tolerance < math.inf:
         raise ValueError(f"--tolerance is an error of 0 or more in the labels' unit, but is {tolerance:g}.")
     if tolerance >= (max_loss or 1):
@@ -127,7 +125,7 @@ def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     options = {"lam": arguments.lam, "delta": arguments.delta, **read_options(settings)}
     run, tolerance = runs.load(arguments.run), arguments.tolerance
     if tolerance is not None:
-        _check_tolerance(tolerance, run._bound.get("max_loss"))
+        _check_tolerance(tolerance, run._kept["bound"].get("max_loss"))
     certificate = run.certify(arguments.new, rows=rows, **options)
     print(summary.of_certificate(certificate, tolerance))
     return TOLERANCE_MISSED if tolerance is not None and certificate.value > tolerance else 0

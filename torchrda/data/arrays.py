@@ -149,7 +149,7 @@ def _images(pixels: np.ndarray, name: str) -> Images:
             pixels = pixels.transpose(0, 2, 3, 1)
         if pixels.shape[3] not in (1, 3, 4):
             raise ValueError(
-                f"{name} has shape {pixels.shape}. Give images of 1, 3 or 4 channels, or flatten it."
+                f"{name} has shape {pixels.shape}. Give images 1, 3 or 4 channels, or flatten it."
             )
         pixels = pixels[..., 0] if pixels.shape[3] == 1 else pixels
     if pixels.dtype != np.uint8:

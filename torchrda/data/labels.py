@@ -55,9 +55,7 @@ def class_names(labels: Any) -> list[Any]:
     numbers = [float(key) for key in spellings if NUMBER.fullmatch(key)]
     fractions = any(not number.is_integer() for number in numbers)
     if fractions and len(numbers) > max(50, counts.total() / 5):
-        raise ValueError(
-            f"The labels are {len(numbers):,} different numbers, not classes. Set the task to regression."
-        )
+        raise ValueError(f"The labels are {len(numbers):,} numbers, not classes. Set the task to regression.")
     if len(spellings) > MAX_CLASSES:
         raise ValueError(
             f"The source has {len(spellings):,} classes, over the limit of {MAX_CLASSES:,}. "

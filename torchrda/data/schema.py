@@ -58,11 +58,7 @@ def exact_strings(column: pd.Series) -> pd.Series:
 
 
 def read_features(
-    columns: dict[str, pd.Series],
-    name: str,
-    options: ReadOptions,
-    separator: str | None,
-    source: Schema | None,
+    columns: dict[str, pd.Series], name: str, options: ReadOptions, separator: Any, source: Schema | None
 ) -> tuple[pd.DataFrame, Schema]:
     """Each column as float64 numbers or as str categories: as the `source`'s is, or else as its cells are."""
     known = {key: x for key, x in (source["columns"] if source else {}).items() if x["type"] != "empty"}
@@ -96,11 +92,8 @@ def read_features(
             check_unit(unit, known[key].get("unit", ""), f"The column {key!r}", name)
         found[key] |= _census(values[key])
     if lost := [key for key in known if key in values and _is_lost(values[key], known[key])]:
-        warnings.warn(
-            f"In {name}, most cells of {listed(lost)} are empty or hold a value that the source lacks, so "
-            "predictions cannot rest on them. Check how the file was saved.",
-            stacklevel=2,
-        )
+        cause = f"In {name}, most cells of {listed(lost)} are empty or hold a value that the source lacks"
+        warnings.warn(f"{cause}, so predictions cannot rest on them. Check the file.", stacklevel=2)
     features = pd.DataFrame({key: values[key] for key in sorted(values)})
     features.attrs["dates"] = [key for key in features if found[key]["type"] == "date"]
     return features, Schema(columns=found, separator=separator, decimal=mark)

@@ -23,12 +23,7 @@ MAX_COLUMNS = 25_000
 
 
 def from_sheet(
-    sheet: Sheet,
-    options: ReadOptions,
-    labelled: bool,
-    regression: bool,
-    schema: Schema | None,
-    given: np.ndarray | None = None,
+    sheet: Sheet, options: ReadOptions, labelled: bool, regression: bool, schema: Any, given: Any = None
 ) -> Domain:
     """A table of features, of text or of image paths, whose columns may be typed already or be strings.
 
@@ -95,7 +90,7 @@ def from_sheet(
     if numbers and ends_in_sums(np.column_stack(numbers)):
         return without([len(frame) - 1])
     if labelled and schema is None and domain.kind == "table":
-        domain = replace(domain, inputs=_without_identifiers(domain.inputs, domain.schema, name, options))
+        domain = replace(domain, inputs=_without_ids(domain.inputs, domain.schema, name, options))
     return domain if ids is None else replace(domain, ids=ids.to_numpy(object))
 
 
@@ -122,18 +117,13 @@ def numeric_labels(
     return cells.numbers(mark, options)
 
 
-def _without_identifiers(
-    features: pd.DataFrame, schema: Schema, name: str, options: ReadOptions
-) -> pd.DataFrame:
+def _without_ids(features: pd.DataFrame, schema: Schema, name: str, options: ReadOptions) -> pd.DataFrame:
     kept = {fold(str(each)) for each in as_list(options.keep)} | {*features.attrs["dates"]}
     left = [key for key, column in features.items() if key not in kept and identifies_rows(key, column)]
     if not left or len(left) == features.shape[1]:
         return features
-    warnings.warn(
-        f"In {name}, {listed(left)} only numbers or names the rows, and was left out. Name it in `id` "
-        "or `drop`; or, if it is a measurement, in `keep`.",
-        stacklevel=2,
-    )
+    cause = f"In {name}, {listed(left)} only numbers or names the rows, and was left out."
+    warnings.warn(f"{cause} Name it in `id` or `drop`; or, if it is a measurement, in `keep`.", stacklevel=2)
     for key in left:
         del schema["columns"][key]
     return features.drop(columns=left)

@@ -1,6 +1,7 @@
 """The kinds of input, as encoders see them."""
 
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -52,16 +53,19 @@ def unit_range(batch: Tensor) -> Tensor:
     return batch / 255 if batch.dtype == torch.uint8 and batch.ndim == 4 else batch
 
 
-class MatrixDataset(Dataset[Tensor]):
-    """The rows of a dense or sparse matrix, as float32 tensors."""
+class Mapped(Dataset[Tensor]):
+    """`function` of each of the `rows`, which it gets one at a time. By default they are a matrix's."""
 
-    def __init__(self, matrix: Any) -> None:
-        self.matrix = matrix
+    def __init__(self, rows: Any, function: Callable[[Any], Tensor] | None = None) -> None:
+        self.rows, self.function = rows, function or _dense
 
     def __len__(self) -> int:
-        return self.matrix.shape[0]
+        return self.rows.shape[0] if hasattr(self.rows, "tocsr") else len(self.rows)
 
     def __getitem__(self, index: int) -> Tensor:
-        row = self.matrix[int(index)]
-        dense = row.toarray().ravel() if hasattr(row, "toarray") else np.asarray(row)
-        return torch.from_numpy(dense.astype(np.float32))
+        return self.function(self.rows[int(index)])
+
+
+def _dense(row: Any) -> Tensor:
+    dense = row.toarray().ravel() if hasattr(row, "toarray") else np.asarray(row)
+    return torch.from_numpy(dense.astype(np.float32))

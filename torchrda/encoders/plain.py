@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from torchrda.encoders.base import Encoder
-from torchrda.encoders.inputs import MatrixDataset, require_kind, row_shape, unit_range
+from torchrda.encoders.inputs import Mapped, require_kind, row_shape, unit_range
 
 
 class Identity(Encoder):
@@ -35,16 +35,16 @@ class Identity(Encoder):
                 f"These rows have {sizes[0]} features, but the source's have {sizes[1]}. "
                 "Prepare them as the source was prepared."
             )
-        return inputs if kind == "dataset" else MatrixDataset(inputs)
+        return inputs if kind == "dataset" else Mapped(inputs)
 
     def forward(self, batch: Tensor) -> Tensor:
         return unit_range(batch).reshape(len(batch), -1).float()
 
     def encode(self, inputs: Any) -> Any:
-        if not isinstance(rows := self.dataset(inputs), MatrixDataset):
+        if not isinstance(rows := self.dataset(inputs), Mapped):
             return super().encode(inputs)
         if hasattr(inputs, "tocsr"):
-            return rows.matrix
+            return rows.rows
         return np.asarray(inputs, np.float32).reshape(len(inputs), -1)
 
 
@@ -53,8 +53,8 @@ class Vectoriser(Encoder):
 
     takes_tensors = False
 
-    def dataset(self, inputs: Any) -> MatrixDataset:
-        return MatrixDataset(self.encode(inputs))
+    def dataset(self, inputs: Any) -> Mapped:
+        return Mapped(self.encode(inputs))
 
     def forward(self, batch: Tensor) -> Tensor:
         return batch

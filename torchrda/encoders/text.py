@@ -1,14 +1,14 @@
 """Text encoders."""
 
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import Dataset
 
 from torchrda.encoders.hub import Transformer, empty_transformer, fetching, load_transformer
-from torchrda.encoders.inputs import require_kind
+from torchrda.encoders.inputs import Mapped, require_kind
 from torchrda.encoders.plain import Vectoriser
 from torchrda.encoders.sentence_settings import sentence_settings
 
@@ -16,18 +16,10 @@ MAX_TERMS = 10_000
 PADDING = -1
 
 
-class Tokens(Dataset[Tensor]):
-    """The token indices of each text, padded to one length."""
-
-    def __init__(self, texts: list[str], tokenizer: Any) -> None:
-        self.texts, self.tokenizer = texts, tokenizer
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def __getitem__(self, index: int) -> Tensor:
-        ids = self.tokenizer.encode(self.texts[index]).ids
-        return torch.tensor(ids + [PADDING] * (self.tokenizer.truncation["max_length"] - len(ids)))
+def _tokens(tokenizer: Any, text: str) -> Tensor:
+    """Its token indices, padded to one length."""
+    ids = tokenizer.encode(text).ids
+    return torch.tensor(ids + [PADDING] * (tokenizer.truncation["max_length"] - len(ids)))
 
 
 class Sentence(Transformer):
@@ -78,9 +70,9 @@ class Sentence(Transformer):
         settings = {"tokenizer": self.tokenizer_json, "pooling": self.pooling, "prefix": self.prefix}
         return {"type": "sentence", "config": self.config, **settings}
 
-    def dataset(self, inputs: Any) -> Tokens:
+    def dataset(self, inputs: Any) -> Mapped:
         require_kind(inputs, "text", encoder="sentence")
-        return Tokens([self.prefix + text for text in inputs], self.tokenizer)
+        return Mapped([self.prefix + text for text in inputs], partial(_tokens, self.tokenizer))
 
     def forward(self, batch: Tensor) -> Tensor:
         batch = batch[:, : max(int((batch != PADDING).sum(1).max()), 1)]

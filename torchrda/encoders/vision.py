@@ -6,35 +6,25 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.hub import Transformer, empty_transformer, fetching, load_transformer
-from torchrda.encoders.inputs import require_kind, row_shape, unit_range
+from torchrda.encoders.inputs import Mapped, require_kind, row_shape, unit_range
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGE_SIZE = 224
 FAINT = 0.1
 
 
-class _Normalised(Dataset[Tensor]):
+def _normalised(images: Any, mean: Tensor, std: Tensor) -> Mapped:
     """Images whose pixels are fractions, prepared as `ImageEncoder` prepares bytes."""
+    from torchvision.transforms import Normalize
 
-    def __init__(self, images: Any, mean: Tensor, std: Tensor) -> None:
-        self.images, self.mean, self.std = images, mean.float().cpu(), std.float().cpu()
-        brightest = max(float(images[row].max()) for row in range(0, len(images), 1 + len(images) // 16))
-        if brightest < FAINT:
-            warnings.warn(
-                f"These images reach only {brightest:.2g} of white, so a pretrained encoder sees them as "
-                "nearly black. Scale source and target alike, to fill the range from 0 to 1.",
-                stacklevel=2,
-            )
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, index: int) -> Tensor:
-        return (self.images[index] - self.mean) / self.std
+    brightest = max(float(images[row].max()) for row in range(0, len(images), 1 + len(images) // 16))
+    if brightest < FAINT:
+        cause = f"These images reach only {brightest:.2g} of white, which is nearly black to an encoder."
+        warnings.warn(f"{cause} Scale source and target alike, to fill the range from 0 to 1.", stacklevel=2)
+    return Mapped(images, Normalize(mean.flatten().tolist(), std.flatten().tolist()))
 
 
 class ImageEncoder(Encoder):
@@ -54,7 +44,7 @@ class ImageEncoder(Encoder):
     def dataset(self, inputs: Any) -> Any:
         if require_kind(inputs, "images", "dataset", encoder=self.spec()["type"]) == "images":
             images = inputs.shaped((3, self.size, self.size))
-            return _Normalised(images, self.mean, self.std) if images.precise else images
+            return _normalised(images, self.mean, self.std) if images.precise else images
         if len(shape := row_shape(inputs)) != 3 or shape[0] not in (1, 3):
             raise ValueError(f"The Dataset must give images of shape (3, H, W), but gives {shape}.")
         return inputs

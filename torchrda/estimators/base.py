@@ -2,7 +2,7 @@
 
 import traceback
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
+from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torchrda._sentences import describe
@@ -31,12 +32,16 @@ def whole(value: Any, name: str, source: Any) -> Any:
     length = len(value) if isinstance(value, list) else next(iter(getattr(value, "shape", ())), None)
     callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
     if length == source.shape[0] and SPLITTERS in callers:
-        warnings.warn(
-            f"{name} has as many rows as this fold of X, so scikit-learn has probably sliced it with X. "
-            f"To keep it whole, wrap the array in a tuple: {name}=({name},).",
-            stacklevel=3,
-        )
+        cause = f"{name} has as many rows as this fold of X, so scikit-learn has probably sliced it with X."
+        warnings.warn(f"{cause} To keep it whole, wrap the array in a tuple: {name}=({name},).", stacklevel=3)
     return value
+
+
+def classes_of(y: np.ndarray) -> np.ndarray:
+    check_classification_targets(y)
+    if len(classes := np.unique(y)) < 2:
+        raise ValueError("y holds only one class: give source rows of at least two.")
+    return classes
 
 
 class SparseEstimator(BaseEstimator):
@@ -89,7 +94,7 @@ class MethodEstimator(SparseEstimator):
             groups: With several source domains, the name of each row's domain. Each then counts equally.
             X_labelled: A few target rows whose labels, `y_labelled`, are known.
         """
-        given = self.get_params()
+        given = {field.name: getattr(self, field.name) for field in fields(self)}
         seed, settings = given.pop("random_state"), complete(given | {"source_only": X_target is None})
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1))
         if (X_labelled is None) != (y_labelled is None):

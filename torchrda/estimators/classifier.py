@@ -6,9 +6,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from sklearn.base import ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
 
-from torchrda.estimators.base import MethodEstimator
+from torchrda.estimators.base import MethodEstimator, classes_of
 from torchrda.methods.geometry import Geometry
 
 
@@ -40,11 +39,7 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
     geometry: Geometry = "auto"
 
     def _labels(self, y: np.ndarray, *, reset: bool) -> torch.Tensor:
-        if reset:
-            check_classification_targets(y)
-            if len(classes := np.unique(y)) < 2:
-                raise ValueError("y holds only one class: give source rows of at least two.")
-            self.classes_ = classes
+        self.classes_: np.ndarray = classes_of(y) if reset else self.classes_
         known = {label: index for index, label in enumerate(self.classes_.tolist())}
         try:
             return torch.tensor([known[label] for label in y.tolist()])

@@ -1,18 +1,17 @@
 """The paper's programs as scikit-learn estimators."""
 
 import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
-from torchrda.estimators.base import whole
+from torchrda.estimators.base import classes_of, whole
 from torchrda.functional import Cell, region_mass
 from torchrda.regions import KMeansRegions, Regions
 from torchrda.solvers import Solution, solve_lasso, solve_ridge, solve_svm
@@ -62,12 +61,13 @@ class _ProgramEstimator(BaseEstimator):
             mass = region_mass(placed[placed >= 0], regions.num_regions, dtype=torch.float64)
         else:
             index, mass = _given_regions(source_regions, target_regions)
-        settings = {name: value for name, value in self.get_params(deep=False).items() if name != "regions"}
+        settings = {each.name: getattr(self, each.name) for each in fields(self) if each.name != "regions"}
         self.solution_ = self._solver(source, labels, index, mass, **settings)
         self.coef_, self.intercept_ = self.solution_.weight.numpy(), self.solution_.bias.numpy()
         return self
 
-    def _scores(self, X: ArrayLike) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """The prediction for each row."""
         check_is_fitted(self)
         return validate_data(self, X, dtype=np.float64, reset=False) @ self.coef_.T + self.intercept_
 
@@ -103,12 +103,8 @@ class LambdaShiftSVC(ClassifierMixin, _ProgramEstimator):
     backend: Backend = "native"
 
     def _encode(self, y: np.ndarray) -> Tensor:
-        check_classification_targets(y)
-        classes, indices = np.unique(y, return_inverse=True)
-        if len(classes) < 2:
-            raise ValueError("y holds only one class: give source rows of at least two.")
-        self.classes_ = classes
-        return torch.tensor(indices)
+        self.classes_ = classes_of(y)
+        return torch.tensor(self.classes_.searchsorted(y))
 
     def _solver(self, features: Tensor, labels: Tensor, *data: Any, **settings: Any) -> Solution:
         if len(self.classes_) > 2:
@@ -118,7 +114,7 @@ class LambdaShiftSVC(ClassifierMixin, _ProgramEstimator):
 
     def decision_function(self, X: ArrayLike) -> np.ndarray:
         """For two classes the score of the second, (N,); else the score of each, (N, V)."""
-        scores = self._scores(X)
+        scores = super().predict(X)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: ArrayLike) -> np.ndarray:
@@ -143,9 +139,6 @@ class LambdaShiftRidge(RegressorMixin, _ProgramEstimator):
     backend: Backend = "native"
     _solver = staticmethod(solve_ridge)
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        return self._scores(X)
-
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LambdaShiftLasso(RegressorMixin, _ProgramEstimator):
@@ -153,6 +146,3 @@ class LambdaShiftLasso(RegressorMixin, _ProgramEstimator):
 
     label_bins: int = 4
     _solver = staticmethod(solve_lasso)
-
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        return self._scores(X)

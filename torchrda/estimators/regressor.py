@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from sklearn.base import RegressorMixin
 
+from torchrda._statistics import sum_by
 from torchrda.estimators.base import MethodEstimator
 from torchrda.losses.regression import REGRESSION_LAM
 from torchrda.methods.components import Components
@@ -46,9 +47,7 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         """The model's slopes, in the units of the source's `X` and `y`."""
         body, slopes = self.predictor_.body, self.predictor_.head.slopes().detach()
         if isinstance(body, Components):
-            slopes = body.scale * torch.zeros_like(body.scale).index_copy(
-                0, body.columns, body.basis @ slopes
-            )
+            slopes = body.scale * sum_by(body.columns, body.basis @ slopes, len(body.scale))
         return self._unit * slopes.double().numpy()
 
     @property

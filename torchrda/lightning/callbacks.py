@@ -35,9 +35,7 @@ class BoundMonitor(DomainMonitor):
         source: Labelled source rows that training never sees: a `Dataset` or `DataLoader` of
             (inputs, labels), or a tuple of two tensors.
         target: Target rows: a `Dataset`, a `DataLoader` or a tensor. Any labels are ignored.
-        lam: The assumed λ.
-        delta: The chance that the bound may fail although the assumption holds.
-        rows: "in_hand" or "future", as in `certify`.
+        lam, delta, rows: As in `certify`.
         reference: For a classifier that trains on the target, a finished source-only model; see `certify`.
         max_loss: For a regressor, the clip of its absolute error; see `certify_regression`.
         forward: `forward(module, inputs)` gives the logits, if `module(inputs)` does not.
@@ -139,12 +137,9 @@ class ShiftMonitor(DomainMonitor):
     | `lipschitz_0.25`, `_0.5`, `_1` | the share of source rows with another label within that many spreads |
 
     Args:
-        source: As for `BoundMonitor`.
-        target: As for `BoundMonitor`.
+        source, target, forward, name: As for `BoundMonitor`.
         features: `features(module, inputs)` gives the space to measure in. By default it is the logits.
         num_regions: The number of k-means regions.
-        forward: `forward(module, inputs)` gives the logits, if `module(inputs)` does not.
-        name: What the logged names start with.
     """
 
     essential = "divergence", "hdh_bound", "weight_ratio", "weight_ratio_bound", "unsupported_mass"

@@ -121,12 +121,11 @@ class LambdaShiftModule(LightningModule):
         return loss
 
     def on_train_end(self) -> None:
-        self._finish()
-        self._unfinished = False
+        if self._unfinished:
+            self._finish()
+            self._unfinished = False
 
-    def on_fit_end(self) -> None:
-        if self._unfinished:  # Lightning skips its loop when it resumes from the last step
-            self.on_train_end()
+    on_fit_end = on_train_end  # Lightning skips its loop when it resumes from the last step
 
     def _finish(self) -> None:
         with torch.inference_mode(False), evaluating(self):

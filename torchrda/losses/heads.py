@@ -69,10 +69,8 @@ class RidgeHead(DataSizedModule):
     decay: Tensor
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__("mean", "whitening", "decay")
         self.weight, self.bias = nn.Parameter(torch.empty(0)), nn.Parameter(torch.zeros(()))
-        for name in ("mean", "whitening", "decay"):
-            self.register_buffer(name, torch.empty(0))
 
     def forward(self, rows: Tensor) -> Tensor:
         """(N, D) → (N,), in the unit of the labels."""

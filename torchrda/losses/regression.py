@@ -3,15 +3,8 @@
 import torch
 from torch import Tensor
 
-from torchrda.functional import (
-    Cell,
-    cell_statistics,
-    check_cell,
-    check_lam,
-    lambda_shift_risk,
-    row_counts,
-    shares,
-)
+from torchrda import functional
+from torchrda.functional import Cell, check_cell, check_lam, row_counts, shares
 from torchrda.losses.checks import check_features, check_finite, check_indices, check_rows
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.tracker import RegionTracker
@@ -121,10 +114,10 @@ class LambdaShiftRegressionLoss(RegionTracker):
             edges = known.sort().values[edges * len(known) // self.bins]
             bins = torch.bucketize(labels.detach().contiguous(), edges, right=True)
             count = len(region_weights)
-            cells = cell_statistics(errors, regions, bins, num_regions=count, num_labels=self.bins)
+            cells = functional.cell_statistics(errors, regions, bins, num_regions=count, num_labels=self.bins)
             # T is the weight times the batch's own source mass, so a small batch gives no biased estimate.
             mass = region_weights * shares(cells.count.sum(1), dtype)
-            risk = lambda_shift_risk(cells.losses(self.cell), cells.label_shares, mass, self.lam)
+            risk = functional.lambda_shift_risk(cells.losses(self.cell), cells.label_shares, mass, self.lam)
         self.terms |= {"risk": risk.detach(), "squared_error": errors.detach().mean()}
         return risk
 

@@ -170,19 +170,11 @@ class LambdaShiftLoss(RegionTracker):
             count = count or 1 + int(torch.cat(history[:2]).max())
             counts = cell_counts(history.source, known, count, self.num_classes)
             weights = {"target": self.target_weight, "confusion": self.confusion_weight}
-            found = terms.lambda_shift_terms(
-                losses,
-                labels,
-                logits,
-                partition,
-                counts=counts,
-                mass=terms.target_mass(counts.sum(1), history.target, dtype),
-                lam=self.lam,
-                cell=self.cell,
-                row_loss=self.row_loss,
-                target_terms=[name for name in weights if weights[name]],
-                class_weights=None if guard is None else guard.class_weights,
-            )
+            settings: dict[str, Any] = {"lam": self.lam, "cell": self.cell, "row_loss": self.row_loss}
+            settings["target_terms"] = [name for name in weights if weights[name]]
+            settings["class_weights"] = None if guard is None else guard.class_weights
+            mass = terms.target_mass(counts.sum(1), history.target, dtype)
+            found = terms.lambda_shift_terms(losses, labels, logits, partition, counts, mass, **settings)
             if source_regions is None and target_regions is not None:
                 found["source"] = losses.mean()
         self._remember(partition, left, right)

@@ -20,10 +20,8 @@ class Memory(DataSizedModule):
     """
 
     def __init__(self, size: int, **columns: Tensor) -> None:
-        super().__init__()
+        super().__init__(**{name: empty.new_zeros(size, *empty.shape[1:]) for name, empty in columns.items()})
         self.size, self.written = size, 0
-        for name, empty in columns.items():
-            self.register_buffer(name, empty.new_zeros(size, *empty.shape[1:]))
 
     def __getitem__(self, name: str) -> Tensor:
         column = getattr(self, name)

@@ -63,8 +63,7 @@ class LearnedRegions(_OfMethod):
         self, source: Matrix, labels: Any, target: Matrix, *, groups: Any = None, labelled: Any = None
     ) -> Self:
         """Place the regions. `target` may be None, and `labelled` is a pair of target rows and labels."""
-        few, truth = labelled if labelled else [None] * 2
-        domains = Domains(source, labels, target, groups, few, truth)
+        domains = Domains(source, labels, target, groups, *labelled or ())
         width = check_matrix(source, "source").shape[1]
         domains = domains.map(lambda rows: check_matrix(rows, "target", width))
         domains = domains.map(lambda values: _indices(values, source.shape[0]), ("labels", "groups"))
@@ -101,9 +100,8 @@ class ReweightedRegions(_OfMethod):
         """Place and weigh the regions. The last `labelled` rows of `source` are the target's."""
         source, ones = check_matrix(source, "source"), torch.ones(source.shape[0] - labelled)
         target = None if target is None else check_matrix(target, "target", source.shape[1])
-        found = FrozenRegressor(guard=self.guard).weigh(
-            self.body, source, torch.as_tensor(labels), ones, target
-        )[1]
+        method = FrozenRegressor(guard=self.guard)
+        found = method.weigh(self.body, source, torch.as_tensor(labels), ones, target)[1]
         self.kmeans, self.fitted, self.weights, self.decisions = *found[:3], describe(found.outcome.findings)
         return self
 
@@ -114,7 +112,5 @@ class ReweightedRegions(_OfMethod):
 def _indices(values: Any, count: int) -> Tensor:
     indices = values.cpu() if isinstance(values, Tensor) else torch.tensor(values)
     if indices.shape != (count,) or indices.is_floating_point() or indices.min() < 0:
-        raise ValueError(
-            f"labels and groups need one entry, a whole number from 0, for each of {count} rows."
-        )
+        raise ValueError(f"labels and groups need one entry for each of {count} rows: an index from 0.")
     return indices.long()

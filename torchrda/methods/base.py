@@ -26,18 +26,13 @@ _PARTS = "source", "target", "labelled"
 
 
 class Domains(NamedTuple):
-    """What a method learns from. Labels are class indices or, for regression, numbers.
-
-    Attributes:
-        groups: With several sources, the index of each row's own. They then count equally.
-        labelled, labelled_labels: A few target rows with labels.
-    """
+    """What a method learns from."""
 
     source: Any
-    labels: Tensor
+    labels: Tensor  # class indices or, for regression, numbers
     target: Any = None
-    groups: Tensor | None = None
-    labelled: Any = None
+    groups: Tensor | None = None  # with several sources, the index of each row's own; they count equally
+    labelled: Any = None  # a few target rows with labels
     labelled_labels: Any = None
 
     def map(self, function: Callable[[Any], Any], parts: Sequence[str] = _PARTS) -> Self:
@@ -55,20 +50,14 @@ class Domains(NamedTuple):
 
 @dataclass(eq=False)
 class Training:
-    """A method's work in progress.
-
-    Attributes:
-        partition: The regions of the rows in `batches`, where they are fixed before training.
-        weights: For regression, the weight of each of those regions.
-        domains: All rows, if `finish` needs them.
-    """
+    """A method's work in progress."""
 
     predictor: Predictor
     batches: Batches
     outcome: Outcome
-    partition: Any = None
-    weights: Any = None
-    domains: Any = None
+    partition: Any = None  # the regions of the rows in `batches`, if they are fixed before training
+    weights: Any = None  # for regression, the weight of each of those regions
+    domains: Any = None  # all rows, if `finish` needs them
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,7 +94,7 @@ class Method:
         """An untrained model, into which a trained one's state can be loaded."""
         alignment = Alignment.named(self.alignment)() if frozen and self.alignment else None
         body, head = self._layers(encoder.out_features, len(classes or ()))
-        return Predictor(encoder, alignment, body, head, classes=classes, frozen=frozen)
+        return Predictor(encoder, alignment, body, head, classes, frozen)
 
     def start(self, predictor: Predictor, domains: Domains) -> Training:
         """Do what needs all rows before training."""

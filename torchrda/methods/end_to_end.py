@@ -14,7 +14,7 @@ from torchrda._matrix import map_rows
 from torchrda._precision import device_of
 from torchrda.data import Images
 from torchrda.encoders import augment
-from torchrda.encoders.inputs import MatrixDataset
+from torchrda.encoders.inputs import Mapped
 from torchrda.functional import region_mass
 from torchrda.losses import LambdaShiftLoss
 from torchrda.losses.gather import gather_rows
@@ -65,7 +65,7 @@ class EndToEnd(Method):
         rows = domains
         if any(isinstance(each, Images) and each.precise for each in domains):
             rows = rows.map(lambda images: Images(images.items, precise=True))  # bytes cannot join fractions
-        dataset = MatrixDataset if predictor.frozen else predictor.encoder.dataset
+        dataset = Mapped if predictor.frozen else predictor.encoder.dataset
         source, labels, target, groups, few, truth = rows.map(dataset)
         pool = balanced_rows(len(labels), groups)
         if few is not None:
@@ -115,9 +115,8 @@ class EndToEndClassifier(EndToEnd, Classifier):
             return nn.Identity(), nn.Linear(width, num_classes)
         narrow = max(_QP_WIDTH, num_classes)
         body = nn.Sequential(nn.Linear(width, narrow, bias=False), nn.BatchNorm1d(narrow, affine=False))
-        return body, self._exact_head(
-            narrow, num_classes, self.lam_or(self.automatic_lam), detach=self.detach
-        )
+        lam = self.lam_or(self.automatic_lam)
+        return body, self._exact_head(narrow, num_classes, lam, detach=self.detach)
 
     def criterion(self, training: Training, calls: int) -> LambdaShiftLoss:
         classes, lam, regions = len(training.predictor.head.bias), training.outcome.lam, self._regions()

@@ -104,8 +104,5 @@ class FrozenRegressor(Method):
     def loss(self, training: Training, criterion: LambdaShiftRegressionLoss, batch: Batch) -> Tensor:
         head, regions = training.predictor.head, training.partition.source[batch.source_rows]
         with torch.autocast(regions.device.type, enabled=False):
-            predictions = head(batch.source)
-            risk = criterion(
-                predictions, batch.labels, source_regions=regions, region_weights=training.weights
-            )
-            return risk + head.penalty()
+            weights = {"source_regions": regions, "region_weights": training.weights}
+            return criterion(head(batch.source), batch.labels, **weights) + head.penalty()

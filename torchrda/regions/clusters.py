@@ -39,11 +39,8 @@ class ClusterRegions(Regions):
     bias: Tensor
 
     def __init__(self, weight: Tensor, bias: Tensor, *, cosine: bool = False) -> None:
-        super().__init__()
-        state = {"weight": weight, "bias": bias, "cosine": torch.tensor(cosine, device=bias.device)}
-        state |= {"projection": weight.T[:, :0], "origin": bias[:0], "prototypes": bias[:, None] * 0}
-        for name, values in state.items():
-            self.register_buffer(name, values)
+        metric = {"projection": weight.T[:, :0], "origin": bias[:0], "prototypes": 0 * bias[:, None]}
+        super().__init__(weight=weight, bias=bias, cosine=torch.tensor(cosine, device=bias.device), **metric)
 
     @property
     def num_regions(self) -> int:  # type: ignore[override]

@@ -29,14 +29,12 @@ class GridRegions(Regions, name="grid"):
     edges: Tensor
 
     def __init__(self, bins: int = 16, *, axes: int = 2, limits: tuple[float, float] | None = None) -> None:
-        super().__init__()
+        super().__init__("edges", directions=torch.empty(0, max(axes, 0)))
         if bins < 1 or axes < 1 or bins**axes > _MAX_REGIONS:
             raise ValueError(f"bins^axes must be from 1 to {_MAX_REGIONS:,} regions, not {bins}^{axes}.")
         if limits is not None and not limits[0] < limits[1]:
             raise ValueError(f"limits must be (lower, upper) with lower < upper, but are {limits}.")
         self.bins, self.axes, self.limits = bins, axes, limits
-        self.register_buffer("directions", torch.empty(0, axes))
-        self.register_buffer("edges", torch.empty(0))
 
     @classmethod
     def of_size(cls, num_regions: int) -> Self:

@@ -37,11 +37,10 @@ class KMeansRegions(Regions, name="kmeans"):
     centres: Tensor
 
     def __init__(self, num_regions: int = 64, *, seed: int = 0) -> None:
-        super().__init__()
+        super().__init__("centres")
         if num_regions < 1:
             raise ValueError(f"num_regions must be at least 1, but is {num_regions}.")
         self.num_regions, self.seed = num_regions, seed
-        self.register_buffer("centres", torch.empty(0))
 
     @torch.no_grad()
     def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> Self:

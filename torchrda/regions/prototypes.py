@@ -27,12 +27,9 @@ class PrototypeRegions(Regions):
     least_gap: Tensor
 
     def __init__(self, num_classes: int) -> None:
-        super().__init__()
+        zeros = torch.zeros(num_classes)
+        super().__init__("centre", "prototypes", seen=zeros.bool(), least_gap=zeros)
         self.num_regions = num_classes
-        self.register_buffer("centre", torch.empty(0))
-        self.register_buffer("prototypes", torch.empty(0))
-        self.register_buffer("seen", torch.zeros(num_classes, dtype=torch.bool))
-        self.register_buffer("least_gap", torch.zeros(num_classes))
 
     def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> Self:
         return self.update(source, labels, target, progress=1.0)

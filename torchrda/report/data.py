@@ -15,8 +15,7 @@ class ReportData:
         metrics: As in `metrics.json`. `bound` is `Certificate.to_dict()`, and `source_error` the held-out
             loss. `oracle`, if there, maps names to figures from target labels, where `source_only_NAME` is
             the figure that stands beside `NAME`.
-        source_name: What to call the source.
-        target_name: What to call the target.
+        source_name, target_name: What to call the domains.
         classes: The names of the classes, by index.
         adapted: False for a model that was trained on the source alone.
         decisions: What the guard did and why, in sentences.
@@ -27,8 +26,7 @@ class ReportData:
         reference_predictions: What the source-only model predicts, (M,). Disagreements are shown first.
         thumbnail: Gives the JPEG or PNG bytes of a target row, by its position. It is asked for a few rows.
         excerpts: The text of each target row, (M,). A few are shown, shortened.
-        source_features: Any source rows in the model's space, dense or sparse, (N, D). The map samples them.
-        target_features: The same for any target rows.
+        source_features, target_features: Any rows in the model's space, dense or sparse, for the map.
         curves: For each logged name, its steps and its values.
     """
 

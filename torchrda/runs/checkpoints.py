@@ -30,9 +30,7 @@ def load_tensors(path: Path) -> Any:
                 raise zipfile.BadZipFile
         return torch.load(path, map_location="cpu", weights_only=True)
     except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError) as error:
-        raise ValueError(
-            f"{path} is damaged, or is no torchrda checkpoint. Restore it, or train again."
-        ) from error
+        raise ValueError(f"{path} is damaged, or is no torchrda checkpoint. Restore or refit it.") from error
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:

@@ -79,9 +79,8 @@ def resolve(config: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     known = [*_flatten(parser.get_defaults().as_dict()), *(f"trainer.{name}" for name in _TRAINER)]
     for name in given:
         if name not in known:
-            close = difflib.get_close_matches(name, known, n=1) or [
-                x for x in known if x.endswith(f".{name}")
-            ]
+            close = difflib.get_close_matches(name, known, n=1)
+            close += [each for each in known if each.endswith(f".{name}")]
             remedy = f"Did you mean {close[0]}?" if close else "See torchrda fit --help."
             raise ValueError(f"There is no setting {name}. {remedy}")
     # Only the trainer's given settings are kept, so that a saved config outlives Lightning's defaults.

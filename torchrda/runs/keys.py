@@ -35,7 +35,5 @@ def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
     """The `given` settings for reading tables, typed, by their bare names."""
     parser = ArgumentParser(exit_on_error=False)
     if unknown := given.keys() - set(parser.add_class_arguments(ReadOptions, "data", as_group=False)):
-        raise ValueError(
-            f"There is no setting {min(unknown)} here. Use data. with {', '.join(READ_OPTIONS)}."
-        )
+        raise ValueError(f"There is no setting {min(unknown)} here. Use data.{', data.'.join(READ_OPTIONS)}.")
     return {name.removeprefix("data."): parse(parser, given)[name] for name in given}

@@ -17,8 +17,7 @@ class Alignment(Kind):
 
     >>> class Centring(Alignment, name="centring"):
     ...     def __init__(self):
-    ...         super().__init__()
-    ...         self.register_buffer("offset", Tensor())
+    ...         super().__init__("offset")  # an empty buffer
     ...
     ...     def fit(self, source, labels, target):
     ...         self.offset = source.mean(0) - target.mean(0)

@@ -31,27 +31,16 @@ _MAX_WEIGHT = 10.0  # how many times its share a region's source rows may stand 
 
 @dataclass(frozen=True)
 class Plan:
-    """How to place regions on frozen features. The defaults are no guard at all.
+    """How to place regions on frozen features. The defaults are no guard at all."""
 
-    Attributes:
-        metric: Whether to learn a metric. If not, the source model decides alone.
-        adapt: Whether to use the unlabelled rows.
-        admit: Whether those rows join the regions. If not, they only help to find the components.
-        smoothing: How far a target row moves toward its neighbours. At 0, clusters are not sought either.
-        ridge: Added to the covariance within classes, in units of its mean variance.
-        source_weight: The weight of the source model's logits in the regions' scores.
-        share_weight: How firmly the regions' target mass is held to `class_shares`.
-        class_shares: Their estimate for the target, (V,).
-    """
-
-    metric: bool = True
-    adapt: bool = True
-    admit: bool = True
-    smoothing: float = 0.65
-    ridge: float = 0.1
-    source_weight: float = 0.0
-    share_weight: float = 0.0
-    class_shares: Tensor | None = None
+    metric: bool = True  # whether to learn one; if not, the source model decides alone
+    adapt: bool = True  # whether to use the unlabelled rows
+    admit: bool = True  # whether they join the regions, or only help to find the components
+    smoothing: float = 0.65  # how far a target row moves toward its neighbours; at 0 no clusters are sought
+    ridge: float = 0.1  # added to the covariance within classes, in units of its mean variance
+    source_weight: float = 0.0  # of the source model's logits in the regions' scores
+    share_weight: float = 0.0  # how firmly the regions' target mass is held to `class_shares`
+    class_shares: Tensor | None = None  # their estimate for the target, (V,)
     findings: tuple[Finding, ...] = ()
 
     def bias(self, logits: Tensor) -> Tensor:
@@ -84,7 +73,7 @@ def make_plan(model: SourceModel, source: Tensor, target: Tensor, cosine: bool, 
     if not clustered:  # being held to the estimate must not undo a change that the source model already sees
         estimates.append(region_mass(logits.argmax(1), classes, dtype=logits.dtype))
     after = max(estimates, key=lambda each: float((each - before).abs().sum()))
-    findings = [finding("clusters" if clustered else "overlap", error=model.error)]
+    findings = [finding("clusters" if clustered else "overlap", error=model.error, overlap=model.overlap)]
     if (after - before)[risen := (after - before).argmax()] >= 0.05:
         findings.append(finding("class_shares", label=risen, source=before[risen], target=after[risen]))
     smoothing = Plan.smoothing * (1 - confusion / (2 * _CLUSTERS_BELOW)) if clustered else 0.0
@@ -110,10 +99,8 @@ class RunningGuard(DataSizedModule):
     class_weights: Tensor
 
     def __init__(self, num_classes: int) -> None:
-        super().__init__()
-        self.register_buffer("trust", torch.ones(()))
-        self.register_buffer("share_shift", torch.zeros(()))
-        self.register_buffer("class_weights", torch.full((num_classes,), 1 / num_classes))
+        equal = torch.full((num_classes,), 1 / num_classes)
+        super().__init__(trust=torch.ones(()), share_shift=torch.zeros(()), class_weights=equal)
 
     @torch.no_grad()
     def update(self, source: Tensor, labels: Tensor, target: Tensor, beliefs: Tensor, done: float) -> None:
@@ -140,17 +127,11 @@ class RunningGuard(DataSizedModule):
 
 
 class Reweighting(NamedTuple):
-    """The outcome of `reweight`.
+    """The outcome of `reweight`."""
 
-    Attributes:
-        weights: For the source rows of each region, (K,). Their mean over the source is 1.
-        coverage: The share of the target that source rows can stand for, each at most ten times.
-        trust: How much of the way from the source's region shares to the target's the weights go.
-    """
-
-    weights: Tensor
-    coverage: Tensor
-    trust: Tensor
+    weights: Tensor  # for the source rows of each region, (K,); their mean over the source is 1
+    coverage: Tensor  # the share of the target that source rows can stand for, each at most ten times
+    trust: Tensor  # how far the weights go from the source's region shares toward the target's
 
     def finding(self, source_counts: Tensor) -> Finding:
         if self.trust == 0:

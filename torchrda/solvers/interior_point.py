@@ -36,7 +36,7 @@ def minimise(program: Program, features: Tensor, tolerance: float) -> Iterate:
         negligible, price = 0.1 * tolerance * objective, float(slopes.norm(1))
         if iteration and len(point.work.index) < len(dropped):
             point = _revise(point, features, dropped, negligible / price, eager=iteration > EAGER)
-        dual, primal, error = _residuals(point, slopes, price, objective)
+        dual, primal, error = _errors(point, slopes, price, objective)
         if error < 0.9 * least * objective or error <= tolerance * objective:
             best, least, found = point, error / objective, iteration
         if not error > tolerance * objective or (least < 1e-6 and iteration > found + PATIENCE):
@@ -57,9 +57,7 @@ def _start(program: Program, features: Tensor) -> Iterate:
     return cold_start(program, features)
 
 
-def _residuals(
-    point: Iterate, slopes: Tensor, price: float, objective: float
-) -> tuple[Primal, Tensor, float]:
+def _errors(point: Iterate, slopes: Tensor, price: float, objective: float) -> tuple[Primal, Tensor, float]:
     """The dual and the primal residual, and how far from optimal they and the gap may leave the objective.
 
     `slopes` is the objective's derivative in each region's risk, and `price` their sum.

@@ -15,9 +15,7 @@ def solve_layer(program: Program, features: Tensor, tolerance: float) -> tuple[T
         import cvxpy as cp
         from cvxpylayers.torch import CvxpyLayer
     except ImportError as error:
-        raise ImportError(
-            "The lasso and backend='cvxpylayers' need cvxpylayers: run pip install 'torchrda[cvx]'."
-        ) from error
+        raise ImportError("This program needs cvxpylayers: run pip install 'torchrda[cvx]'.") from error
 
     # The layer's shapes and cells are fixed when it is built, so each call builds its own.
     parameter = cp.Parameter(tuple(features.shape))

@@ -173,19 +173,12 @@ def _solve(program: Program, features: Tensor, rows: Tensor, backend: Backend, t
 
     accurate = gap <= max(100 * tolerance, 1e-6) * float(objective.detach())
     if not accurate:
-        warnings.warn(
-            f"The solver stopped at a gap of {gap:.1e} in an objective of {float(objective.detach()):.3g}: "
-            "standardise the features, or lower C.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+        cause = f"The solver stopped at a gap of {gap:.1e} in an objective of {float(objective.detach()):.3g}"
+        warnings.warn(f"{cause}: standardise the features, or lower C.", ConvergenceWarning, stacklevel=3)
     if collapsed:
-        warnings.warn(
-            "The program has collapsed: no weights beat a constant predictor, so those returned are noise. "
-            "Lower lam, use more or purer regions, or pass cell='mean'.",
-            CollapseWarning,
-            stacklevel=3,
-        )
+        cause = "The program has collapsed: no weights beat a constant predictor, so those given are noise."
+        remedy = "Lower lam, use more or purer regions, or pass cell='mean'."
+        warnings.warn(f"{cause} {remedy}", CollapseWarning, stacklevel=3)
     dtype = torch.promote_types(features.dtype, torch.float32)
     weight, bias = theta[:, :-1].to(dtype), (theta[:, -1] - theta[:, :-1] @ centre).to(dtype)
     if not isinstance(program, MulticlassSVM):
