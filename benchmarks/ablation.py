@@ -49,7 +49,7 @@ def variant(method, **settings):
 def main() -> None:
     options = arguments(__doc__, ["office31", "surf", "reviews"], seeds=1)
     methods = {
-        "source-only, same recipe": source_only,
+        "source-only, same method": source_only,
         "literal objective on k-means regions, cell max": literal,
         "the same with the cell mean": variant(literal, cell="mean"),
         "learned regions without the guard, no head": variant(ablated, term="none", guard=False),

@@ -92,7 +92,7 @@ def main() -> None:
     options = arguments(__doc__, ["office31", "office31-dinov2", "surf", "reviews"], seeds=3)
     methods = {
         "default": default,
-        "source-only, same recipe": source_only,
+        "source-only, same method": source_only,
         "source-only, logistic": logistic,
         "the paper's literal objective": literal,
         "skada, minimum class confusion": skada_mcc,

@@ -1,6 +1,6 @@
 """Does adapting ever do worse than not adapting? With class shares changed, and with no shift at all.
 
-Source-only is the better of the same recipe and a logistic regression, for the mean and for each pair. A
+Source-only is the better of the same method and a logistic regression, for the mean and for each pair. A
 pair is harmed if its mean over seeds loses more than 3 points and more than two standard errors.
 """
 

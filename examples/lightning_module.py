@@ -1,4 +1,4 @@
-"""Your own encoder and Datasets in Lightning, beside the source-only run of the same recipe."""
+"""Your own encoder and Datasets in Lightning, beside the source-only run of the same method."""
 
 import torch
 from lightning.pytorch import Trainer, seed_everything

@@ -46,7 +46,9 @@ def test_the_commands_of_a_guide(guide, files, cli):
         assert "--out" not in words or Path(words[words.index("--out") + 1]).exists()
 
 
-@pytest.mark.parametrize("page", ["command-line", "lightning", "estimators", "programs", "loss"])
+@pytest.mark.parametrize(
+    "page", ["command-line", "lightning", "estimators", "programs", "loss", "architecture"]
+)
 def test_the_python_of_a_page(page):
     names = {}
     exec("".join(blocks((ROOT / f"docs/{page}.md").read_text(), "python")), names)
@@ -56,7 +58,7 @@ def test_the_python_of_a_page(page):
 def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            text = (page.parent / (name or page.name)).read_text()
+            text = (page.parent / (name or page.name)).read_text(errors="ignore")  # or a picture
             headings = [re.sub(r"[^\w -]", "", each).lower() for each in re.findall("^#+ (.*)", text, re.M)]
             assert not anchor or anchor in [each.replace(" ", "-") for each in headings], (page, anchor)
 

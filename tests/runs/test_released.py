@@ -26,9 +26,16 @@ import torchrda
 from torchrda import runs
 from torchrda.cli import main
 from torchrda.lightning import LambdaShiftModule
+from torchrda.regions import LearnedRegions, ReweightedRegions
 
 RELEASES = Path(__file__).parent / "released"
 RUNS = sorted(path.parent for path in RELEASES.glob("*/*/model.ckpt"))
+MODULES = {
+    "LambdaShiftLoss": lambda: torchrda.LambdaShiftLoss(3, memory=64, ramp=(0, 4)),
+    "LambdaShiftRegressionLoss": lambda: torchrda.LambdaShiftRegressionLoss(memory=64),
+    "LearnedRegions": LearnedRegions,
+    "ReweightedRegions": ReweightedRegions,
+}
 
 
 @pytest.mark.parametrize("folder", RUNS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
@@ -62,6 +69,17 @@ def test_a_run_that_a_release_began_resumes(stopped, cli, monkeypatch, tmp_path)
     cli(["fit", "--config", "frozen/config.yaml", "--out", str(tmp_path / "run"), "--resume"])
     found, saved = (pd.read_csv(each / "predictions.csv") for each in (tmp_path / "run", Path("frozen")))
     pd.testing.assert_frame_equal(found, saved, atol=5e-3)
+
+
+@pytest.mark.parametrize("path", sorted(RELEASES.glob("*/modules.pt")), ids=lambda path: path.parent.name)
+def test_the_saved_state_of_a_loss_or_of_regions_loads(path):
+    """Each entry holds a module's `state_dict`, the arguments of a call, and what that release returned."""
+    for name, saved in torch.load(path, weights_only=True).items():
+        module = MODULES[name.split()[0]]()
+        module.load_state_dict(saved["state"])
+        torch.testing.assert_close(module.eval()(*saved["call"]), saved["result"], msg=name)
+        if "embedded" in saved:
+            torch.testing.assert_close(module.embed(*saved["call"]), saved["embedded"], atol=1e-3, rtol=1e-3)
 
 
 def arguments(function):

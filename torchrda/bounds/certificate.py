@@ -36,7 +36,7 @@ class Certificate:
     distribution, of which Σ T_i e_i is a sample mean. `limits.divide_level` makes the two hold together.
     With several `looks`, δ is divided evenly among them.
 
-    The limit never falls as λ grows, so it holds at once for every λ at which the assumption does.
+    The limit never falls as λ grows, so you may choose λ after seeing the result.
 
     Attributes:
         lam: The assumed λ.

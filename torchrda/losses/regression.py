@@ -130,10 +130,11 @@ class LambdaShiftRegressionLoss(RegionTracker):
             due = not self.steps or (self.training and (self.steps < _REFRESH or not self.steps % _REFRESH))
             regions = self._follow((source, labels, target), due, float(self.steps > _REFRESH))
             batch, count = Partition(regions(source), regions(target)), regions.num_regions
+            history = [*map(regions, self._recent(source, labels, target)[::2])]
             left["features"], right["features"] = source, target
         else:
             batch = Partition(given.long(), placed.long())
-        history = self._history(batch, labels)[0][:2]
+            history = [*self._history(batch, labels)[0][:2]]
         count = count or 1 + int(torch.cat(history).max())
         found = reweight(*(row_counts(each, count) for each in history), guard=self.guard)
         self.terms = {"coverage": found.coverage, "trust": found.trust}

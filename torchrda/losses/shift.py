@@ -23,8 +23,8 @@ class LambdaShiftLoss(RegionTracker):
 
     It is a weighted sum of three terms:
 
-    - *source*, the paper's λ-shift risk Σ_i T_i [(1−λ) Σ_v σ_iv l_iv + λ max_v l_iv] over the regions i and
-      labels v of the source rows;
+    - *source*, the λ-shift risk Σ_i T_i [(1−λ) Σ_v σ_iv l_iv + λ max_v l_iv]. Region i holds the share T_i of
+      the target, σ_iv of its source rows have the label v, and l_iv is their loss;
     - *target*, the same risk for each target row, with its region's σ;
     - *confusion*, which asks for confident target predictions that use all classes.
 
