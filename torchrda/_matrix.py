@@ -19,11 +19,11 @@ def is_sparse(rows: Matrix) -> bool:
     return rows.layout != torch.strided if isinstance(rows, Tensor) else hasattr(rows, "tocsr")
 
 
-def check_matrix(rows: Matrix, name: str, width: int | None = None) -> Matrix:
+def check_matrix(rows: Matrix, name: str, width: int | None = None, least: int = 1) -> Matrix:
     """Refuse a wrong shape. Sparse rows come back as a CSR matrix, whose rows are cheap to pick."""
     if not hasattr(rows, "shape"):
         raise TypeError(f"The {name} must be a tensor, array or sparse matrix, not {type(rows).__name__}.")
-    if len(rows.shape) != 2 or 0 in rows.shape:
+    if len(rows.shape) != 2 or rows.shape[0] < least or not rows.shape[1]:
         raise ValueError(f"The {name} must have rows and columns, but has shape {tuple(rows.shape)}.")
     if width is not None and rows.shape[1] != width:
         raise ValueError(f"The {name} has {rows.shape[1]} columns and the source {width}: encode them alike.")

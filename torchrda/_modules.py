@@ -29,7 +29,7 @@ class DataSizedModule(FullPrecision):
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 
-class Kind(DataSizedModule):
+class Family(DataSizedModule):
     """A family of modules. `class Mine(Family, name="mine")` makes "mine" a value of its setting.
 
     A checkpoint holds only that name, so opening one never imports anything.

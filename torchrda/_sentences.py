@@ -5,7 +5,7 @@ from typing import Any
 
 _ERROR = "A linear model gets {error:.0%} of the average class wrong on held-out source rows"
 _OVERLAP = "and about {overlap:.0%} for any one other class"
-_UNUSED = "So the model did not learn from the unlabelled rows."
+_UNUSED = "So training left the unlabelled rows out."
 _COVERAGE = "The source has rows like {coverage:.0%} of the target"
 
 SENTENCES = {
@@ -15,7 +15,7 @@ SENTENCES = {
     "far_apart": f"The domains do not overlap; check that both use the same units and encoding. {_UNUSED}",
     "no_shift": f"The domains cannot be told apart by more than chance. {_UNUSED}",
     "same_domain": "The two domains cannot be told apart, so no clusters or class shares were sought in the "
-    "target. Its rows served only as further examples of the features.",
+    "target. Its rows helped only to scale the features and to train the last layer.",
     "not_adapted": "This is the source-only model.",
     "clusters": f"Followed the target's clusters. {_ERROR}, {_OVERLAP}.",
     "overlap": f"Adapted with caution, because the classes overlap too much. {_ERROR}, {_OVERLAP}.",
@@ -27,6 +27,8 @@ SENTENCES = {
     "low_coverage": f"{_COVERAGE}, so the domains barely overlap and predictions extrapolate. {_UNUSED}",
     "reweighted": f"{_COVERAGE}, and was reweighted {{trust:.0%}} of the way toward it. Its {{rows}} rows "
     "now count as about {effective:.0f}.",
+    "recent_weights": "In the latest batches the source has rows like {coverage:.0%} of the target, and the "
+    "loss reweights it {trust:.0%} of the way toward the target.",
     "full_strength": "In the latest batches the classes form clusters, so the loss learns from the target in "
     "full.",
     "reduced_strength": "In the latest batches the classes are not clear clusters, so the loss learns from "

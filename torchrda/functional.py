@@ -30,8 +30,13 @@ def check_lam(lam: float) -> None:
 
 def check_cell(cell: str) -> None:
     """Refuse an unknown way to reduce a cell."""
-    if cell not in ("max", "mean"):
-        raise ValueError(f"cell must be 'max' or 'mean', but is {cell!r}.")
+    check_choice("cell", cell, "max", "mean")
+
+
+def check_choice(name: str, value: object, *choices: object) -> None:
+    """Refuse a setting that is none of its `choices`."""
+    if value not in choices:
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, but is {value!r}.")
 
 
 def binary_hinge(scores: Tensor, labels: Tensor) -> Tensor:

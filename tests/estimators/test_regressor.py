@@ -105,3 +105,19 @@ def test_wine_comes_to_no_harm(real_data):
         assert error(adapted, target[:, :-1], target[:, -1]) <= 1.02 * error(
             plain, target[:, :-1], target[:, -1]
         )
+
+
+def test_a_timestamp_keeps_its_precision_and_autocast_changes_nothing():
+    y = np.linspace(0, 2000, 400)
+    with torch.autocast("cpu"):
+        model = LambdaShiftRegressor().fit(1.7e9 + y[:, None], y)
+    assert np.abs(model.predict(1.7e9 + y[:, None]) - y).max() < 15
+
+
+def test_reweighted_regions_need_no_labels_and_embed_standardised_columns():
+    rows = 7 * torch.randn(300, 6)
+    regions = ReweightedRegions().fit(rows, None, rows + 1)
+    assert regions.embed(rows).var(0).sum() == pytest.approx(6, rel=0.02)
+    assert torch.equal(regions(rows), regions.fitted.source)
+    assert not len(regions(rows[:0]))
+    assert (ReweightedRegions().fit(rows, None, rows[:0]).weights == 1).all()

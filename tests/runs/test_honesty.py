@@ -45,7 +45,14 @@ def test_a_run_that_did_not_adapt_is_the_source_only_run(case, cli):
 
 
 @pytest.mark.parametrize(
-    "setting", ["model.lr 0.1", "model.C 5", "model.num_regions 7", "model.image_size 64"]
+    "setting",
+    [
+        "model.lr 0.1",
+        "model.C 5",
+        "model.num_regions 7",
+        "model.image_size 64",
+        "data.batch_size 8 --model.head qp",
+    ],
 )
 def test_a_setting_without_effect_is_named(setting, files, cli):
     printed = cli(f"fit -c features --data.source source.npz --data.target target.npz --out run --{setting}")
@@ -88,3 +95,24 @@ def test_each_setting_changes_the_model_or_warns(method):
     for name, value in CHANGES.items():
         scores, warned = fit(**{name: value})
         assert torch.equal(scores, plain) == warned, name
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_declined_target_does_not_choose_the_vocabulary(labelled):
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    source, target = (
+        [" ".join(f"w{x}" for x in row) for row in rng.integers(n, size=(300, 8))] for n in (40, 80)
+    )
+    few = {"labelled_target": (target[:6], labels[:6])} if labelled else {}
+    data = DomainDataModule((source[:150] * 2, np.repeat([0, 1], 150)), target[6:], holdout=0, **few)
+    declined, plain = (LambdaShiftModule("tfidf", source_only=each) for each in (False, True))
+    for model in (declined, plain):
+        Trainer(max_steps=10, barebones=True, accelerator="cpu").fit(model, data)
+    assert "weak_source" in dict(declined.predictor.outcome.findings)
+    assert torch.equal(declined.predict(target), plain.predict(target))
+
+
+def test_a_regression_end_to_end_says_how_far_it_reweighted(cli):
+    line = f"fit -c table --data.source source.csv --data.target target.csv {write('low_coverage')}"
+    cli(f"{line} --model.regions kmeans --trainer.max_steps 30 --out run")
+    assert runs.load("run").metrics["findings"] == [{"code": "recent_weights", "coverage": 0, "trust": 0}]

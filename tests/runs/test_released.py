@@ -17,15 +17,17 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 import yaml
+from lightning.pytorch import Trainer
 
 import torchrda
 from torchrda import runs
 from torchrda.cli import main
-from torchrda.lightning import LambdaShiftModule
+from torchrda.lightning import DomainDataModule, LambdaShiftModule
 from torchrda.regions import LearnedRegions, ReweightedRegions
 
 RELEASES = Path(__file__).parent / "released"
@@ -80,6 +82,18 @@ def test_the_saved_state_of_a_loss_or_of_regions_loads(path):
         torch.testing.assert_close(module.eval()(*saved["call"]), saved["result"], msg=name)
         if "embedded" in saved:
             torch.testing.assert_close(module.embed(*saved["call"]), saved["embedded"], atol=1e-3, rtol=1e-3)
+
+
+def test_a_frozen_regression_that_a_release_began_resumes():
+    """The checkpoint is Lightning's, from step 5 of a fit with λ = 0.2 on these rows."""
+    rows = 3 * np.random.default_rng(0).normal(size=(200, 4))
+    data = DomainDataModule((rows, rows @ [2, 1, 0, -1]), rows + 0.5, task="regression")
+    model, trainer = (
+        LambdaShiftModule("identity", lam=0.2),
+        Trainer(max_steps=40, barebones=True, accelerator="cpu"),
+    )
+    trainer.fit(model, data, ckpt_path=RELEASES / "0.1.0/regression.ckpt", weights_only=True)
+    np.testing.assert_allclose(model.predict(rows), rows @ [2, 1, 0, -1], atol=0.1)
 
 
 def arguments(function):

@@ -10,7 +10,7 @@ import torch
 
 from torchrda.bounds._inputs import check_delta
 from torchrda.bounds.limits import Floats, divide_level, mean_limit, realised_limit, weighted_limit
-from torchrda.functional import check_lam, worst_case_loss
+from torchrda.functional import check_choice, check_lam, worst_case_loss
 
 Scope = Literal["in_hand", "future"]
 
@@ -217,8 +217,7 @@ def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss
     """The settings by name, as plain values. Those for which a certificate has no meaning are refused."""
     check_lam(lam)
     check_delta(delta)
-    if rows not in ("in_hand", "future"):
-        raise ValueError(f"rows must be 'in_hand' or 'future', but is {rows!r}.")
+    check_choice("rows", rows, "in_hand", "future")
     if not (looks >= 1 and looks % 1 == 0):
         raise ValueError(f"looks must be a whole number of 1 or more, but is {looks}.")
     if not 0 < max_loss < np.inf:

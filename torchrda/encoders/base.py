@@ -38,6 +38,11 @@ class Encoder(nn.Module):
         """Plain values from which `restore_encoder` builds this encoder again, but for its weights."""
         raise NotImplementedError
 
+    @property
+    def starts_frozen(self) -> bool:
+        """Whether it is frozen by default, and else fine-tuned gently. A user's own module is neither."""
+        return self.pretrained and self.spec()["type"] != "module"
+
     def portable_state(self) -> dict[str, Tensor]:
         """A `state_dict` to save, which later versions of the encoder's library can load too."""
         return self.state_dict()

@@ -18,7 +18,7 @@ from torchrda._files import atomic_path
 
 SHARD_SECONDS = 10.0  # the most work that a kill loses
 
-Batches = Iterator[tuple[list[int], np.ndarray]]
+Encoded = Iterator[tuple[list[int], np.ndarray]]
 
 
 def cache_folder() -> Path:
@@ -34,7 +34,7 @@ class FeatureCache:
         self.folder = cache_folder() / "features" / fingerprint[:32]
         self.writable = True
 
-    def fill(self, features: np.ndarray, keys: list[str], compute: Callable[[list[int]], Batches]) -> None:
+    def fill(self, features: np.ndarray, keys: list[str], compute: Callable[[list[int]], Encoded]) -> None:
         """Fill `features`, one row per key, from disk and else from `compute(rows)`."""
         first: dict[str, int] = {}
         origins = np.array([first.setdefault(key, row) for row, key in enumerate(keys)], np.int64)
@@ -67,7 +67,7 @@ class FeatureCache:
             return
         features[[missing.pop(key) for key in found]] = stored[list(found.values())]
 
-    def _compute(self, features: np.ndarray, keys: list[str], batches: Batches) -> None:
+    def _compute(self, features: np.ndarray, keys: list[str], batches: Encoded) -> None:
         unsaved: list[int] = []
         saved_at = time.monotonic()
         try:

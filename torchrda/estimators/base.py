@@ -118,7 +118,11 @@ class MethodEstimator(SparseEstimator):
         outcome = method.fit(predictor, domains.map(self._rows, ("target",)))
         self.predictor_, self.outcome_ = predictor, outcome
         self.decisions_, self.lam_ = describe(outcome.findings, classes), outcome.lam
+        self._fitted()
         return self
+
+    def _fitted(self) -> None:
+        """Set any further attributes."""
 
     def _scores(self, X: Any, domain: str) -> torch.Tensor:
         check_is_fitted(self, "predictor_")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
 
 from torchrda._statistics import sum_by
 from torchrda.estimators.base import MethodEstimator
@@ -24,6 +25,9 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         guard: Whether to fall back toward the source-only fit where the domains barely overlap.
         random_state, alignment, regions, num_regions: As in `LambdaShiftClassifier`, as are its attributes.
 
+    Attributes:
+        coef_, intercept_: The model, in the units of the source's `X` and `y`.
+
     >>> X = np.linspace(0, 1, 400)[:, None]
     >>> model = LambdaShiftRegressor().fit(X, X[:, 0] ** 2, X_target=X[300:])
     >>> model.coef_.round()  # the slope where the target lies; over the whole source it is 1
@@ -38,21 +42,18 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
             self._level, self._unit = y.mean(), y.std() or 1.0
         return torch.tensor((y - self._level) / self._unit, dtype=torch.float32)
 
-    def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:
-        """The prediction for each row of `X`. With an alignment, name the rows' `domain`."""
-        return self._scores(X, domain).numpy() * self._unit + self._level
-
-    @property
-    def coef_(self) -> np.ndarray:
-        """The model's slopes, in the units of the source's `X` and `y`."""
+    def _fitted(self) -> None:
         body, slopes = self.predictor_.body, self.predictor_.head.slopes().detach()
         if isinstance(body, Components):
             slopes = body.scale * sum_by(body.columns, body.basis @ slopes, len(body.scale))
-        return self._unit * slopes.double().numpy()
+        mean = getattr(body, "centre", torch.zeros(self.n_features_in_))
+        at_mean = self._level + self._unit * self.predictor_.predict(mean[None], domain="source").item()
+        self.coef_ = self._unit * slopes.double().numpy()
+        self.intercept_ = at_mean - mean.numpy() @ self.coef_
 
-    @property
-    def intercept_(self) -> float:
-        """The model's prediction for a source row of zeros."""
-        mean = getattr(self.predictor_.body, "centre", torch.zeros(self.n_features_in_))
-        at_mean = self.predictor_.predict(mean[None], domain="source").item()
-        return self._level + self._unit * at_mean - mean.numpy() @ self.coef_
+    def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:
+        """The prediction for each row of `X`. With an alignment, name the rows' `domain`."""
+        check_is_fitted(self, "coef_")
+        if self.alignment is None:  # in float64, which a column such as a timestamp needs
+            return self._rows(X) @ self.coef_ + self.intercept_
+        return self._scores(X, domain).numpy() * self._unit + self._level

@@ -17,7 +17,7 @@ from torchrda.bounds import Certificate, diagnostics, papers
 from torchrda.bounds._inputs import as_indices, as_logits
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Scope, check_settings
 from torchrda.bounds.outputs import certify_outputs
-from torchrda.lightning.callbacks_base import Data, DomainMonitor, Forward, Outputs
+from torchrda.lightning.callbacks_base import Columns, Data, DomainMonitor, Forward
 from torchrda.regions.kmeans import KMeansRegions
 
 _DISTANCES = 0.25, 0.5, 1.0  # in units of the source's spread
@@ -106,7 +106,7 @@ class BoundMonitor(DomainMonitor):
         with evaluating(self.reference.to(module.device, module.dtype)):  # type: ignore[arg-type]
             return [self.forward(module, inputs), self.forward(self.reference, inputs)]
 
-    def measure(self, trainer: Trainer, source: Outputs, labels: Tensor, target: Outputs) -> dict[str, float]:
+    def measure(self, trainer: Trainer, source: Columns, labels: Tensor, target: Columns) -> dict[str, float]:
         plain = certify_outputs(source, labels, target, max_loss=self.max_loss, **self._settings)
         look = self._looks + 1
         paid = replace(plain, looks=look * (look + 1))
@@ -160,7 +160,7 @@ class ShiftMonitor(DomainMonitor):
     def compute(self, module: LightningModule, inputs: Any) -> list[Tensor]:
         return [output(module, inputs) for output in (self.forward, self.features) if output]
 
-    def measure(self, trainer: Trainer, source: Outputs, labels: Tensor, target: Outputs) -> dict[str, float]:
+    def measure(self, trainer: Trainer, source: Columns, labels: Tensor, target: Columns) -> dict[str, float]:
         logits = as_logits(source[0], "The module's output")
         labels = as_indices(labels, "The source's labels", logits.shape[1])
         error = float((logits.argmax(1) != labels).double().mean())

@@ -18,7 +18,7 @@ from torchrda._modules import evaluating
 from torchrda.shift.alignment import reading
 
 Data = data.DataLoader | data.Dataset | Tensor | Sequence[Tensor]
-Outputs = list[Tensor]
+Columns = list[Tensor]
 Forward = Callable[[nn.Module, Any], Tensor]
 
 _BATCH_SIZE = 128
@@ -46,7 +46,7 @@ class DomainMonitor(Callback):
         """The outputs for one batch, each with one entry a row."""
         raise NotImplementedError
 
-    def measure(self, trainer: Trainer, source: Outputs, labels: Tensor, target: Outputs) -> dict[str, float]:
+    def measure(self, trainer: Trainer, source: Columns, labels: Tensor, target: Columns) -> dict[str, float]:
         """The values to log, from the outputs for all rows."""
         raise NotImplementedError
 

@@ -1,6 +1,5 @@
 """The methods' door to Lightning."""
 
-import warnings
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -11,9 +10,9 @@ from torch import Tensor, nn
 
 from torchrda._modules import evaluating, take
 from torchrda._precision import HALF
-from torchrda.encoders import Encoder, build_encoder
+from torchrda.encoders import Encoder, build_encoder, restore_encoder
+from torchrda.encoders.text import Tfidf
 from torchrda.lightning.datamodule import DomainDataModule
-from torchrda.losses.heads import RidgeHead
 from torchrda.methods import Predictor, saving
 from torchrda.methods.batches import Batch
 from torchrda.methods.settings import choose_method, complete, make_predictor, warn_of_unused
@@ -69,9 +68,8 @@ class LambdaShiftModule(LightningModule):
             numbers, size = None if data.classes else data.labels(data.source), self.settings["image_size"]
             encoder = build_encoder(self._aside["encoder"], *inputs, image_size=size, labels=numbers)
             self.predictor = make_predictor(self.settings, encoder, data.classes)
-            warn_of_unused(self.settings, self.predictor, images=data.source.kind == "images")
-            if data.target_batch_size and isinstance(self.predictor.head, RidgeHead):
-                warnings.warn("`target_batch_size` has no effect on the frozen regressor.", stacklevel=2)
+            sizes = {"batch_size": data.batch_size, "target_batch_size": data.target_batch_size}
+            warn_of_unused(self.settings | sizes, self.predictor, images=data.source.kind == "images")
         elif data.classes != self.classes:
             raise ValueError("This model was built for other classes than the data's. Make a new one.")
 
@@ -88,6 +86,11 @@ class LambdaShiftModule(LightningModule):
     def _start(self, data: DomainDataModule, settings: dict[str, Any]) -> None:
         self._method = choose_method(settings, self.classes, frozen=self.predictor.frozen, seed=data.seed)
         self._training = self._method.start(self.predictor, data._domains(settings["source_only"]))
+        if self._training.declined and isinstance(self.encoder, Tfidf) and not settings["alignment"]:
+            outcome = self.predictor.outcome  # the target must not even choose the vocabulary
+            self.predictor.encoder = build_encoder("tfidf", data.source.inputs)
+            self._start(data, settings | {"source_only": True})
+            self.predictor.outcome = outcome
         self._unfinished = True
 
     def configure_optimizers(self) -> Any:
@@ -165,6 +168,10 @@ class LambdaShiftModule(LightningModule):
             self._aside["resumed"] = saving.upgrade_state(state) or checkpoint.get("criterion")
             if checkpoint["format_version"] < 3 and (geometry := saving.saved_geometry(state)):
                 self._start(self.trainer.datamodule, self.settings | {"geometry": geometry})  # type: ignore[attr-defined]
+            if checkpoint["format_version"] < 3 and self._training.partition:
+                # A frozen method has just placed its regions anew, and its batches are in their terms.
+                parts = ("predictor.body.", _HEAD) if self.classes is None else "predictor.body."
+                state.update({name: x for name, x in self.state_dict().items() if name.startswith(parts)})
 
     def _rebuild(self, saved: Mapping[str, Any]) -> None:
         saving.check_format(saved)
@@ -172,6 +179,8 @@ class LambdaShiftModule(LightningModule):
             self.predictor = saving.rebuild(saved, self.settings, self._aside["encoder"])
         if not self._unfinished:
             self.predictor.outcome = saving.saved_outcome(saved)
+            if saved["encoder"]["type"] == "tfidf":  # `_start` may have changed it in another process
+                self.predictor.encoder = restore_encoder(saved["encoder"])
 
     def state_dict(self, *args: Any, **options: Any) -> Any:
         # Under ddp_fork and ddp_spawn this is all that returns to the caller, whose model was never built.

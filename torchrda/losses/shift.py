@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrda._sentences import describe
-from torchrda.functional import Cell, cell_counts, check_cell, check_lam
+from torchrda.functional import Cell, cell_counts, check_cell, check_choice, check_lam
 from torchrda.losses import checks, terms
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.tracker import RegionTracker, Sample
@@ -74,8 +74,7 @@ class LambdaShiftLoss(RegionTracker):
         check_cell(cell)
         if num_classes < 2:
             raise ValueError(f"num_classes must be at least 2, not {num_classes}. Give each class a logit.")
-        if row_loss not in terms.ROW_LOSSES:
-            raise ValueError(f"row_loss must be 'cross_entropy' or 'hinge', but is {row_loss!r}.")
+        check_choice("row_loss", row_loss, *terms.ROW_LOSSES)
         if min(target_weight, confusion_weight, memory, ramp[0], ramp[1] - ramp[0]) < 0:
             raise ValueError("The weights, memory and ramp must not be negative, and the ramp must rise.")
         regions = PrototypeRegions(num_classes) if regions is None else regions

@@ -29,7 +29,7 @@ class _OfMethod(Regions):
         """Any rows, seen or not, as the method's head gets them: region scores or principal components."""
         if not (width := len(getattr(self.body, "components", self.body).scale)):
             raise ValueError("These regions are not placed yet: call fit first.")
-        return map_rows(self.body, check_matrix(features, "features", width), device_of(self))
+        return map_rows(self.body, check_matrix(features, "features", width, least=0), device_of(self))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         upgrade_regions(state_dict, prefix, f"{prefix}body.")
@@ -97,12 +97,14 @@ class ReweightedRegions(_OfMethod):
         self.register_buffer("weights", torch.empty(0))
 
     def fit(self, source: Matrix, labels: Tensor, target: Matrix, *, labelled: int = 0) -> Self:
-        """Place and weigh the regions. The last `labelled` rows of `source` are the target's."""
+        """Place and weigh the regions, without `labels`. The last `labelled` source rows are the target's."""
         source, ones = check_matrix(source, "source"), torch.ones(source.shape[0] - labelled)
-        target = None if target is None else check_matrix(target, "target", source.shape[1])
-        method = FrozenRegressor(guard=self.guard)
-        found = method.weigh(self.body, source, torch.as_tensor(labels), ones, target)[1]
+        target = None if target is None else check_matrix(target, "target", source.shape[1], least=0)
+        method, labels = FrozenRegressor(guard=self.guard), torch.zeros(source.shape[0])
+        found = method.weigh(self.body, source, labels, ones, target)[1]
         self.kmeans, self.fitted, self.weights, self.decisions = *found[:3], describe(found.outcome.findings)
+        for each in self.body.basis, self.kmeans.centres:  # here a column has the variance 1, not a row
+            each.mul_(self.body.scale.count_nonzero().sqrt())
         return self
 
     def forward(self, features: Matrix) -> Tensor:

@@ -58,6 +58,7 @@ class Training:
     partition: Any = None  # the regions of the rows in `batches`, if they are fixed before training
     weights: Any = None  # for regression, the weight of each of those regions
     domains: Any = None  # all rows, if `finish` needs them
+    declined: bool = False  # whether the guard left the unlabelled rows out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +89,10 @@ class Method:
 
     def used(self, predictor: Predictor) -> set[str]:
         """The settings that have an effect, given the others."""
-        return {field.name for field in fields(self)} - (set() if predictor.frozen else {"alignment"})
+        sizes = {"batch_size", "target_batch_size"} if self.rate(0) else set()
+        return (sizes | {field.name for field in fields(self)}) - (
+            set() if predictor.frozen else {"alignment"}
+        )
 
     def predictor(self, encoder: Encoder, classes: list[Any] | None, *, frozen: bool) -> Predictor:
         """An untrained model, into which a trained one's state can be loaded."""
@@ -102,11 +106,12 @@ class Method:
         if predictor.alignment is not None:
             domains = self._align(predictor.alignment, domains, device_of(predictor))
         training = self._prepare(predictor, domains)
+        training.declined = domains.target is not None and not training.outcome.adapted
         findings = training.outcome.findings
         adapted = training.outcome.adapted or domains.labelled is not None
         if predictor.alignment is not None:
             adapted, findings = True, (finding("aligned", name=self.alignment), *findings)
-        elif not adapted and domains.target is not None:
+        elif training.declined and not adapted:
             findings = (*findings, finding("not_adapted"))
         predictor.outcome = training.outcome = training.outcome._replace(adapted=adapted, findings=findings)
         return training
@@ -136,7 +141,7 @@ class Method:
         raise NotImplementedError
 
     def rate(self, progress: float) -> float:
-        """The factor on the learning rates, as `progress` goes from 0 to 1."""
+        """The factor on the learning rates, as `progress` goes from 0 to 1. It is 0 if no step is needed."""
         return 1.0
 
     def loss(self, training: Training, criterion: Any, batch: Batch) -> Tensor:
@@ -146,6 +151,7 @@ class Method:
         """Do what needs all rows after training, in eval mode. Of the weights, it changes only the head's."""
 
     @torch.enable_grad()
+    @torch.autocast("cpu", enabled=False)
     def fit(self, predictor: Predictor, domains: Domains) -> Outcome:
         """Train on the CPU in a plain loop."""
         training = self.start(predictor, domains)

@@ -15,7 +15,7 @@ from torchrda._precision import device_of
 from torchrda.data import Images
 from torchrda.encoders import augment
 from torchrda.encoders.inputs import Mapped
-from torchrda.functional import region_mass
+from torchrda.functional import region_mass, row_counts
 from torchrda.losses import LambdaShiftLoss
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.heads import ScaledHead
@@ -25,6 +25,8 @@ from torchrda.methods.base import Classifier, Domains, Method, Training
 from torchrda.methods.batches import Batch, Batches, balanced_rows
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import Regions
+from torchrda.shift.findings import finding
+from torchrda.shift.guard import reweight
 
 _LABELLED_SHARE = 0.2  # labelled target rows are repeated until they are this share of the labelled rows
 _QP_WIDTH = 32  # the program's size grows with the features, so they are narrowed first
@@ -55,7 +57,7 @@ class EndToEnd(Method):
 
     def used(self, predictor: Predictor) -> set[str]:
         idle = {"num_regions": self.regions == "learned", "guard": self.literal, "target_term": self.literal}
-        idle["pretrained_lr"] = predictor.frozen or not predictor.encoder.costly
+        idle["pretrained_lr"] = predictor.frozen or not predictor.encoder.starts_frozen
         return {name for name in super().used(predictor) if not idle.get(name)}
 
     def _regions(self) -> Regions | None:
@@ -79,7 +81,7 @@ class EndToEnd(Method):
     def optimizer(self, predictor: Predictor) -> torch.optim.Optimizer:
         groups = [{"params": [*predictor.body.parameters(), *predictor.head.parameters()], "lr": self.lr}]
         if not predictor.frozen:
-            lr = self.pretrained_lr if predictor.encoder.costly else self.lr
+            lr = self.pretrained_lr if predictor.encoder.starts_frozen else self.lr
             groups.append({"params": list(predictor.encoder.parameters()), "lr": lr})
         return torch.optim.AdamW(groups)
 
@@ -186,3 +188,11 @@ class EndToEndRegressor(EndToEnd):
         head, (source, target) = training.predictor.head, self._features(training.predictor, batch)
         features = {"source_features": source, "target_features": target if len(target) else source}
         return criterion(*head.standardised(source, batch.labels), **features)
+
+    def finish(self, training: Training, criterion: LambdaShiftRegressionLoss) -> None:
+        if training.domains.target is not None and criterion.steps:
+            memories, outcome = (criterion.source_memory, criterion.target_memory), training.outcome
+            counts = (row_counts(each["regions"], criterion.regions.num_regions) for each in memories)
+            _, coverage, trust = reweight(*counts, guard=criterion.guard)
+            found = finding("recent_weights", coverage=coverage, trust=trust)
+            training.predictor.outcome = outcome._replace(findings=(*outcome.findings, found))

@@ -130,6 +130,9 @@ class FrozenClassifier(Classifier):
     def optimizer(self, predictor: Predictor) -> torch.optim.Optimizer:
         return torch.optim.SGD(predictor.head.parameters(), lr=0.01, momentum=0.9)
 
+    def rate(self, progress: float) -> float:
+        return float(self.head != "qp")
+
     def loss(self, training: Training, criterion: LambdaShiftLoss, batch: Batch) -> Tensor:
         head, partition = training.predictor.head, training.partition
         left, right = partition.source[batch.source_rows], partition.target[batch.target_rows]

@@ -40,6 +40,9 @@ class FrozenRegressor(Method):
 
     name, steps, batch_size = "frozen regressor", 100, 1024
 
+    def used(self, predictor: Predictor) -> set[str]:
+        return super().used(predictor) - {"target_batch_size"}
+
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
         return Components(), RidgeHead()
 

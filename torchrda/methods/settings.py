@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Literal, get_args, get_origin
 
 from torchrda.encoders import Encoder
-from torchrda.functional import check_lam
+from torchrda.functional import check_choice, check_lam
 from torchrda.methods.base import Classifier, Method
 from torchrda.methods.end_to_end import EndToEnd, EndToEndClassifier, EndToEndRegressor
 from torchrda.methods.frozen_classifier import FrozenClassifier
@@ -51,8 +51,8 @@ def complete(given: Mapping[str, Any]) -> Settings:
         raise ValueError(f"`lam` must be a number between 0 and 1 or 'auto', but is {lam!r}.")
     for name, value in settings.items():
         kind = _FIELDS[name].type
-        if get_origin(kind) is Literal and value not in get_args(kind):
-            raise ValueError(f"`{name}` must be one of {get_args(kind)}, but is {value!r}.")
+        if get_origin(kind) is Literal:
+            check_choice(f"`{name}`", value, *get_args(kind))
         if kind in (int, float) and not value > 0:
             raise ValueError(f"`{name}` must be above 0, but is {value}.")
     if settings["regions"] != "learned":
@@ -74,8 +74,7 @@ def choose_method(settings: Settings, classes: list[Any] | None, *, frozen: bool
 
 def make_predictor(settings: Settings, encoder: Encoder, classes: list[Any] | None) -> Predictor:
     """The untrained model that the `settings` describe."""
-    frozen = settings["freeze"]
-    frozen = encoder.pretrained and encoder.spec()["type"] != "module" if frozen is None else frozen
+    frozen = encoder.starts_frozen if settings["freeze"] is None else settings["freeze"]
     if frozen and settings["augment"]:
         raise ValueError("A frozen encoder sees each image once. To use `augment`, set `freeze` to false.")
     if classes is None and settings["head"] == "qp":
@@ -87,7 +86,7 @@ def warn_of_unused(settings: Settings, predictor: Predictor, *, images: bool = F
     """Name each setting that was changed from its default, yet has no effect on `predictor`."""
     method = choose_method(settings, predictor.classes, frozen=predictor.frozen)
     used = method.used(predictor) | {"freeze", "source_only"} | ({"image_size"} if images else set())
-    for name, field in _FIELDS.items():
-        if name not in used and settings[name] != field.default:
+    for name, value in settings.items():
+        if name not in used and value != complete({}).get(name):
             message = f"`{name}` has no effect on the {method.name} with these settings and inputs."
             warnings.warn(message, stacklevel=3)

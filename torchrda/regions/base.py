@@ -4,7 +4,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor
 
-from torchrda._modules import Kind
+from torchrda._modules import Family
 
 
 class Partition(NamedTuple):
@@ -21,7 +21,7 @@ class Partition(NamedTuple):
     label_shares: Tensor | None = None
 
 
-class Regions(Kind):
+class Regions(Family):
     """A partition of feature space into `num_regions` regions.
 
     A new kind implements `fit`, `forward` and `num_regions`, and keeps what it learns in buffers. After

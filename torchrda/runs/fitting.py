@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from copy import copy, deepcopy
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -82,9 +82,6 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
         reference = model.predictor
         model = build(encoder=reference.encoder) if reference.frozen and reference.encoder.costly else build()
         trainer, curves = train(model, data, settings, paths[1], identity, resume=resume)
-        if (outcome := model.predictor.outcome) and not outcome.adapted:  # even its vocabulary must not count
-            model.predictor = copy(reference)
-            model.predictor.outcome = outcome
 
     bound = {name: settings["bound"][name] for name in ("lam", "delta")}
     if data.classes is None:

@@ -6,10 +6,11 @@ from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
-from torchrda._modules import Kind
+from torchrda._modules import Family
+from torchrda.functional import check_choice
 
 
-class Alignment(Kind):
+class Alignment(Family):
     """A map from the target's frozen features to the source's, applied before anything else is learned.
 
     A new kind takes no arguments, implements `fit` and `forward`, and keeps what it learns in buffers. Its
@@ -44,8 +45,7 @@ class Alignment(Kind):
 @contextmanager
 def reading(module: nn.Module, domain: str) -> Iterator[None]:
     """Tell `module` the domain of the rows that it gets. Those of the source skip its alignments."""
-    if domain not in ("source", "target"):
-        raise ValueError(f"domain must be 'source' or 'target', but is {domain!r}.")
+    check_choice("domain", domain, "source", "target")
     skipping = [part for part in module.modules() if isinstance(part, Alignment) and domain == "source"]
     for part in skipping:
         part.skipped = True

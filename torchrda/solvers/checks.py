@@ -1,12 +1,12 @@
 """What the solvers refuse."""
 
 import math
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
-from torchrda.functional import check_cell, check_lam
+from torchrda.functional import check_cell, check_choice, check_lam
 
 Backend = Literal["native", "cvxpylayers"]
 
@@ -16,8 +16,7 @@ def check_settings(*, lam: float, C: float, cell: str, backend: str) -> None:
     check_cell(cell)
     if not 0 < C < math.inf:
         raise ValueError(f"C must be positive and finite, but is {C}.")
-    if backend not in ("native", "cvxpylayers"):
-        raise ValueError(f"backend must be 'native' or 'cvxpylayers', but is {backend!r}.")
+    check_choice("backend", backend, *get_args(Backend))
 
 
 def check_data(features: Tensor, labels: Tensor, regions: Tensor, target_mass: Tensor) -> None:
