@@ -84,6 +84,13 @@ def filled(rows: Tensor) -> Tensor:
     return rows.count_nonzero(0)
 
 
+def constant(rows: Tensor) -> Tensor:
+    """Whether each column holds the same value, other than 0, in every row, (D,)."""
+    first = rows[0].to_dense()
+    changes = with_values(rows, rows.values() - first[rows.indices()[1]]) if rows.is_sparse else rows != first
+    return (filled(rows) == len(rows)) & (filled(changes) == 0)
+
+
 def with_values(rows: Tensor, values: Tensor) -> Tensor:
     """Sparse `rows` with other `values` in the same places."""
     options: dict[str, Any] = {"is_coalesced": True, "check_invariants": False}

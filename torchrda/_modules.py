@@ -47,8 +47,8 @@ class Family(DataSizedModule):
         """The subclass of that name."""
         if name not in cls.kinds:
             raise ValueError(
-                f"No kind of {cls.__name__.lower()} is named {name!r}. Check the name, or first import the "
-                "file that defines it, which a command does through `plugin`."
+                f"No kind of {cls.__name__.lower()} is named {name!r}; the known ones are {[*cls.kinds]}. "
+                f'Define it as class X({cls.__name__}, name="x"), and import that file or give it as `plugin`.'
             )
         return cls.kinds[name]
 

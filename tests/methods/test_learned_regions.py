@@ -181,7 +181,7 @@ def test_the_guard_prevents_harm_when_class_shares_change():
     assert guarded.decisions[0].startswith("Adapted with caution")
 
 
-@pytest.mark.parametrize(("settings", "reason"), [({"gap": 0}, "guessing"), ({"width": 8}, "in a table")])
+@pytest.mark.parametrize(("settings", "reason"), [({"gap": 0}, "guessing"), ({"width": 8}, "table's clusters")])
 def test_the_guard_keeps_the_source_model(settings, reason):
     source, labels, target, _ = blobs(classes=2, **{"gap": 0.5, **settings})
     regions = LearnedRegions().fit(source, labels, target)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
+from sklearn.preprocessing import normalize
 
 from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 from torchrda.methods.end_to_end import EndToEnd
@@ -21,7 +22,7 @@ def table(width, seed, shift=0.0):
 def counts(seed, shift=0.0):
     rng, labels = np.random.default_rng(seed), np.arange(300) % 3
     rates = 0.05 + 0.4 * (np.arange(90) % 3 == labels[:, None]) + shift * (np.arange(90) < 20)
-    return rng.poisson(rates).astype(float), labels
+    return rng.poisson(rates * rng.lognormal(0.5, 1, (300, 1))).astype(float), labels
 
 
 @pytest.mark.parametrize("zeros", [1, 500])
@@ -77,3 +78,22 @@ def test_every_method_lets_a_small_source_count_as_much_as_a_large_one(estimator
     labels, small = (rows[np.arange(1100), groups] > 0).astype(int), slice(1000, None)
     pooled, apart = (estimator(regions=regions).fit(rows, labels, groups=each) for each in (None, groups))
     assert apart.score(rows[small], labels[small]) > pooled.score(rows[small], labels[small]) + 0.08
+
+
+@pytest.mark.parametrize("store", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("value", [-0.5, 2024])
+@pytest.mark.parametrize("geometry", ["table", "embedding", "counts"])
+def test_a_constant_column_changes_nothing(geometry, value, store):
+    make = {"table": lambda *x: table(20, *x), "embedding": counts, "counts": counts}[geometry]
+    (source, labels), (target, _) = make(0), make(1, 0.3)
+    domains = [normalize(rows) if geometry == "embedding" else rows for rows in (source, target)]
+    padded = [store(np.pad(rows, ((0, 0), (1, 0)), constant_values=value)) for rows in domains]
+    plain, wider = (LambdaShiftClassifier().fit(x[0], labels, x[1]) for x in (domains, padded))
+    assert wider.outcome_.geometry == plain.outcome_.geometry == geometry
+    np.testing.assert_allclose(wider.predict_proba(padded[1]), plain.predict_proba(domains[1]), atol=0.02)
+
+
+def test_a_stray_fraction_leaves_counts_counts():
+    rows, labels = counts(0)
+    rows[0, 0] = 0.5
+    assert LambdaShiftClassifier().fit(rows, labels).outcome_.geometry == "counts"

@@ -154,3 +154,34 @@ def test_a_run_takes_the_users_own_module(freeze):
     pd.testing.assert_frame_equal(runs.load("run", encoder=fresh).predict(target), run.predict(target))
     with pytest.raises(ValueError, match="encoder"):
         runs.load("run")
+
+
+@pytest.mark.parametrize(
+    "forward", [lambda x: x[:5], lambda x: x[:, 1:], lambda x: x * torch.nan, lambda x: x.numpy()]
+)
+def test_an_alignment_that_gives_no_features_is_named(forward, plugin, monkeypatch):
+    monkeypatch.setattr(plugin.Moments, "forward", staticmethod(forward))
+    rows, labels = write("classification")
+    with pytest.raises(ValueError, match=r"Moments\.forward must"):
+        LambdaShiftClassifier(alignment="moments").fit(rows, labels, rows + 1)
+
+
+@pytest.mark.parametrize("start", [{}, {"gain": 1.0, "offset": 0.0}])
+def test_an_alignment_that_a_checkpoint_would_lose_is_refused(start, plugin, monkeypatch):
+    def without_buffers(self):
+        torch.nn.Module.__init__(self)
+        vars(self).update(start)
+
+    monkeypatch.setattr(plugin.Moments, "__init__", without_buffers)
+    rows, labels = write("classification")
+    with pytest.raises(ValueError, match="Moments would not survive saving"):
+        LambdaShiftClassifier(alignment="moments").fit(rows, labels, rows + 1)
+
+
+@pytest.mark.parametrize("forward", [lambda x: x[:, 0], lambda x: x.long(), lambda x: x[:, 0].long() + 99])
+@pytest.mark.parametrize("task", TASKS)
+def test_regions_that_give_no_indices_are_named(task, forward, plugin, monkeypatch):
+    monkeypatch.setattr(plugin.Slices, "forward", staticmethod(forward))
+    rows, labels = write(task)
+    with pytest.raises(ValueError, match=r"Slices\.forward must"):
+        TASKS[task](regions="slices").fit(rows, labels, rows + 1)

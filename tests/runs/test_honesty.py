@@ -10,6 +10,7 @@ import torch
 from lightning.pytorch import Trainer
 
 from torchrda import runs
+from torchrda.estimators import LambdaShiftClassifier
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
 
 FILES = {"data.source": "source.npz", "data.target": "target.npz"}
@@ -116,3 +117,19 @@ def test_a_regression_end_to_end_says_how_far_it_reweighted(cli):
     line = f"fit -c table --data.source source.csv --data.target target.csv {write('low_coverage')}"
     cli(f"{line} --model.regions kmeans --trainer.max_steps 30 --out run")
     assert runs.load("run").metrics["findings"] == [{"code": "recent_weights", "coverage": 0, "trust": 0}]
+
+
+def test_regions_that_part_the_domains_are_reported(cli):
+    line = f"fit -c table --data.source source.csv --data.target target.csv {write('far_apart')}"
+    cli(f"{line} --model.regions kmeans --trainer.max_steps 30 --out run")
+    assert runs.load("run").metrics["findings"] == [{"code": "few_shared_regions", "coverage": 0}]
+
+
+def test_class_shares_are_reported_only_if_the_predictions_show_them():
+    data = DomainDataModule("demo/source", "demo/target")
+    source, target = (data.source.inputs, data.source.labels), data.target.inputs
+    model = LambdaShiftClassifier().fit(*source, target)
+    assert "class_shares" not in dict(model.outcome_.findings)  # the demo's classes are equally common
+    kept = (model.predict(target) == "amber") | (np.arange(len(target)) < 500)
+    found = dict(model.fit(*source, target[kept]).outcome_.findings)["class_shares"]
+    assert found["target"] == pytest.approx(np.mean(model.predict(target[kept]) == "amber"), abs=0.03)

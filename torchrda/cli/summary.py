@@ -13,14 +13,15 @@ def of_run(metrics: dict[str, Any], folder: Path) -> str:
     bound, oracle = metrics["bound"], metrics.get("oracle")
     held_out = f"{_figure(metrics['source_error'], bound)} on {metrics['rows']['held_out']:,} held-out rows"
     lines = [("Source error", held_out), *_bound_lines(bound)]
-    lines += [("Guard", decision) for decision in metrics["decisions"]]
+    method = [metrics["method"]["name"], *([f"{x} geometry"] if (x := metrics["method"]["geometry"]) else [])]
+    lines += [("Method", ", ".join(method))] + [("Guard", decision) for decision in metrics["decisions"]]
     if oracle:
         name, form = ("rmse", "{:.4g}") if "rmse" in oracle else ("accuracy", "{:.1%}")
         text = f"target {name.replace('rmse', 'RMSE')} {form.format(oracle[name])}"
         if f"source_only_{name}" in oracle:
             text += f", source-only {form.format(oracle[f'source_only_{name}'])}"
         held = "held" if oracle["bound_holds"] else "did NOT hold"
-        lines.append(("Oracle", f"{text}; the bound {held} (from target labels, which training never saw)"))
+        lines.append(("True score", f"{text}; the bound {held} (by target labels that training never saw)"))
     lines.append(("Written to", f"{folder} (open report.html)"))
     return f"\n{'Adapted' if metrics['adapted'] else 'Source-only'} model\n{_table(lines)}"
 
@@ -32,18 +33,18 @@ def of_certificate(certificate: "Certificate", tolerance: float | None) -> str:
     if tolerance is not None:
         largest = certificate.largest_lam(tolerance)
         verdict = "holds" if certificate.value <= tolerance else "does NOT hold"
-        reach = "no λ would do" if largest is None else f"it holds up to λ = {largest:.3f}"
+        reach = "not even at λ = 0" if largest is None else f"it holds up to λ = {largest:.3f}"
         lines.append(("Tolerance", f"{_figure(tolerance, bound)} {verdict}; {reach}"))
     return _table(lines)
 
 
 def _bound_lines(bound: dict[str, Any]) -> list[tuple[str, str]]:
-    settings = f"λ = {bound['lam']:g}, δ = {bound['delta']:g}"
+    settings = f"with {100 * (1 - bound['delta']):g}% confidence, assuming λ = {bound['lam']:g} as follows"
     limit = f"{bound['loss']} at most {_figure(bound['value'], bound)} ({settings})"
     return [
         ("Target error", f"about {_figure(bound['estimate'], bound)} (an estimate, with no guarantee)"),
         ("Bound", limit + ("; vacuous, so it says nothing" if bound["vacuous"] else "")),
-        ("Assumption", bound["assumption"]),
+        ("Assumption", f"{bound['assumption']} A region is a group of rows with similar predictions."),
     ]
 
 

@@ -78,7 +78,7 @@ def restore_encoder(spec: dict[str, Any], module: nn.Module | None = None) -> En
         if name != "module":
             module = mlp(front.out_features) if name == "mlp" else cnn(tuple(spec["front"]["shape"]))
         if module is None:
-            raise ValueError("The encoder was your own module. Load from Python with encoder= one like it.")
+            raise ValueError("This run used your own module. Load it in Python, with encoder=MyModule().")
         return Network(name, front, module, spec["out_features"])
     classes = {each.__name__.lower(): each for each in (Identity, Table, Tfidf, Sentence, Timm, Dinov2)}
     if name not in classes:

@@ -4,6 +4,8 @@ import math
 
 from torch import Tensor
 
+from torchrda.regions import Regions
+
 
 def check_rows(domain: str, **tensors: Tensor | None) -> None:
     """Refuse arguments of one domain that differ in their number of rows."""
@@ -49,3 +51,11 @@ def check_indices(name: str, indices: Tensor | None, low: int, count: int) -> No
                 f"{name} must lie between {low} and {count - 1}, but range from {least} to {most}. "
                 "Number them from 0, and check how many the loss was told to expect."
             )
+
+
+def check_regions(regions: Regions, found: Tensor, rows: int) -> None:
+    """Refuse what `regions` gave for so many `rows`, unless it is the index of each one's region."""
+    name = f"The results of {type(regions).__name__}.forward"
+    if not isinstance(found, Tensor) or found.is_floating_point() or found.shape != (rows,):
+        raise ValueError(f"{name} must be a tensor of one int64 index for each row.")
+    check_indices(name, found, 0, regions.num_regions)

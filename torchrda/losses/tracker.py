@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, dtype, nn
 
 from torchrda._modules import DataSizedModule
+from torchrda.functional import row_counts
+from torchrda.losses.checks import check_regions
 from torchrda.regions import Partition, Regions
 
 Sample = tuple[Tensor, Tensor, Tensor]  # source features, their labels, and target features
@@ -60,6 +62,8 @@ class RegionTracker(nn.Module):
         terms: What the last call found, detached, for logging.
     """
 
+    validate: bool
+
     def __init__(self, regions: Regions, memory: int, width: int, labels: dtype, **target: Tensor) -> None:
         super().__init__()
         if not isinstance(regions, Regions):
@@ -69,6 +73,11 @@ class RegionTracker(nn.Module):
         self.source_memory = Memory(memory, labels=torch.empty(0, dtype=labels), **shared)
         self.target_memory = Memory(memory, **target, **shared)
         self.terms: dict[str, Tensor] = {}
+
+    def region_counts(self) -> list[Tensor]:
+        """The remembered source and target rows in each of the `regions`."""
+        count, memories = self.regions.num_regions + 1, (self.source_memory, self.target_memory)
+        return [row_counts(memory["regions"] + 1, count)[1:] for memory in memories]
 
     def _recent(self, source: Tensor, labels: Tensor, target: Tensor) -> Sample:
         """The remembered features and labels, followed by this batch's."""
@@ -86,6 +95,8 @@ class RegionTracker(nn.Module):
             return self.regions
         regions, rows = self.regions if self.training else copy.deepcopy(self.regions), self._recent(*batch)
         placed = regions.update(*rows, progress=progress).partition(*rows)
+        if not self.steps and self.validate:
+            check_regions(regions, placed.source, len(rows[0]))
         for memory, indices in (self.source_memory, placed.source), (self.target_memory, placed.target):
             memory["regions"].copy_(indices[: len(memory["regions"])])
         return regions

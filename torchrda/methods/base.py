@@ -66,7 +66,7 @@ class Method:
     """A way to train a predictor. A door calls `start`, then steps on `loss`, then `finish`, as `fit` does.
 
     Args:
-        lam: The λ of training, from 0 to 1; "auto" chooses it without target labels.
+        lam: λ, the share of a region's labels that may differ in the target. "auto" estimates it.
         guard: Whether to hold back where adapting is likely to hurt.
         cell: Whether the loss of a region's rows with one label is their mean or, as in the paper, their max.
         alignment: The name of a map from the target's frozen features to the source's.
@@ -89,10 +89,8 @@ class Method:
 
     def used(self, predictor: Predictor) -> set[str]:
         """The settings that have an effect, given the others."""
-        sizes = {"batch_size", "target_batch_size"} if self.rate(0) else set()
-        return (sizes | {field.name for field in fields(self)}) - (
-            set() if predictor.frozen else {"alignment"}
-        )
+        own = {field.name for field in fields(self)} - (set() if predictor.frozen else {"alignment"})
+        return own | ({"batch_size", "target_batch_size"} if self.rate(0) else set())
 
     def predictor(self, encoder: Encoder, classes: list[Any] | None, *, frozen: bool) -> Predictor:
         """An untrained model, into which a trained one's state can be loaded."""
@@ -120,8 +118,11 @@ class Method:
     def _align(self, alignment: Alignment, domains: Domains, device: torch.device) -> Domains:
         generator = torch.Generator().manual_seed(self.seed)
         kept, others = sample(domains.labels, generator), domains.target_sample(generator)
-        source, target = read(domains.source, kept, device), read(domains.target, others, device)
-        alignment.fit(source.to_dense(), domains.labels[kept].to(device), target.to_dense())
+        source, target = (
+            read(*x, device).to_dense() for x in [(domains.source, kept), (domains.target, others)]
+        )
+        alignment.fit(source, domains.labels[kept].to(device), target)
+        alignment._check(target)
         aligned = partial(map_rows, lambda chunk: alignment(chunk.to_dense()).cpu(), device=device)
         return domains.map(lambda rows: aligned(rows).numpy(), ("target", "labelled"))
 

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
-from torchrda._matrix import MOSTLY_ZERO, filled, with_values
+from torchrda._matrix import MOSTLY_ZERO, constant, filled, with_values
 from torchrda._modules import DataSizedModule
 from torchrda._precision import float64
 from torchrda._statistics import principal_axes
@@ -41,7 +41,7 @@ class Components(DataSizedModule):
 
     def fit(self, rows: Tensor, num_source: int, geometry: str, generator: Generator, y: Any = None) -> Self:
         """Fit on dense or sparse `rows`, the source's first. `y` holds a regression's labels."""
-        counts = filled(rows)
+        counts = filled(rows) * ~constant(rows)
         sparse = counts.sum() < MOSTLY_ZERO * len(rows) * counts.count_nonzero()
         self.columns = commonest_columns(rows, _SPARSE_COLUMNS if sparse else len(counts))
         rows = self._kept(self.fit_scale(rows, num_source, geometry, self.columns, y).scaled(rows)[0])
@@ -60,9 +60,9 @@ class Components(DataSizedModule):
         """Fit on `rows`, the source's first. Of a table only these `columns` count. `y` is for regression."""
         self.cosine.fill_(geometry != "table")
         self.logarithm.fill_(geometry == "counts")
-        self.scale = torch.ones(rows.shape[1], device=rows.device)
+        self.scale = (~constant(rows)).float()
         if geometry == "counts":
-            self.scale = 1 + ((1 + len(rows)) / (1 + filled(rows))).log()
+            self.scale *= 1 + ((1 + len(rows)) / (1 + filled(rows))).log()
         elif geometry == "table":
             blocks = (rows.index_select(1, block).to_dense()[:num_source] for block in columns.split(256))
             found = self.scale.new_zeros(6, len(self.scale))
@@ -93,7 +93,7 @@ class Components(DataSizedModule):
 
     def _map(self, values: Tensor, column: Tensor | slice) -> Tensor:
         if self.cosine:
-            return values.sign() * values.abs().log1p() * self.scale[column] if self.logarithm else values
+            return (values.sign() * values.abs().log1p() if self.logarithm else values) * self.scale[column]
         caps = self.limits.where(self.clip, self.limits.new_tensor([[-torch.inf], [torch.inf]]))
         return (values.clamp(*caps[:, column]) - self.centre[column]) * self.scale[column]
 
@@ -110,6 +110,6 @@ def _column_statistics(rows: Tensor, numbers: Tensor | None) -> Tensor:
 
 
 def commonest_columns(rows: Tensor, most: int) -> Tensor:
-    """The indices, in order, of at most so many columns that are not all zero, or else of the first."""
-    counts = filled(rows)
+    """The indices, in order, of at most so many columns that are not constant, or else of the first."""
+    counts = filled(rows) * ~constant(rows)
     return counts.argsort(descending=True, stable=True)[: counts.count_nonzero().clamp(1, most)].sort().values

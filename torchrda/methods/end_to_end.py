@@ -15,7 +15,7 @@ from torchrda._precision import device_of
 from torchrda.data import Images
 from torchrda.encoders import augment
 from torchrda.encoders.inputs import Mapped
-from torchrda.functional import region_mass, row_counts
+from torchrda.functional import region_mass
 from torchrda.losses import LambdaShiftLoss
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.heads import ScaledHead
@@ -25,7 +25,7 @@ from torchrda.methods.base import Classifier, Domains, Method, Training
 from torchrda.methods.batches import Batch, Batches, balanced_rows
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import Regions
-from torchrda.shift.findings import finding
+from torchrda.shift.findings import Finding, finding
 from torchrda.shift.guard import reweight
 
 _LABELLED_SHARE = 0.2  # labelled target rows are repeated until they are this share of the labelled rows
@@ -39,9 +39,9 @@ class EndToEnd(Method):
 
     Args:
         regions: "learned", "kmeans", "grid", or the name of a kind of your own.
-        num_regions: How many there are, unless they are learned.
+        num_regions: The number of regions, unless they are learned.
         literal: Minimise the paper's objective alone: its risk of the hinge loss on the source rows.
-        lr: The learning rate of the head, and of a new encoder or your own.
+        lr: The learning rate of new layers, if the encoder trains or the regions are not learned.
         pretrained_lr: The learning rate of a pretrained encoder that is not frozen.
         augment: Random changes to the images that train an encoder.
     """
@@ -88,6 +88,15 @@ class EndToEnd(Method):
     def rate(self, progress: float) -> float:
         """Constant, then down to 0 over the last fifth, so that the final weights are settled."""
         return min(1, 5 * max(1 - progress, 0))
+
+    def findings(self, criterion: Any) -> list[Finding]:
+        """What the loss makes of its latest batches."""
+        raise NotImplementedError
+
+    def finish(self, training: Training, criterion: Any) -> None:
+        if training.domains.target is not None and criterion.steps:
+            findings = (*training.outcome.findings, *self.findings(criterion))
+            training.predictor.outcome = training.outcome._replace(findings=findings)
 
     def _features(self, predictor: Predictor, batch: Batch) -> tuple[Tensor, ...]:
         """Of both domains, in one batch so that batch norm sees both."""
@@ -138,11 +147,19 @@ class EndToEndClassifier(EndToEnd, Classifier):
             logits = [head(source), head(target)]
         return criterion(logits[0], batch.labels, logits[1], source_features=source, target_features=target)
 
+    def findings(self, criterion: LambdaShiftLoss) -> list[Finding]:
+        found = criterion.guard.findings() if criterion.guard is not None and self.target_term else []
+        coverage = reweight(*criterion.region_counts(), guard=False).coverage
+        return (
+            [finding("few_shared_regions", coverage=coverage)]
+            if self._regions() and coverage < 0.5
+            else found
+        )
+
     @torch.no_grad()
     def finish(self, training: Training, criterion: LambdaShiftLoss) -> None:
-        predictor, domains, outcome = training.predictor, training.domains, training.outcome
-        if domains.target is not None and criterion.guard is not None and self.target_term:
-            predictor.outcome = outcome._replace(findings=(*outcome.findings, *criterion.guard.findings()))
+        super().finish(training, criterion)
+        predictor, domains = training.predictor, training.domains
         if self.head == "qp":
             both, device = ("source", "target"), device_of(predictor)
             domains = domains if predictor.frozen else domains.map(predictor.encoder.encode, both)
@@ -189,10 +206,6 @@ class EndToEndRegressor(EndToEnd):
         features = {"source_features": source, "target_features": target if len(target) else source}
         return criterion(*head.standardised(source, batch.labels), **features)
 
-    def finish(self, training: Training, criterion: LambdaShiftRegressionLoss) -> None:
-        if training.domains.target is not None and criterion.steps:
-            memories, outcome = (criterion.source_memory, criterion.target_memory), training.outcome
-            counts = (row_counts(each["regions"], criterion.regions.num_regions) for each in memories)
-            _, coverage, trust = reweight(*counts, guard=criterion.guard)
-            found = finding("recent_weights", coverage=coverage, trust=trust)
-            training.predictor.outcome = outcome._replace(findings=(*outcome.findings, found))
+    def findings(self, criterion: LambdaShiftRegressionLoss) -> list[Finding]:
+        _, coverage, trust = reweight(*criterion.region_counts(), guard=criterion.guard)
+        return [finding("recent_weights", coverage=coverage, trust=trust)]

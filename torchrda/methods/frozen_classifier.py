@@ -97,7 +97,9 @@ class FrozenClassifier(Classifier):
         source, target = body.components(rows).tensor_split([len(labels)])
         if domains.labelled is not None:
             weights = weigh_labelled(source, labels, weights, generator)
-            findings = () if weights.all() else (finding("source_overruled"),)
+            few = weights[len(kept) :]
+            found = finding("labelled_weight", rows=len(few), share=few.sum() / weights.sum())
+            findings = (found if weights.all() else finding("source_overruled"),)
             source, labels, weights = (each[weights > 0] for each in (source, labels, weights))
 
         model = fit_source_model(source, labels, weights, generator)
@@ -115,11 +117,14 @@ class FrozenClassifier(Classifier):
 
         # The scores become as confident, on average, as the calibrated source model.
         rows = thinned(target if len(target) else source)
-        wanted = _confidence(model.logits(rows))
-        scale = best_scale(regions.embed(rows), lambda x: (_confidence(x) - wanted).abs(), -1.5, 0.5)
+        wanted, scores = _confidence(model.logits(rows)), regions.embed(rows)
+        scale = best_scale(scores, lambda x: (_confidence(x) - wanted).abs(), -1.5, 0.5)
         regions.rescale(scale, classes)
         lam = self.lam_or(min(round(1 - float(wanted), 3), _MAX_LAM))
         findings += plan.findings if len(target) else ()
+        before, after = model.class_shares, region_mass(scores.argmax(1), len(classes))
+        if plan.class_shares is not None and (after - before)[i := (after - before).argmax()] >= 0.05:
+            findings += (finding("class_shares", label=classes[i], source=before[i], target=after[i]),)
         return Outcome(self.name, len(target) > 0, lam, geometry, findings)
 
     def criterion(self, training: Training, calls: int) -> LambdaShiftLoss:

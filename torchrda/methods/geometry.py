@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from torchrda._matrix import constant
 from torchrda._neighbours import Neighbours
 from torchrda._statistics import random_ranks
 from torchrda.methods.components import Components, commonest_columns
@@ -15,6 +16,7 @@ Geometry = Literal["auto", "table", "embedding", "counts"]
 _TRIAL_ROWS, _TRIAL_COLUMNS, _TRIAL_CLASS = 1000, 5000, 32
 _CLEAR_GAIN, _CLEAR_LOSS = 0.02, 0.05  # in the share of right labels, beyond two standard errors
 _RIDGE = 0.1
+_STRAY = 0.1  # the share of values among counts that may be negative or fractions
 _EVEN_RADII = 0.12  # the largest coefficient of variation of distances from the centre of a sphere
 
 
@@ -31,7 +33,7 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     picked = order.argsort(stable=True)[:_TRIAL_ROWS]
     rows, labels = rows.index_select(0, picked), labels[picked]
     rows = rows.coalesce() if rows.is_sparse else rows
-    lengths = (rows * rows).sum(1).to_dense()
+    lengths = (rows * rows) @ (~constant(rows)).float()
     if ((lengths[lengths > 0] - 1).abs() < 0.01).all() and lengths.any():
         return "embedding"
     rows = rows.index_select(1, commonest_columns(rows, _TRIAL_COLUMNS)).to_dense()
@@ -45,7 +47,7 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
         left_out = (truth - inverse @ truth / inverse.diagonal()[:, None]).argmax(1)  # ridge without that row
         return torch.stack([(labels[nearest] == labels[:, None]).to(x).mean(1), (left_out == labels).to(x)])
 
-    whole, table = ((rows >= 0) & (rows == rows.round())).all(), trial("table")
+    whole, table = (rows != rows.abs().round()).sum() <= _STRAY * rows.count_nonzero(), trial("table")
     gains = {name: trial(name) - table for name in ("embedding", "counts")[: 2 if whole else 1]}
     best = max(gains, key=lambda name: float(gains[name][0].mean()))
     gain, noise = gains[best].mean(1), 2 * gains[best].std(1) / len(rows) ** 0.5

@@ -30,7 +30,7 @@ _OTHERS = {  # settings that no constructor declares: the type, the default and 
     "data.target": (str | None, None, "The unlabelled rows: a path or a name."),
     "data.labelled_target": (str | None, None, "A few target rows with labels, for training only."),
     "model.encoder": (str, "auto", f"{', '.join(OWN_NAMES)}, or a timm or hub model's name."),
-    "bound.lam": (float, DEFAULT_LAM, "The λ that the bound assumes."),
+    "bound.lam": (float, DEFAULT_LAM, "The share of target rows that the bound allows to behave in any way."),
     "bound.delta": (float, DEFAULT_DELTA, "The chance that the bound fails although its assumption holds."),
     "bound.max_loss": (
         float | None,
@@ -61,12 +61,18 @@ def make_parser(**options: Any) -> ArgumentParser:
     """The schema of a config, which is that of the constructors it feeds."""
     parser = ArgumentParser(exit_on_error=False, allow_abbrev=False, **options)
     parser.add_class_arguments(DomainDataModule, "data", skip={*DOMAINS, "seed", "options"})
+    parser.add_class_arguments(OWNERS[0], "model")
+    groups: Any = parser.groups
+    data, model = groups["data"], groups["model"]
+    parser._optionals.title, data.title, model.title = "the run and its bound", "data", "model"
     for name, (kind, default, text) in _OTHERS.items():
-        parser.add_argument(f"--{name}", type=kind, default=default, help=text)
-    parser.add_class_arguments(ReadOptions, "data", as_group=False)
+        groups.get(name.split(".")[0], parser).add_argument(
+            f"--{name}", type=kind, default=default, help=text
+        )
+    data.add_class_arguments(ReadOptions, "data", as_group=False)
     seen = {"seed"}
-    for owner in OWNERS:
-        parser.add_class_arguments(owner, "model", skip=set(seen), as_group=owner is OWNERS[0])
+    for owner in OWNERS[1:]:
+        model.add_class_arguments(owner, "model", skip=set(seen), as_group=False)
         seen |= {field.name for field in fields(owner)}
     return parser
 

@@ -1,7 +1,7 @@
 """The interface of every alignment."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
@@ -40,6 +40,19 @@ class Alignment(Family):
     def forward(self, features: Tensor) -> Tensor:
         """Target rows as they would be in the source, (M, D) → (M, D). Each row is mapped on its own."""
         raise NotImplementedError
+
+    def _check(self, rows: Tensor) -> None:
+        """Refuse a fitted alignment that gives no features, or that a checkpoint would not restore."""
+        name, mapped, restored = type(self).__name__, self(rows), type(self)().to(rows.device)
+        if not (isinstance(mapped, Tensor) and mapped.shape == rows.shape and mapped.isfinite().all()):
+            raise ValueError(f"{name}.forward must return a finite tensor of the same shape as its input.")
+        with suppress(AttributeError, RuntimeError, TypeError):
+            restored.load_state_dict(self.state_dict())
+            if restored(rows).allclose(mapped):
+                return
+        raise ValueError(
+            f'{name} would not survive saving. Keep what it learns in buffers: super().__init__("x").'
+        )
 
 
 @contextmanager

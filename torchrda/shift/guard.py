@@ -73,11 +73,9 @@ def make_plan(model: SourceModel, source: Tensor, target: Tensor, cosine: bool, 
     if not clustered:  # being held to the estimate must not undo a change that the source model already sees
         estimates.append(region_mass(logits.argmax(1), classes, dtype=logits.dtype))
     after = max(estimates, key=lambda each: float((each - before).abs().sum()))
-    findings = [finding("clusters" if clustered else "overlap", error=model.error, overlap=model.overlap)]
-    if (after - before)[risen := (after - before).argmax()] >= 0.05:
-        findings.append(finding("class_shares", label=risen, source=before[risen], target=after[risen]))
+    found = finding("clusters" if clustered else "overlap", error=model.error, overlap=model.overlap)
     smoothing = Plan.smoothing * (1 - confusion / (2 * _CLUSTERS_BELOW)) if clustered else 0.0
-    plan = replace(plan, adapt=True, smoothing=smoothing, findings=tuple(findings))
+    plan = replace(plan, adapt=True, smoothing=smoothing, findings=(found,))
     return replace(plan, share_weight=20 * confusion, class_shares=after)
 
 
