@@ -48,7 +48,7 @@ class Family(DataSizedModule):
         if name not in cls.kinds:
             raise ValueError(
                 f"No kind of {cls.__name__.lower()} is named {name!r}; the known ones are {[*cls.kinds]}. "
-                f'Define it as class X({cls.__name__}, name="x"), and import that file or give it as `plugin`.'
+                f'Define it as class X({cls.__name__}, name="x"), and import its file or set `plugin`.'
             )
         return cls.kinds[name]
 

@@ -22,7 +22,7 @@ def table(width, seed, shift=0.0):
 def counts(seed, shift=0.0):
     rng, labels = np.random.default_rng(seed), np.arange(300) % 3
     rates = 0.05 + 0.4 * (np.arange(90) % 3 == labels[:, None]) + shift * (np.arange(90) < 20)
-    return rng.poisson(rates * rng.lognormal(0.5, 1, (300, 1))).astype(float), labels
+    return (rng.poisson(rates) * rng.zipf(2, rates.shape)).astype(float), labels
 
 
 @pytest.mark.parametrize("zeros", [1, 500])

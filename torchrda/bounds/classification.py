@@ -9,7 +9,7 @@ from torch import Tensor
 from torchrda.bounds._inputs import Array, as_indices, as_logits, check_not_empty, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
 from torchrda.bounds.limits import Floats
-from torchrda.bounds.scores import certify_scores
+from torchrda.bounds.losses import certify_scores
 
 Margins = tuple[Floats, Floats]  # the source's and the target's
 

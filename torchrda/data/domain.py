@@ -5,8 +5,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-Kind = Literal["features", "sparse", "images", "table", "text", "dataset"]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Domain:
@@ -26,7 +24,7 @@ class Domain:
     inputs: Any
     ids: np.ndarray
     labels: np.ndarray | None
-    kind: Kind
+    kind: Literal["features", "sparse", "images", "table", "text", "dataset"]
     name: str
     schema: Any = None
 

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from torchrda._modules import evaluating, take
 from torchrda._precision import HALF
 from torchrda.encoders import Encoder, build_encoder, restore_encoder
-from torchrda.encoders.text import Tfidf
 from torchrda.lightning.datamodule import DomainDataModule
 from torchrda.methods import Predictor, saving
 from torchrda.methods.batches import Batch
@@ -86,7 +85,7 @@ class LambdaShiftModule(LightningModule):
     def _start(self, data: DomainDataModule, settings: dict[str, Any]) -> None:
         self._method = choose_method(settings, self.classes, frozen=self.predictor.frozen, seed=data.seed)
         self._training = self._method.start(self.predictor, data._domains(settings["source_only"]))
-        if self._training.declined and isinstance(self.encoder, Tfidf) and not settings["alignment"]:
+        if self._training.declined and self._aside["encoder"] == "tfidf" and not settings["alignment"]:
             outcome = self.predictor.outcome  # the target must not even choose the vocabulary
             self.predictor.encoder = build_encoder("tfidf", data.source.inputs)
             self._start(data, settings | {"source_only": True})
@@ -166,8 +165,6 @@ class LambdaShiftModule(LightningModule):
             state = checkpoint["state_dict"]
             state.update(checkpoint.get("training_head", {}))
             self._aside["resumed"] = saving.upgrade_state(state) or checkpoint.get("criterion")
-            if checkpoint["format_version"] < 3 and (geometry := saving.saved_geometry(state)):
-                self._start(self.trainer.datamodule, self.settings | {"geometry": geometry})  # type: ignore[attr-defined]
             if checkpoint["format_version"] < 3 and self._training.partition:
                 # A frozen method has just placed its regions anew, and its batches are in their terms.
                 parts = ("predictor.body.", _HEAD) if self.classes is None else "predictor.body."

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchrda import functional
-from torchrda.functional import Cell, check_cell, check_lam, row_counts, shares
+from torchrda.functional import Cell, check_choice, check_lam, row_counts, shares
 from torchrda.losses.checks import check_features, check_finite, check_indices, check_rows
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.tracker import RegionTracker
@@ -55,7 +55,7 @@ class LambdaShiftRegressionLoss(RegionTracker):
         validate: bool = True,
     ) -> None:
         check_lam(lam)
-        check_cell(cell)
+        check_choice("cell", cell, "max", "mean")
         if bins < 1 or memory < 0:
             raise ValueError(f"bins must be at least 1 and memory at least 0, but are {bins} and {memory}.")
         regions = KMeansRegions(32) if regions is None else regions
@@ -134,7 +134,7 @@ class LambdaShiftRegressionLoss(RegionTracker):
             left["features"], right["features"] = source, target
         else:
             batch = Partition(given.long(), placed.long())
-            history = [*self._history(batch, labels)[0][:2]]
+            history = [*self._history(batch)[:2]]
         count = count or 1 + int(torch.cat(history).max())
         found = reweight(*(row_counts(each, count) for each in history), guard=self.guard)
         self.terms = {"coverage": found.coverage, "trust": found.trust}

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrda._sentences import describe
-from torchrda.functional import Cell, cell_counts, check_cell, check_choice, check_lam
+from torchrda.functional import Cell, cell_counts, check_choice, check_lam
 from torchrda.losses import checks, terms
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.tracker import RegionTracker, Sample
@@ -71,7 +71,7 @@ class LambdaShiftLoss(RegionTracker):
         validate: bool = True,
     ) -> None:
         check_lam(lam)
-        check_cell(cell)
+        check_choice("cell", cell, "max", "mean")
         if num_classes < 2:
             raise ValueError(f"num_classes must be at least 2, not {num_classes}. Give each class a logit.")
         check_choice("row_loss", row_loss, *terms.ROW_LOSSES)
@@ -165,7 +165,7 @@ class LambdaShiftLoss(RegionTracker):
                 own = torch.zeros_like(labels) if source_regions is None else source_regions
                 partition = Partition(own, target_regions, label_shares)
                 count = None if label_shares is None else len(label_shares)
-            history, known = self._history(partition, labels)
+            history, known = self._history(partition), self.source_memory.joined("labels", labels)
             count = count or 1 + int(torch.cat(history[:2]).max())
             counts = cell_counts(history.source, known, count, self.num_classes)
             weights = {"target": self.target_weight, "confusion": self.confusion_weight}

@@ -101,11 +101,10 @@ class RegionTracker(nn.Module):
             memory["regions"].copy_(indices[: len(memory["regions"])])
         return regions
 
-    def _history(self, batch: Partition, labels: Tensor) -> tuple[Partition, Tensor]:
-        """The regions and labels of the remembered rows, followed by this batch's."""
+    def _history(self, batch: Partition) -> Partition:
+        """The regions of the remembered rows, followed by this batch's."""
         left, right = self.source_memory.joined, self.target_memory.joined
-        regions = Partition(left("regions", batch.source), right("regions", batch.target))
-        return regions, left("labels", labels)
+        return Partition(left("regions", batch.source), right("regions", batch.target))
 
     def _remember(self, batch: Partition, source: dict[str, Tensor], target: dict[str, Tensor]) -> None:
         if self.training:

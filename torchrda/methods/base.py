@@ -118,10 +118,8 @@ class Method:
     def _align(self, alignment: Alignment, domains: Domains, device: torch.device) -> Domains:
         generator = torch.Generator().manual_seed(self.seed)
         kept, others = sample(domains.labels, generator), domains.target_sample(generator)
-        source, target = (
-            read(*x, device).to_dense() for x in [(domains.source, kept), (domains.target, others)]
-        )
-        alignment.fit(source, domains.labels[kept].to(device), target)
+        target = read(domains.target, others, device).to_dense()
+        alignment.fit(read(domains.source, kept, device).to_dense(), domains.labels[kept].to(device), target)
         alignment._check(target)
         aligned = partial(map_rows, lambda chunk: alignment(chunk.to_dense()).cpu(), device=device)
         return domains.map(lambda rows: aligned(rows).numpy(), ("target", "labelled"))

@@ -150,11 +150,8 @@ class EndToEndClassifier(EndToEnd, Classifier):
     def findings(self, criterion: LambdaShiftLoss) -> list[Finding]:
         found = criterion.guard.findings() if criterion.guard is not None and self.target_term else []
         coverage = reweight(*criterion.region_counts(), guard=False).coverage
-        return (
-            [finding("few_shared_regions", coverage=coverage)]
-            if self._regions() and coverage < 0.5
-            else found
-        )
+        apart = self.regions != "learned" and coverage < 0.5
+        return [finding("few_shared_regions", coverage=coverage)] if apart else found
 
     @torch.no_grad()
     def finish(self, training: Training, criterion: LambdaShiftLoss) -> None:

@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from torchrda._matrix import constant
-from torchrda._neighbours import Neighbours
-from torchrda._statistics import random_ranks
+from torchrda._statistics import Neighbours, random_ranks
 from torchrda.methods.components import Components, commonest_columns
 
 Geometry = Literal["auto", "table", "embedding", "counts"]

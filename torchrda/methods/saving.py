@@ -51,12 +51,6 @@ def saved_outcome(saved: Mapping[str, Any]) -> Outcome | None:
     return Outcome._make([*outcome[:-1], tuple(map(Finding._make, outcome[-1]))]) if outcome else None
 
 
-def saved_geometry(state: Mapping[str, Any]) -> str | None:
-    """That of the frozen classifier in an upgraded `state`, if there is one."""
-    cosine, logarithm = (state.get(f"predictor.body.components.{name}") for name in ("cosine", "logarithm"))
-    return None if cosine is None else "counts" if logarithm else "embedding" if cosine else "table"
-
-
 def upgrade_state(state: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """Give a `LambdaShiftModule`'s `state` today's names. Return what formats 1 and 2 held of the loss."""
     for old, new in _RENAMED.items():

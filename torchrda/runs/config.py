@@ -32,11 +32,7 @@ _OTHERS = {  # settings that no constructor declares: the type, the default and 
     "model.encoder": (str, "auto", f"{', '.join(OWN_NAMES)}, or a timm or hub model's name."),
     "bound.lam": (float, DEFAULT_LAM, "The share of target rows that the bound allows to behave in any way."),
     "bound.delta": (float, DEFAULT_DELTA, "The chance that the bound fails although its assumption holds."),
-    "bound.max_loss": (
-        float | None,
-        None,
-        "Regression errors are clipped here; by default at twice the labels' SD.",
-    ),
+    "bound.max_loss": (float | None, None, "Where regression errors are clipped (twice the labels' SD)."),
     "checkpoint_every": (int, 500, "Steps between the checkpoints from which a run can resume."),
 }
 
@@ -66,9 +62,8 @@ def make_parser(**options: Any) -> ArgumentParser:
     data, model = groups["data"], groups["model"]
     parser._optionals.title, data.title, model.title = "the run and its bound", "data", "model"
     for name, (kind, default, text) in _OTHERS.items():
-        groups.get(name.split(".")[0], parser).add_argument(
-            f"--{name}", type=kind, default=default, help=text
-        )
+        group = groups.get(name.split(".")[0], parser)
+        group.add_argument(f"--{name}", type=kind, default=default, help=text)
     data.add_class_arguments(ReadOptions, "data", as_group=False)
     seen = {"seed"}
     for owner in OWNERS[1:]:

@@ -84,9 +84,7 @@ def _check_free(folder: Path, *, overwrite: bool, resume: bool) -> None:
             "folder with `out`."
         )
     if unfinished and not (overwrite or resume):
-        raise FileExistsError(
-            f"{folder} holds an unfinished run. Use `resume`, `overwrite` or another `out`."
-        )
+        raise FileExistsError(f"{folder} holds an unfinished run. Use `resume`, `overwrite` or a new `out`.")
     if finished and not (overwrite or unfinished):
         raise FileExistsError(f"{folder} already holds a finished run. Change `out`, or add `overwrite`.")
 

@@ -108,7 +108,7 @@ class Run:
         return {"id": domain.ids, "prediction": best, "confidence": confidence, "runner_up": second}
 
     def _certify(self, target: Outputs, **changes: Any) -> "Certificate":
-        from torchrda.bounds.outputs import certify_outputs
+        from torchrda.bounds.regression import certify_outputs
 
         kept = self._kept
         return certify_outputs(kept["held_out"], kept["labels"], target, **kept["bound"] | changes)

@@ -50,9 +50,7 @@ class Alignment(Family):
             restored.load_state_dict(self.state_dict())
             if restored(rows).allclose(mapped):
                 return
-        raise ValueError(
-            f'{name} would not survive saving. Keep what it learns in buffers: super().__init__("x").'
-        )
+        raise ValueError(f"{name} would not survive saving. Keep what it learns in buffers from __init__.")
 
 
 @contextmanager

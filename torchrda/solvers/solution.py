@@ -5,8 +5,6 @@ from typing import Literal
 
 from torch import Tensor
 
-Status = Literal["optimal", "inaccurate"]
-
 
 class CollapseWarning(UserWarning):
     """The program's optimum ignores the features."""
@@ -36,6 +34,6 @@ class Solution:
     objective: Tensor
     duals: Tensor
     gap: float
-    status: Status
+    status: Literal["optimal", "inaccurate"]
     unsupported_mass: float
     collapsed: bool
