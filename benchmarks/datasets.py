@@ -19,6 +19,7 @@ DOMAINS = {
     "reviews-tfidf": PRODUCTS,
     "reviews-minilm": PRODUCTS,
     "heart": ("cleveland", "hungarian", "switzerland", "va"),
+    "weather": ("alicesprings", "cairns", "hobart", "perth"),
 }
 CONDITIONS = ("as-is", "thinned", "halved")
 
@@ -75,6 +76,13 @@ def load(dataset: str, domain: str) -> tuple[Any, np.ndarray]:
     elif dataset == "heart":
         rows = pd.read_csv(data_path(f"heart/{domain}.csv"), na_values="?")
         labels = rows.pop("disease")
+    elif dataset == "weather":
+        from torchrda.data import ReadOptions, read_domain
+
+        table = read_domain(
+            data_path(f"weather/{domain}.csv"), ReadOptions(label="RainTomorrow"), labelled=True
+        )
+        rows, labels = table.inputs, table.labels
     else:
         table = pd.read_csv(data_path(f"reviews/{domain}.csv"))
         rows, labels = table["text"].tolist(), table["sentiment"]
@@ -109,7 +117,8 @@ def prepare(dataset: str, source: Any, target: Any) -> tuple[Any, Any]:
 
         steps = make_pipeline(SimpleImputer(), StandardScaler()).fit(source)
         return steps.transform(source), steps.transform(target)
-    return encode("tfidf", source, target) if dataset == "reviews-tfidf" else (source, target)
+    encoder = {"reviews-tfidf": "tfidf", "weather": "table"}.get(dataset)
+    return encode(encoder, source, target) if encoder else (source, target)
 
 
 def tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Task]:
@@ -126,4 +135,4 @@ def tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Tas
         else:
             rows = shifted_rows(truth, condition, rng)
         source, target = prepare(dataset, source, take(target, rows))
-        yield Task(f"{first}→{second}", source, labels, target, truth[rows], dataset == "heart")
+        yield Task(f"{first}→{second}", source, labels, target, truth[rows], dataset in ("heart", "weather"))

@@ -9,6 +9,7 @@ import argparse
 import itertools
 
 import numpy as np
+from datasets import DOMAINS
 from kept import results_folder
 
 from torchrda import runs
@@ -16,8 +17,7 @@ from torchrda import runs
 RESULTS = results_folder("runs")
 OFFICE, DIGITS = ["amazon", "dslr", "webcam"], ["usps", "mnist"]
 REVIEWS = ["books", "dvd", "electronics", "kitchen"]
-CITIES = ["alicesprings", "cairns", "hobart", "perth"]
-HEART = ["cleveland", "hungarian", "switzerland", "va"]
+CITIES, HEART = DOMAINS["weather"], DOMAINS["heart"]
 
 
 def pairs(names):
