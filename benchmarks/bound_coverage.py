@@ -30,9 +30,9 @@ RUNS = {"office31": ["features"], "digits": ["usps-mnist", "mnist-usps"]}  # sui
 def through_a_run(suite, source, target, seed):
     run = runs.run(suite, source, target, seed)
     domain = read_domain(runs.SUITES[suite][1].format(target), labelled=True)
-    held_out, reference = run._kept["held_out"]
+    held_out, reference = run._held_out
     return {
-        "labels": run._kept["labels"],
+        "labels": run._labels,
         "truth": label_indices(domain.labels, run.model.classes),
         "source": held_out,
         "target": run.model.predict(domain.inputs),

@@ -1,6 +1,6 @@
 """Devices without float64, and training in half precision."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from itertools import chain
@@ -42,11 +42,18 @@ def on_float64_device(module: nn.Module) -> Iterator[None]:
         module.to(device)
 
 
+def never_half(convert: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
+    """`convert`, as `nn.Module.to` applies it, but where it would round to half precision it only moves."""
+
+    def guarded(tensor: Tensor) -> Tensor:
+        converted = convert(tensor)
+        return tensor.to(converted.device) if converted.dtype in HALF else converted
+
+    return guarded
+
+
 class FullPrecision(nn.Module):
     """A module that stays in float32 when the model around it is cast to half precision."""
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
-        def never_half(tensor: Tensor) -> Tensor:
-            return tensor.to(converted.device) if (converted := fn(tensor)).dtype in HALF else converted
-
-        return super()._apply(never_half, recurse)
+        return super()._apply(never_half(fn), recurse)

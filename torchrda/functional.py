@@ -28,6 +28,11 @@ def check_lam(lam: float) -> None:
         raise ValueError(f"lam must lie between 0 (no label shift) and 1 (any shift), but is {lam}.")
 
 
+def check_cell(cell: str) -> None:
+    """Refuse an unknown way to reduce a cell."""
+    check_choice("cell", cell, "max", "mean")
+
+
 def check_choice(name: str, value: object, *choices: object) -> None:
     """Refuse a setting that is none of its `choices`."""
     if value not in choices:
@@ -107,7 +112,7 @@ class CellStatistics:
 
     def losses(self, cell: Cell = "max") -> Tensor:
         """The largest (the paper's choice) or the mean loss of each cell. An empty cell has 0."""
-        check_choice("cell", cell, "max", "mean")
+        check_cell(cell)
         if cell == "mean":
             return self.total / self.count.clamp(min=1)
         return torch.where(self.count > 0, self.largest, 0)

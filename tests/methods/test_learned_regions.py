@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import kneighbors_graph
 
-from torchrda import _statistics
+from torchrda import _neighbours as neighbours
 from torchrda._statistics import random_ranks, ranks_within
 from torchrda.methods import base, components
 from torchrda.regions import LearnedRegions
@@ -78,7 +78,7 @@ def test_containers_of_the_same_rows_give_the_same_scores(tmp_path):
 
 def test_large_domains_are_sampled_without_losing_a_rare_class(monkeypatch):
     monkeypatch.setattr(base, "_MAX_ROWS", 150)
-    monkeypatch.setattr(_statistics, "_BLOCK", 64)
+    monkeypatch.setattr(neighbours, "_BLOCK", 64)
     source, labels, target, truth = blobs(2000, gap=1.5)
     source[7], labels[7] = 10, 4
     regions = LearnedRegions().fit(source, labels, target)
@@ -136,7 +136,7 @@ def test_neighbours_match_scikit_learn():
     rows = torch.randn(600, 5)
     links = kneighbors_graph(rows, 4).toarray()
     links += links.T
-    graph = _statistics.Neighbours(rows, 4, cosine=False, generator=torch.Generator())
+    graph = neighbours.Neighbours(rows, 4, cosine=False, generator=torch.Generator())
     np.testing.assert_allclose(
         graph.mean(rows), links @ rows.numpy() / links.sum(1, keepdims=True), atol=1e-5
     )
@@ -181,7 +181,9 @@ def test_the_guard_prevents_harm_when_class_shares_change():
     assert guarded.decisions[0].startswith("Adapted with caution")
 
 
-@pytest.mark.parametrize(("settings", "reason"), [({"gap": 0}, "guessing"), ({"width": 8}, "a table")])
+@pytest.mark.parametrize(
+    ("settings", "reason"), [({"gap": 0}, "guessing"), ({"width": 8}, "table's clusters")]
+)
 def test_the_guard_keeps_the_source_model(settings, reason):
     source, labels, target, _ = blobs(classes=2, **{"gap": 0.5, **settings})
     regions = LearnedRegions().fit(source, labels, target)

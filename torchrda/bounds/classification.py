@@ -2,16 +2,13 @@
 
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchrda.bounds._inputs import Array, as_indices, as_logits, check_not_empty, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
-from torchrda.bounds.limits import Floats
-from torchrda.bounds.losses import certify_scores
-
-Margins = tuple[Floats, Floats]  # the source's and the target's
+from torchrda.bounds.estimate import adapted_estimate
+from torchrda.bounds.scores import certify_scores
 
 _ESTIMATE_ROWS = 200_000
 _CHUNK = 1 << 20  # numbers, so that a chunk stays in the cache
@@ -49,7 +46,8 @@ def certify(
         target_logits: (M, V).
         lam: The assumed λ. It is a setting apart from the λ of training.
         delta: The chance that the bound may fail although the assumption holds.
-        reference_source_logits, reference_target_logits: The reference's logits on the same rows.
+        reference_source_logits: The reference's logits on the same source rows, (N, V).
+        reference_target_logits: The reference's logits on the same target rows, (M, V).
         rows: "in_hand" bounds the error on these target rows. "future" bounds the expected error on new
             ones; the target rows must then be ones that neither model has seen.
         looks: If these source rows chose the model, the number of candidates, fixed before the first look.
@@ -117,22 +115,3 @@ def _reference(values: Array | None, logits: Tensor, domain: str) -> Tensor:
             f"{tuple(logits.shape)}; they must cover the same rows and classes."
         )
     return reference
-
-
-def adapted_estimate(source_error: float, own_margins: Margins, reference_margins: Margins) -> float:
-    """A guess at an adapted model's error: the rows it doubts, and those it may have talked itself into.
-
-    The first part is average thresholded confidence (Garg et al. 2022) on the model's own margins: the
-    threshold has as many source rows under it as the model gets wrong. Training on the target inflates its
-    margins, so they are first scaled down to the source's median. The second part is how much more often
-    the model contradicts the reference on the target than on the source. Adapting hides its errors there;
-    but so it does its successes, and where it mends most of the reference's errors the guess is too high.
-    """
-    source, target = own_margins
-    if np.median(target) > np.median(source) > 0:
-        target = target * (np.median(source) / np.median(target))
-    threshold = np.quantile(source, source_error, method="inverted_cdf")
-    tied = (source_error - np.mean(source < threshold)) / np.mean(source == threshold)
-    doubted = np.mean(target < threshold) + tied * np.mean(target == threshold)
-    on_source, on_target = (np.mean(margins < 0) for margins in reference_margins)
-    return float(doubted + (1 - doubted) * max(0, on_target - on_source))

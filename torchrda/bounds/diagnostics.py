@@ -30,8 +30,9 @@ def hdh_divergence(source_features: Array, target_features: Array) -> float:
             "The divergence needs two or more rows of equal width from each domain, but the shapes are "
             f"{tuple(source.shape)} and {tuple(target.shape)}."
         )
-    halves = (rows[_sample(len(rows))].cpu().double().tensor_split(2) for rows in (source, target))
-    (source, source_test), (target, target_test) = halves
+    (source, source_test), (target, target_test) = (
+        rows[_sample(len(rows))].cpu().double().tensor_split(2) for rows in (source, target)
+    )
     model = make_pipeline(StandardScaler(), RidgeClassifier(alpha=source.shape[1], class_weight="balanced"))
     model.fit(torch.cat([source, target]).numpy(), [0] * len(source) + [1] * len(target))
     on_source, on_target = (model.predict(rows.numpy()).mean() for rows in (source_test, target_test))

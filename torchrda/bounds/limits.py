@@ -58,7 +58,9 @@ def realised_limit(mean: Floats, count: int, level: Floats, *, binary: bool) -> 
     return _last_within(lambda limit: count * _divergence(limit, mean), mean, level)
 
 
-def weighted_limit(weights: Floats, totals: Floats, counts: Floats, levels: Floats, binary: bool) -> Floats:
+def weighted_limit(
+    weights: Floats, totals: Floats, counts: Floats, levels: Floats, *, binary: bool
+) -> Floats:
     """An upper limit on Σ_i weights_i · e_i at each of `levels`, where e_i is the expected loss of sample i.
 
     Let u_i(x) be the limit on e_i that a part x of the budget B buys. By the lemma, e_i ≤ u_i(X_i) for some

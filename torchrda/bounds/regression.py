@@ -1,13 +1,10 @@
-"""The certificate of a regressor, for a clipped loss, and the choice between it and a classifier's."""
+"""The certificate of a regressor, for a clipped loss."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from torchrda.bounds._inputs import Array, as_vector, check_not_empty, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
-from torchrda.bounds.classification import certify
-from torchrda.bounds.losses import certify_scores
+from torchrda.bounds.scores import certify_scores
 
 
 def certify_regression(
@@ -49,12 +46,3 @@ def certify_regression(
     losses = (source - labels).abs().clamp(max=max_loss)
     certificate = certify_scores(losses, (source, target), "prediction", **settings)
     return replace(certificate, loss=f"mean absolute error (clipped at {max_loss:.3g})")
-
-
-def certify_outputs(source: Sequence, labels: Any, target: Sequence, **settings: Any) -> Certificate:
-    """Each domain has the model's outputs, then any reference's. A `max_loss` means regression."""
-    if (max_loss := settings.pop("max_loss", None)) is not None:
-        return certify_regression(source[0], labels, target[0], max_loss=max_loss, **settings)
-    if len(source) > 1:
-        settings |= {"reference_source_logits": source[1], "reference_target_logits": target[1]}
-    return certify(source[0], labels, target[0], **settings)

@@ -125,7 +125,7 @@ def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     options = {"lam": arguments.lam, "delta": arguments.delta, **read_options(settings)}
     run, tolerance = runs.load(arguments.run), arguments.tolerance
     if tolerance is not None:
-        _check_tolerance(tolerance, run._kept["bound"].get("max_loss"))
+        _check_tolerance(tolerance, run._bound.get("max_loss"))
     certificate = run.certify(arguments.new, rows=rows, **options)
     print(summary.of_certificate(certificate, tolerance))
     return TOLERANCE_MISSED if tolerance is not None and certificate.value > tolerance else 0

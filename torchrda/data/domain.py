@@ -5,6 +5,8 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+Kind = Literal["features", "sparse", "images", "table", "text", "dataset"]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Domain:
@@ -24,7 +26,7 @@ class Domain:
     inputs: Any
     ids: np.ndarray
     labels: np.ndarray | None
-    kind: Literal["features", "sparse", "images", "table", "text", "dataset"]
+    kind: Kind
     name: str
     schema: Any = None
 

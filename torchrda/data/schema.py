@@ -58,7 +58,11 @@ def exact_strings(column: pd.Series) -> pd.Series:
 
 
 def read_features(
-    columns: dict[str, pd.Series], name: str, options: ReadOptions, separator: Any, source: Schema | None
+    columns: dict[str, pd.Series],
+    name: str,
+    options: ReadOptions,
+    separator: str | None,
+    source: Schema | None,
 ) -> tuple[pd.DataFrame, Schema]:
     """Each column as float64 numbers or as str categories: as the `source`'s is, or else as its cells are."""
     known = {key: x for key, x in (source["columns"] if source else {}).items() if x["type"] != "empty"}

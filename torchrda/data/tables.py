@@ -23,7 +23,12 @@ MAX_COLUMNS = 25_000
 
 
 def from_sheet(
-    sheet: Sheet, options: ReadOptions, labelled: bool, regression: bool, schema: Any, given: Any = None
+    sheet: Sheet,
+    options: ReadOptions,
+    labelled: bool,
+    regression: bool,
+    schema: Schema | None,
+    given: np.ndarray | None = None,
 ) -> Domain:
     """A table of features, of text or of image paths, whose columns may be typed already or be strings.
 

@@ -21,12 +21,17 @@ SHARD_SECONDS = 10.0  # the most work that a kill loses
 Encoded = Iterator[tuple[list[int], np.ndarray]]
 
 
+def cache_folder() -> Path:
+    """$TORCHRDA_CACHE, or else the user's cache folder."""
+    chosen = os.environ.get("TORCHRDA_CACHE")
+    return Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("torchrda")
+
+
 class FeatureCache:
     """One encoder's features, in shards that are written once and checked by their zip checksums."""
 
     def __init__(self, fingerprint: str) -> None:
-        home = os.environ.get("TORCHRDA_CACHE") or platformdirs.user_cache_path("torchrda")
-        self.folder = Path(home).expanduser() / "features" / fingerprint[:32]
+        self.folder = cache_folder() / "features" / fingerprint[:32]
         self.writable = True
 
     def fill(self, features: np.ndarray, keys: list[str], compute: Callable[[list[int]], Encoded]) -> None:

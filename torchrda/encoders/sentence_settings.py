@@ -3,7 +3,7 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrda.encoders.hub import fetching
 
@@ -11,8 +11,17 @@ PLAIN_LENGTH = 256  # tokens, for a transformer that is no sentence model
 POOLINGS = {"mean": "mean", "mean_sqrt_len": "mean", "cls": "cls", "max": "max", "lasttoken": "last"}
 
 
-def sentence_settings(name: str) -> tuple[str, str, int | None, bool]:
-    """The pooling, the texts' prefix, the most tokens and whether to lower the case. It refuses more."""
+class SentenceSettings(NamedTuple):
+    """How tokens are pooled, what each text is prefixed with, and the most tokens (None: all that fit)."""
+
+    pooling: str
+    prefix: str
+    length: int | None
+    lower_case: bool
+
+
+def sentence_settings(name: str) -> SentenceSettings:
+    """The settings of the model `name`. One that needs more than these is refused."""
 
     def refuse(need: str) -> ValueError:
         return ValueError(
@@ -46,7 +55,7 @@ def sentence_settings(name: str) -> tuple[str, str, int | None, bool]:
 
     text = _optional(name, "sentence_bert_config.json")
     length = text.get("max_seq_length") or (None if modules else PLAIN_LENGTH)
-    return POOLINGS[mode], prefix, length, bool(text.get("do_lower_case"))
+    return SentenceSettings(POOLINGS[mode], prefix, length, bool(text.get("do_lower_case")))
 
 
 def _read(name: str, file: str) -> Any:

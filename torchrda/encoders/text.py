@@ -56,15 +56,15 @@ class Sentence(Transformer):
         with fetching(name):
             wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
             tokenizer = wrapper.backend_tokenizer
-        pooling, prefix, length, lower_case = sentence_settings(name)
+        settings = sentence_settings(name)
         positions = getattr(model.config, "max_position_embeddings", 0)
-        lengths = length, wrapper.model_max_length, positions
+        lengths = settings.length, wrapper.model_max_length, positions
         tokenizer.no_padding()
         tokenizer.enable_truncation(min(length for length in lengths if length and length > 0))
-        if lower_case:
+        if settings.lower_case:
             steps = [normalizers.Lowercase(), tokenizer.normalizer]
             tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
-        return cls(config, tokenizer.to_str(), pooling, prefix, model=model)
+        return cls(config, tokenizer.to_str(), settings.pooling, settings.prefix, model=model)
 
     def spec(self) -> dict[str, Any]:
         settings = {"tokenizer": self.tokenizer_json, "pooling": self.pooling, "prefix": self.prefix}

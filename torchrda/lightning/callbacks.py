@@ -16,7 +16,7 @@ from torchrda._modules import evaluating
 from torchrda.bounds import Certificate, diagnostics, papers
 from torchrda.bounds._inputs import as_indices, as_logits
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Scope, check_settings
-from torchrda.bounds.regression import certify_outputs
+from torchrda.bounds.outputs import certify_outputs
 from torchrda.lightning.callbacks_base import Columns, Data, DomainMonitor, Forward
 from torchrda.regions.kmeans import KMeansRegions
 

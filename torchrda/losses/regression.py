@@ -3,8 +3,15 @@
 import torch
 from torch import Tensor
 
-from torchrda import functional
-from torchrda.functional import Cell, check_choice, check_lam, row_counts, shares
+from torchrda.functional import (
+    Cell,
+    cell_statistics,
+    check_cell,
+    check_lam,
+    lambda_shift_risk,
+    row_counts,
+    shares,
+)
 from torchrda.losses.checks import check_features, check_finite, check_indices, check_rows
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.tracker import RegionTracker
@@ -55,7 +62,7 @@ class LambdaShiftRegressionLoss(RegionTracker):
         validate: bool = True,
     ) -> None:
         check_lam(lam)
-        check_choice("cell", cell, "max", "mean")
+        check_cell(cell)
         if bins < 1 or memory < 0:
             raise ValueError(f"bins must be at least 1 and memory at least 0, but are {bins} and {memory}.")
         regions = KMeansRegions(32) if regions is None else regions
@@ -114,10 +121,10 @@ class LambdaShiftRegressionLoss(RegionTracker):
             edges = known.sort().values[edges * len(known) // self.bins]
             bins = torch.bucketize(labels.detach().contiguous(), edges, right=True)
             count = len(region_weights)
-            cells = functional.cell_statistics(errors, regions, bins, num_regions=count, num_labels=self.bins)
+            cells = cell_statistics(errors, regions, bins, num_regions=count, num_labels=self.bins)
             # T is the weight times the batch's own source mass, so a small batch gives no biased estimate.
             mass = region_weights * shares(cells.count.sum(1), dtype)
-            risk = functional.lambda_shift_risk(cells.losses(self.cell), cells.label_shares, mass, self.lam)
+            risk = lambda_shift_risk(cells.losses(self.cell), cells.label_shares, mass, self.lam)
         self.terms |= {"risk": risk.detach(), "squared_error": errors.detach().mean()}
         return risk
 

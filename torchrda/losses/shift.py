@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrda._sentences import describe
-from torchrda.functional import Cell, cell_counts, check_choice, check_lam
+from torchrda.functional import Cell, cell_counts, check_cell, check_choice, check_lam
 from torchrda.losses import checks, terms
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.tracker import RegionTracker, Sample
@@ -71,7 +71,7 @@ class LambdaShiftLoss(RegionTracker):
         validate: bool = True,
     ) -> None:
         check_lam(lam)
-        check_choice("cell", cell, "max", "mean")
+        check_cell(cell)
         if num_classes < 2:
             raise ValueError(f"num_classes must be at least 2, not {num_classes}. Give each class a logit.")
         check_choice("row_loss", row_loss, *terms.ROW_LOSSES)
@@ -169,11 +169,19 @@ class LambdaShiftLoss(RegionTracker):
             count = count or 1 + int(torch.cat(history[:2]).max())
             counts = cell_counts(history.source, known, count, self.num_classes)
             weights = {"target": self.target_weight, "confusion": self.confusion_weight}
-            settings: dict[str, Any] = {"lam": self.lam, "cell": self.cell, "row_loss": self.row_loss}
-            settings["target_terms"] = [name for name in weights if weights[name]]
-            settings["class_weights"] = None if guard is None else guard.class_weights
-            mass = terms.target_mass(counts.sum(1), history.target, dtype)
-            found = terms.lambda_shift_terms(losses, labels, logits, partition, counts, mass, **settings)
+            found = terms.lambda_shift_terms(
+                losses,
+                labels,
+                logits,
+                partition,
+                counts=counts,
+                mass=terms.target_mass(counts.sum(1), history.target, dtype),
+                lam=self.lam,
+                cell=self.cell,
+                row_loss=self.row_loss,
+                target_terms=[name for name in weights if weights[name]],
+                class_weights=None if guard is None else guard.class_weights,
+            )
             if source_regions is None and target_regions is not None:
                 found["source"] = losses.mean()
         self._remember(partition, left, right)

@@ -96,7 +96,7 @@ class Method:
         """An untrained model, into which a trained one's state can be loaded."""
         alignment = Alignment.named(self.alignment)() if frozen and self.alignment else None
         body, head = self._layers(encoder.out_features, len(classes or ()))
-        return Predictor(encoder, alignment, body, head, classes, frozen)
+        return Predictor(encoder, alignment, body, head, classes=classes, frozen=frozen)
 
     def start(self, predictor: Predictor, domains: Domains) -> Training:
         """Do what needs all rows before training."""

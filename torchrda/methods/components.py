@@ -4,46 +4,31 @@ from typing import Any, Self
 
 import torch
 from torch import Generator, Tensor
-from torch.nn.functional import normalize
 
-from torchrda._matrix import MOSTLY_ZERO, constant, filled, with_values
-from torchrda._modules import DataSizedModule
-from torchrda._precision import float64
+from torchrda._matrix import MOSTLY_ZERO
 from torchrda._statistics import principal_axes
-from torchrda.functional import ordinary_limits
+from torchrda.methods.scaling import Scaling, commonest_columns, varying_counts
 
 _COMPONENTS, _SPARSE_COMPONENTS = 512, 256
 _SPARSE_COLUMNS = 30_000  # the commonest; the basis has a dense row for each
 
 
-class Components(DataSizedModule):
-    """Scales dense or sparse rows to a mean squared length of about 1, and projects them.
+class Components(Scaling):
+    """Scales rows by their geometry, and projects them on their principal components."""
 
-    A "table" is standardised on the source. An "embedding" gets unit length, as do "counts" after they have
-    become log(1 + count) · idf.
-
-    Where `clip` is set, a table's values are held to the range of the source's ordinary ones. It is set from
-    the start for each side of a column on which the source has a wild value.
-    """
-
-    cosine: Tensor
-    logarithm: Tensor
-    scale: Tensor
-    centre: Tensor
-    limits: Tensor
-    clip: Tensor
     columns: Tensor
     basis: Tensor
 
     def __init__(self) -> None:
-        flags = {name: torch.tensor(False) for name in ("cosine", "logarithm", "clip")}
-        super().__init__("scale", "centre", "limits", "basis", columns=torch.arange(0), **flags)
+        super().__init__()
+        self.register_buffer("columns", torch.empty(0, dtype=torch.long))
+        self.register_buffer("basis", torch.empty(0))
 
     def fit(self, rows: Tensor, num_source: int, geometry: str, generator: Generator, y: Any = None) -> Self:
         """Fit on dense or sparse `rows`, the source's first. `y` holds a regression's labels."""
-        counts = filled(rows) * ~constant(rows)
+        counts = varying_counts(rows)
         sparse = counts.sum() < MOSTLY_ZERO * len(rows) * counts.count_nonzero()
-        self.columns = commonest_columns(rows, _SPARSE_COLUMNS if sparse else len(counts))
+        self.columns = commonest_columns(counts, _SPARSE_COLUMNS if sparse else len(counts))
         rows = self._kept(self.fit_scale(rows, num_source, geometry, self.columns, y).scaled(rows)[0])
         self.basis = principal_axes(rows, _SPARSE_COMPONENTS if sparse else _COMPONENTS, generator)
         if self.cosine:  # a table is centred on the source before it is projected
@@ -56,60 +41,5 @@ class Components(DataSizedModule):
         shift = -self.centre if self.cosine else offset[self.columns] @ self.basis
         return self._kept(rows) @ self.basis + shift
 
-    def fit_scale(self, rows: Tensor, num_source: int, geometry: str, columns: Tensor, y: Any = None) -> Self:
-        """Fit on `rows`, the source's first. Of a table only these `columns` count. `y` is for regression."""
-        self.cosine.fill_(geometry != "table")
-        self.logarithm.fill_(geometry == "counts")
-        self.scale = (~constant(rows)).float()
-        if geometry == "counts":
-            self.scale *= 1 + ((1 + len(rows)) / (1 + filled(rows))).log()
-        elif geometry == "table":
-            blocks = (rows.index_select(1, block).to_dense()[:num_source] for block in columns.split(256))
-            found = self.scale.new_zeros(6, len(self.scale))
-            found[:, columns] = torch.cat([_column_statistics(block, y) for block in blocks], 1)
-            spread, self.centre, self.limits, self.clip = found[0], found[1], found[2:4], found[4:] > 0
-            self.scale = torch.where(spread > 0, 1 / (spread * spread.count_nonzero().sqrt()), 0)
-        return self
-
-    def scaled(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """The scaled rows as the sum of two parts: rows that are as sparse as these, and one dense row."""
-        zeros = torch.zeros_like(self.scale)
-        if not rows.is_sparse:
-            rows = self._map(rows, slice(None))
-            if self.cosine:  # first divided by their peaks, lest squares overflow
-                rows = normalize(rows / rows.abs().amax(1, keepdim=True).clamp(min=1e-37))
-            return rows, zeros
-        (row, column), offset = rows.indices(), self._map(zeros, slice(None))
-        values = self._map(rows.values(), column) - offset[column]
-        if self.cosine:
-            wide = float64(values)
-            row = row.to(wide.device)
-            lengths = wide.new_zeros(len(rows)).index_add(0, row, wide.square()).sqrt()
-            values = (wide / lengths.clamp(min=1e-300)[row]).to(values.dtype).to(rows.device)
-        return with_values(rows, values), offset
-
     def _kept(self, rows: Tensor) -> Tensor:
         return rows if len(self.columns) == len(self.scale) else rows.index_select(1, self.columns)
-
-    def _map(self, values: Tensor, column: Tensor | slice) -> Tensor:
-        if self.cosine:
-            return (values.sign() * values.abs().log1p() if self.logarithm else values) * self.scale[column]
-        caps = self.limits.where(self.clip, self.limits.new_tensor([[-torch.inf], [torch.inf]]))
-        return (values.clamp(*caps[:, column]) - self.centre[column]) * self.scale[column]
-
-
-def _column_statistics(rows: Tensor, numbers: Tensor | None) -> Tensor:
-    """Without wild values: the deviation, the mean, both ends, and whether each end had one, (6, D)."""
-    caps = ordinary_limits(rows, numbers)
-    rows = rows.clamp(*caps).double()
-    (spread, mean), counts = torch.std_mean(rows, 0, correction=0), filled(rows)
-    if numbers is not None:  # ridge would overrate a rare category or word, so its unit is its size
-        rare = (counts < len(rows) / 2) | ((rows == 0) | (rows == 1)).all(0)
-        spread = (rows.square().sum(0) / counts).sqrt().where(rare & (spread > 0), spread)
-    return torch.stack([spread, mean, *rows.aminmax(dim=0), *caps.isfinite()]).float()
-
-
-def commonest_columns(rows: Tensor, most: int) -> Tensor:
-    """The indices, in order, of at most so many columns that are not constant, or else of the first."""
-    counts = filled(rows) * ~constant(rows)
-    return counts.argsort(descending=True, stable=True)[: counts.count_nonzero().clamp(1, most)].sort().values

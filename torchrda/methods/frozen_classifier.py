@@ -21,7 +21,8 @@ from torchrda.regions import Partition
 from torchrda.regions.clusters import ClusterRegions
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.guard import Plan, make_plan
-from torchrda.shift.source_model import fit_source_model, weigh_labelled
+from torchrda.shift.labelled import weigh_labelled
+from torchrda.shift.source_model import fit_source_model
 
 _MAX_LAM = 0.2
 

@@ -107,5 +107,8 @@ class FrozenRegressor(Method):
     def loss(self, training: Training, criterion: LambdaShiftRegressionLoss, batch: Batch) -> Tensor:
         head, regions = training.predictor.head, training.partition.source[batch.source_rows]
         with torch.autocast(regions.device.type, enabled=False):
-            weights = {"source_regions": regions, "region_weights": training.weights}
-            return criterion(head(batch.source), batch.labels, **weights) + head.penalty()
+            predictions = head(batch.source)
+            risk = criterion(
+                predictions, batch.labels, source_regions=regions, region_weights=training.weights
+            )
+            return risk + head.penalty()

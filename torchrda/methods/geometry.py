@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from torchrda._matrix import constant
-from torchrda._statistics import Neighbours, random_ranks
-from torchrda.methods.components import Components, commonest_columns
+from torchrda._neighbours import Neighbours
+from torchrda._statistics import random_ranks
+from torchrda.methods.scaling import Scaling, commonest_columns, varying_counts
 
 Geometry = Literal["auto", "table", "embedding", "counts"]
 
@@ -35,12 +36,12 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     lengths = (rows * rows) @ (~constant(rows)).float()
     if ((lengths[lengths > 0] - 1).abs() < 0.01).all() and lengths.any():
         return "embedding"
-    rows = rows.index_select(1, commonest_columns(rows, _TRIAL_COLUMNS)).to_dense()
+    rows = rows.index_select(1, commonest_columns(varying_counts(rows), _TRIAL_COLUMNS)).to_dense()
 
     def trial(geometry: str) -> Tensor:
         """For each row, the share of its neighbours with its label, and whether a linear rule finds it."""
         columns = torch.arange(rows.shape[1], device=rows.device)
-        x = Components().to(rows.device).fit_scale(rows, len(rows), geometry, columns).scaled(rows)[0]
+        x = Scaling().to(rows.device).fit_scale(rows, len(rows), geometry, columns).scaled(rows)[0]
         nearest = Neighbours(x, min(5, len(x) - 1), cosine=False, generator=generator).nearest
         inverse, truth = (x @ x.T + 1 + _RIDGE * torch.eye(len(x)).to(x)).inverse(), one_hot(labels).to(x)
         left_out = (truth - inverse @ truth / inverse.diagonal()[:, None]).argmax(1)  # ridge without that row

@@ -4,7 +4,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchrda._matrix import map_rows
 from torchrda._modules import evaluating
@@ -44,13 +44,20 @@ class Predictor(FullPrecision):
     """
 
     def __init__(
-        self, encoder: Encoder, alignment: Alignment | None, body: Any, head: Any, classes: Any, frozen: bool
+        self,
+        encoder: Encoder,
+        alignment: Alignment | None,
+        body: nn.Module,
+        head: nn.Module,
+        *,
+        classes: list[Any] | None,
+        frozen: bool,
     ) -> None:
         super().__init__()
         self.encoder = encoder.requires_grad_(False).train() if frozen else encoder.train()
-        self.alignment, self.body, self.head = alignment, body, head
-        self.classes: list[Any] | None = classes
-        self.frozen = frozen
+        self.alignment, self.classes, self.frozen = alignment, classes, frozen
+        self.body: Any = body
+        self.head: Any = head
         self.outcome: Outcome | None = None
 
     def forward(self, batch: Tensor) -> Tensor:

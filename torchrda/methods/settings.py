@@ -86,7 +86,8 @@ def warn_of_unused(settings: Settings, predictor: Predictor, *, images: bool = F
     """Name each setting that was changed from its default, yet has no effect on `predictor`."""
     method = choose_method(settings, predictor.classes, frozen=predictor.frozen)
     used = method.used(predictor) | {"freeze", "source_only"} | ({"image_size"} if images else set())
+    defaults = complete({})
     for name, value in settings.items():
-        if name not in used and value != complete({}).get(name):
+        if name not in used and value != defaults.get(name):
             message = f"`{name}` has no effect on the {method.name} with these settings and inputs."
             warnings.warn(message, stacklevel=3)

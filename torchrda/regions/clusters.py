@@ -7,8 +7,9 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
+from torchrda._neighbours import Neighbours
 from torchrda._progress import progress
-from torchrda._statistics import Neighbours, ranks_within, spherical_kmeans, sum_by
+from torchrda._statistics import ranks_within, spherical_kmeans, sum_by
 from torchrda.regions.base import Regions
 from torchrda.regions.metric import Metric, Moments, noise_ridge
 
@@ -78,7 +79,7 @@ class ClusterRegions(Regions):
         def learn(rows: Tensor, admitted: Tensor, regions: Tensor) -> Tensor:
             members, regions = rows[admitted], regions[admitted]
             joined = Moments.of(members, regions, members.new_ones(len(members)), classes)
-            metric = Metric.learn(Moments(*map(torch.add, moments, joined)), ridge, inflation)
+            metric = Metric.learn(moments.merged(joined), ridge, inflation)
             points = metric.points(rows)
             sums = sum_by(labels, metric.points(source) * weights[:, None], classes)
             anchors, start = normalize(sums), normalize(sums.index_add(0, regions, points[admitted]))

@@ -26,6 +26,9 @@ class Moments(NamedTuple):
         mass, total = (sum_by(labels, values, num_classes) for values in (weights, weighted))
         return cls(mass.double(), total.double(), (weighted.T @ rows).double())
 
+    def merged(self, other: "Moments") -> "Moments":
+        return Moments(*(mine + theirs for mine, theirs in zip(self, other, strict=True)))
+
     def means(self) -> Tensor:
         return self.total / self.mass[:, None]
 

@@ -6,15 +6,13 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-import numpy as np
-
 from torchrda.report import figures
 from torchrda.report.data import ReportData
+from torchrda.report.doubtful import doubtful_rows
 
 _MOST_CURVES = 9
 _SUMMED = "source_rows", "target_rows", "source_mass", "target_mass"
 _TOLERANCES = 0.1, 0.2, 0.3, 0.5, 0.75  # as shares of the largest loss
-_SHOWN = 20
 
 
 def render_report(data: ReportData) -> str:
@@ -40,7 +38,7 @@ def render_report(data: ReportData) -> str:
     layout: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
     environment = Environment(loader=PackageLoader(__package__, "templates"), autoescape=True, **layout)
     environment.filters.update(amount=amount, share=lambda value: f"{100 * value:.4g}%", count="{:,}".format)
-    reason, rows = _doubtful_rows(data, classification=classification)
+    reason, rows = doubtful_rows(data, classification=classification)
     mapped = all(x is not None and x.shape[0] for x in (data.source_features, data.target_features))
     curves = [(name, points) for name, points in data.curves.items() if len(points[0])][:_MOST_CURVES]
     split = [region for region in bound["regions"] if region["predicted"] is not None]
@@ -96,40 +94,4 @@ def _oracle_rows(oracle: Mapping[str, Any], classification: bool) -> list[tuple[
         (name.replace("_", " "), written(name, value), written(name, oracle.get(f"source_only_{name}")))
         for name, value in oracle.items()
         if not (name.startswith("source_only_") and name.removeprefix("source_only_") in oracle)
-    ]
-
-
-def _doubtful_rows(data: ReportData, *, classification: bool) -> tuple[str, list[dict[str, Any]]]:
-    """A sentence on how the rows were picked, and the rows, the most doubtful first.
-
-    A row's `reference` is None where the source-only model agrees.
-    """
-    if data.predictions is None or not len(data.predictions):
-        return "", []
-    predictions = np.asarray(data.predictions)
-    reference = predictions if data.reference_predictions is None else np.asarray(data.reference_predictions)
-    confidence = None if data.confidence is None else np.asarray(data.confidence, dtype=float)
-    moved = None if classification else np.abs(predictions - reference)
-    differs = predictions != reference if moved is None else moved > 1e-3 * predictions.std()  # not rounding
-    if classification:
-        doubt = 2.0 * differs - (0 if confidence is None else confidence)
-        reason = "The least confident predictions"
-        if differs.any():
-            reason = f"Adapting changed {differs.sum():,} predictions. The least confident of them come first"
-    elif differs.any():
-        doubt, reason = np.abs(predictions - reference), "The predictions that adapting moved the most"
-    else:
-        doubt, reason = np.abs(predictions - np.median(predictions)), "The most extreme predictions"
-    written = "{!s}" if classification else "{:.5g}"
-    ids = range(len(predictions)) if data.ids is None else np.asarray(data.ids)
-    return reason, [
-        {
-            "id": str(ids[row]),
-            "prediction": written.format(predictions[row]),
-            "confidence": None if confidence is None else confidence[row],
-            "reference": written.format(reference[row]) if differs[row] else None,
-            "image": None if data.thumbnail is None else figures.embed(data.thumbnail(row)),
-            "excerpt": None if data.excerpts is None else str(data.excerpts[row]),
-        }
-        for row in np.argsort(-doubt, kind="stable")[:_SHOWN].tolist()
     ]

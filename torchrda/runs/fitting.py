@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from lightning.pytorch import seed_everything
 from lightning.pytorch.utilities import rank_zero_only
+from torch import Tensor
 
 from torchrda._progress import progress_bars
 from torchrda.data import Domain, ReadOptions, read_domain
@@ -23,7 +23,7 @@ from torchrda.runs import folder as folders
 from torchrda.runs.config import Config, find_config, own_encoder, resolve, trainer_options
 from torchrda.runs.keys import READ_OPTIONS, name_keys
 from torchrda.runs.results import write_results
-from torchrda.runs.run import Run, used_schema
+from torchrda.runs.run import Outputs, Run, used_schema
 from torchrda.runs.training import check_identity, identity_of, train
 
 
@@ -86,10 +86,18 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
     bound = {name: settings["bound"][name] for name in ("lam", "delta")}
     if data.classes is None:
         bound["max_loss"] = settings["bound"]["max_loss"] or 2 * float(np.std(data.source.labels)) or 1.0  # type: ignore[arg-type]
-    kept = {"labels": data.labels(data.held_out), "bound": bound, "options": asdict(options)}
-    kept["schema"] = used_schema(model.predictor, data.source.schema)
-    run = Run(trainer.strategy.broadcast(folder), model.predictor, reference, dict(model.hparams), kept)
-    run.model, kept["held_out"] = model.eval(), list(run._outputs(data.held_out, "source"))
+    run = Run(
+        folder=trainer.strategy.broadcast(folder),
+        predictor=model.predictor,
+        _reference=reference,
+        _settings=dict(model.hparams),
+        _held_out=Outputs(Tensor(), None),
+        _labels=data.labels(data.held_out),
+        _bound=bound,
+        _options=options,
+        _schema=used_schema(model.predictor, data.source.schema),
+    )
+    run.model, run._held_out = model.eval(), run._outputs(data.held_out, "source")
     if trainer.is_global_zero:
         write_results(run, settings, data, target, curves, notes)
     trainer.strategy.barrier()

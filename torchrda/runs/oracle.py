@@ -14,7 +14,9 @@ from torchrda.lightning import DomainDataModule
 from torchrda.runs.run import Outputs
 
 
-def score(labels: np.ndarray | None, data: DomainDataModule, outputs: Outputs, bound: Certificate) -> dict:
+def score(
+    labels: np.ndarray | None, data: DomainDataModule, outputs: Outputs, bound: Certificate
+) -> dict[str, Any]:
     """The model's scores beside its source-only reference's. Empty if the target has no usable labels.
 
     Rows without a label, and rows that were also handed over as labelled, are left out. A class that the

@@ -2,7 +2,7 @@
 
 import json
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -32,7 +32,7 @@ class Outputs(NamedTuple):
     reference: Tensor | None
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Run:
     """A trained model, with all that it needs to predict and to certify. `fit` and `load` make one.
 
@@ -45,7 +45,11 @@ class Run:
     predictor: Predictor
     _reference: Predictor | None
     _settings: dict[str, Any]
-    _kept: dict[str, Any]  # held_out (`Outputs`) and their labels; bound, options and schema (settings)
+    _held_out: Outputs
+    _labels: Tensor
+    _bound: dict[str, Any]
+    _options: ReadOptions
+    _schema: Any
 
     @cached_property
     def model(self) -> "LambdaShiftModule":
@@ -91,8 +95,8 @@ class Run:
 
     def _read(self, new: Any, options: dict[str, Any]) -> Domain:
         task: Any = "regression" if self.predictor.classes is None else "classification"
-        reading = ReadOptions(**self._kept["options"] | options)
-        return read_domain(new, reading, labelled=False, task=task, schema=self._kept["schema"])
+        reading = ReadOptions(**asdict(self._options) | options)
+        return read_domain(new, reading, labelled=False, task=task, schema=self._schema)
 
     def _outputs(self, rows: Domain, domain: str = "target") -> Outputs:
         adapted = getattr(self.predictor.outcome, "adapted", True)  # if not, the reference is the model
@@ -101,20 +105,30 @@ class Run:
 
     def _columns(self, domain: Domain, outputs: Tensor) -> dict[str, Any]:
         if self.predictor.classes is None:
-            return {"id": domain.ids, "prediction": outputs.numpy(), "confidence": [np.nan] * len(domain)}
+            return {
+                "id": domain.ids,
+                "prediction": outputs.numpy(),
+                "confidence": np.full(len(domain), np.nan),
+            }
         chances, index = (each.numpy() for each in outputs.softmax(1).topk(2, dim=1))
         best, second = np.array(self.predictor.classes, dtype=object)[index].T
         confidence = chances[:, 0].astype(float).round(4)
         return {"id": domain.ids, "prediction": best, "confidence": confidence, "runner_up": second}
 
     def _certify(self, target: Outputs, **changes: Any) -> "Certificate":
-        from torchrda.bounds.regression import certify_outputs
+        from torchrda.bounds.outputs import certify_outputs
 
-        kept = self._kept
-        return certify_outputs(kept["held_out"], kept["labels"], target, **kept["bound"] | changes)
+        return certify_outputs(self._held_out, self._labels, target, **self._bound | changes)
 
     def _save(self) -> None:
-        run = self._kept | {"reference": self.reference and _pack(self.reference)}
+        run = {
+            "reference": self.reference and _pack(self.reference),
+            "held_out": list(self._held_out),
+            "labels": self._labels,
+            "bound": self._bound,
+            "options": asdict(self._options),
+            "schema": self._schema,
+        }
         save_checkpoint(_pack(self.model) | {"run": run}, self.folder / "model.ckpt")
 
 
@@ -144,9 +158,17 @@ def load(folder: str | Path, *, encoder: nn.Module | None = None) -> Run:
     if "run" not in checkpoint:
         raise ValueError(f"{path} is a checkpoint from the middle of training. Finish the run with `resume`.")
     run, predictor = checkpoint["run"], _unpack(checkpoint, encoder)
-    reference, settings = run.pop("reference"), checkpoint["hyper_parameters"]
-    kept = {"schema": used_schema(predictor, None)} | run
-    return Run(path.parent, predictor, reference and _unpack(reference, encoder), settings, kept)
+    return Run(
+        folder=path.parent,
+        predictor=predictor,
+        _reference=run["reference"] and _unpack(run["reference"], encoder),
+        _settings=checkpoint["hyper_parameters"],
+        _held_out=Outputs(*run["held_out"]),
+        _labels=run["labels"],
+        _bound=run["bound"],
+        _options=ReadOptions(**run["options"]),
+        _schema=run["schema"] if "schema" in run else used_schema(predictor, None),
+    )
 
 
 def _module(predictor: Predictor, settings: dict[str, Any]) -> "LambdaShiftModule":

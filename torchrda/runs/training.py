@@ -115,11 +115,17 @@ def check_identity(checkpoints: list[Path], identity: Config) -> None:
 
 
 def train(
-    model: LambdaShiftModule, data: DomainDataModule, settings: Config, path: Path, run: Config, resume: bool
+    model: LambdaShiftModule,
+    data: DomainDataModule,
+    settings: Config,
+    checkpoint: Path,
+    identity: Config,
+    *,
+    resume: bool,
 ) -> tuple[Trainer, Curves]:
-    """Fit a built `model`, for the `run` of that identity. With `resume`, go on from any state at `path`."""
-    progress = _Progress(path, settings["checkpoint_every"], run)
-    start = path if resume and path.exists() else None
+    """Fit a built `model`, going on from `checkpoint` if `resume` is set and there is one."""
+    progress = _Progress(checkpoint, settings["checkpoint_every"], identity)
+    start = checkpoint if resume and checkpoint.exists() else None
     saved = load_checkpoint(start) if start and data.source.kind == "table" else {}
     if saved.get("format_version") == 1 and saved["encoder"] != model.encoder.spec():
         raise ValueError(

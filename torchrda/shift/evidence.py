@@ -3,7 +3,7 @@
 import torch
 from torch import Generator, Tensor
 
-from torchrda._statistics import Neighbours
+from torchrda._neighbours import Neighbours
 from torchrda.functional import shares
 
 _TEST_ROWS, _TEST_NEIGHBOURS = 1500, 5

@@ -1,7 +1,7 @@
-"""The source model, a calibrated logistic regression on labelled rows, and what its errors show."""
+"""The source model: a calibrated logistic regression that has seen only labelled rows."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -13,7 +13,6 @@ from torchrda._statistics import best_scale, random_ranks, sum_by
 _C = 10.0  # scikit-learn's inverse penalty, for rows of about unit length
 _FOLDS, _ENOUGH_ROWS = 4, 600
 _MOST_RIVALS = 7  # a class that is taken for ever more others is no better a cluster for it
-_LEAST_WEIGHT = 5.0  # of a labelled target row
 
 
 class SourceModel(NamedTuple):
@@ -71,6 +70,9 @@ def _solve(rows: Tensor, labels: Tensor, weights: Tensor, start: Tensor) -> Tens
     # The columns are uncorrelated, so the Hessian is close to diagonal.
     step = (rows.square().mean(0)[:, None] / (2 * start.shape[1]) + penalty).rsqrt()
     point, share, index = start / step, (weights / total)[:, None], labels[:, None]
+    optimizer = LBFGS(
+        [point], max_iter=60, history_size=10, tolerance_change=1e-5, line_search_fn="strong_wolfe"
+    )
 
     def objective() -> Tensor:
         solution = point * step
@@ -79,27 +81,5 @@ def _solve(rows: Tensor, labels: Tensor, weights: Tensor, start: Tensor) -> Tens
         point.grad = (rows.T @ residual + penalty * solution) * step
         return (penalty * solution.square()).sum() / 2 - (share * log_p.gather(1, index)).sum()
 
-    limits: Any = {"max_iter": 60, "history_size": 10, "tolerance_change": 1e-5}
-    LBFGS([point], line_search_fn="strong_wolfe", **limits).step(objective)
+    optimizer.step(objective)
     return point * step
-
-
-def weigh_labelled(rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator) -> Tensor:
-    """The weight of each of the `rows`: first the source's, which have `weights`, then the target's.
-
-    The target rows' share of the total becomes the error that a source model makes on them beyond its own and
-    beyond chance. With many columns no weight is enough, as a linear rule can learn a few rows by heart and
-    still follow the source. So the source gets the weight 0 if it errs more than they do alone, by two
-    standard errors.
-    """
-    count = len(weights)
-    few, truth, ones = rows[count:], labels[count:], weights.new_ones(len(rows) - count)
-    classes, indices = labels[:count].unique(return_inverse=True)
-    model = fit_source_model(rows[:count], indices, weights, generator)
-    error = float((classes[model.logits(few).argmax(1)] != truth).float().mean())
-    noise = 0.5 / len(few) ** 0.5
-    testable = error > 2 * noise and truth.bincount(minlength=int(labels.max()) + 1).min() > 1
-    if testable and error > fit_source_model(few, truth, ones, generator).error + 2 * noise:
-        return torch.cat([0 * weights, ones])
-    share = max(error - model.error - noise, 0)
-    return torch.cat([weights, max(share / (1 - share) * count / len(few), _LEAST_WEIGHT) * ones])

@@ -6,14 +6,14 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from torchrda.functional import check_choice, check_lam
+from torchrda.functional import check_cell, check_choice, check_lam
 
 Backend = Literal["native", "cvxpylayers"]
 
 
 def check_settings(*, lam: float, C: float, cell: str, backend: str) -> None:
     check_lam(lam)
-    check_choice("cell", cell, "max", "mean")
+    check_cell(cell)
     if not 0 < C < math.inf:
         raise ValueError(f"C must be positive and finite, but is {C}.")
     check_choice("backend", backend, *get_args(Backend))

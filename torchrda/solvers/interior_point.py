@@ -1,17 +1,13 @@
-"""The native back end: Mehrotra's predictor-corrector method, on a working set that changes as it runs.
+"""Mehrotra's predictor-corrector method, on a working set that changes as it runs.
 
 Few constraints are active at the solution. After each step the method admits those that have come near
 and drops those whose dual has faded. A constraint is dropped at most once, so the set settles, and the
 method stops only when *all* constraints hold.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from torchrda._statistics import sum_by
 from torchrda.solvers.newton import Primal, factor
 from torchrda.solvers.programs import Program
 from torchrda.solvers.start import cold_start, warm_start
@@ -40,7 +36,7 @@ def minimise(program: Program, features: Tensor, tolerance: float) -> Iterate:
         negligible, price = 0.1 * tolerance * objective, float(slopes.norm(1))
         if iteration and len(point.work.index) < len(dropped):
             point = _revise(point, features, dropped, negligible / price, eager=iteration > EAGER)
-        dual, primal, error = _errors(point, slopes, price, objective)
+        dual, primal, error = _residuals(point, slopes, price, objective)
         if error < 0.9 * least * objective or error <= tolerance * objective:
             best, least, found = point, error / objective, iteration
         if not error > tolerance * objective or (least < 1e-6 and iteration > found + PATIENCE):
@@ -61,7 +57,9 @@ def _start(program: Program, features: Tensor) -> Iterate:
     return cold_start(program, features)
 
 
-def _errors(point: Iterate, slopes: Tensor, price: float, objective: float) -> tuple[Primal, Tensor, float]:
+def _residuals(
+    point: Iterate, slopes: Tensor, price: float, objective: float
+) -> tuple[Primal, Tensor, float]:
     """The dual and the primal residual, and how far from optimal they and the gap may leave the objective.
 
     `slopes` is the objective's derivative in each region's risk, and `price` their sum.
@@ -136,37 +134,3 @@ def _revise(point: Iterate, features: Tensor, dropped: Tensor, negligible: float
     work = WorkingSet(program, features, torch.cat([work.index[kept], near]))
     s, z = torch.cat([s[kept], new_s, point.s[n:]]), torch.cat([z[kept], new_z, point.z[n:]])
     return Iterate(work, point.theta, point.t, point.u, s, z)
-
-
-def solve_native(program: Program, features: Tensor, tolerance: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Return θ, (Q, D+1), and the working constraints, as row · R + side, with their duals."""
-    with torch.inference_mode():  # less overhead on each small operation
-        point = minimise(program, features.detach(), tolerance)
-    index = point.work.index
-    return _Implicit.apply(features, point), index.clone(), point.z[: len(index)].clone()
-
-
-class _Implicit(torch.autograd.Function):
-    """θ as a function of the features.
-
-    Moving the features moves the constraint matrix A. With (dθ, dz) the solution of the Newton system
-    whose right-hand side is the incoming gradient, the gradient in A is z·dθᵀ + dz·θᵀ.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, features: Tensor, point: Iterate) -> Tensor:
-        ctx.point, ctx.rows = point, len(features)
-        return point.theta.clone()
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        point: Iterate = ctx.point
-        work, n = point.work, len(point.work.index)
-        gradient = gradient.clone()
-        if len(gradient) > 1:  # the biases are held to a sum of 0
-            gradient[:, -1] -= gradient[:, -1].mean()
-        right = gradient, torch.zeros_like(point.t), torch.zeros_like(point.u)
-        (d_theta, _, _), _, dz = factor(work, point.z / point.s).solve(right, torch.zeros_like(point.z))
-        duals, d_duals = (sum_by(work.rows, z[:n, None] * work.coefficients, ctx.rows) for z in (point.z, dz))
-        return duals @ d_theta + d_duals @ point.theta, None

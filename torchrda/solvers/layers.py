@@ -44,8 +44,9 @@ def formulate(program: Program, features: Any) -> tuple[Any, Any]:
     rows, coefficients, margins = (value.cpu().numpy() for value in program.all_constraints())
     entry, score = coefficients.nonzero()
     places = entry, rows[entry] * program.num_scores + score
-    shape = len(rows), features.shape[0] * program.num_scores
-    pick = csr_array((coefficients[entry, score], places), shape)
+    pick = csr_array(
+        (coefficients[entry, score], places), (len(rows), features.shape[0] * program.num_scores)
+    )
     theta = cp.Variable((program.num_scores, features.shape[1]))
     t, u = cp.Variable(program.num_groups, nonneg=True), cp.Variable(program.num_regions)
     cells = matrix(program.lam * program.group_weight, program.group_cell, program.num_cells) @ t

@@ -5,6 +5,8 @@ from typing import Literal
 
 from torch import Tensor
 
+Status = Literal["optimal", "inaccurate"]
+
 
 class CollapseWarning(UserWarning):
     """The program's optimum ignores the features."""
@@ -34,6 +36,6 @@ class Solution:
     objective: Tensor
     duals: Tensor
     gap: float
-    status: Literal["optimal", "inaccurate"]
+    status: Status
     unsupported_mass: float
     collapsed: bool

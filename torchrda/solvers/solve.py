@@ -11,10 +11,10 @@ from torchrda._precision import float64_device
 from torchrda._statistics import sum_by
 from torchrda.functional import Cell
 from torchrda.solvers.checks import Backend, check_classes, check_data, check_settings
-from torchrda.solvers.interior_point import solve_native
 from torchrda.solvers.layers import solve_layer
+from torchrda.solvers.native import solve_native
 from torchrda.solvers.programs import BinarySVM, Lasso, MulticlassSVM, Program, Ridge
-from torchrda.solvers.solution import CollapseWarning, ConvergenceWarning, Solution
+from torchrda.solvers.solution import CollapseWarning, ConvergenceWarning, Solution, Status
 
 TOLERANCE = 1e-8
 
@@ -183,7 +183,7 @@ def _solve(program: Program, features: Tensor, rows: Tensor, backend: Backend, t
     weight, bias = theta[:, :-1].to(dtype), (theta[:, -1] - theta[:, :-1] @ centre).to(dtype)
     if not isinstance(program, MulticlassSVM):
         weight, bias = weight[0], bias[0]
-    status: Any = "optimal" if accurate else "inaccurate"
+    status: Status = "optimal" if accurate else "inaccurate"
     return Solution(weight, bias, objective, duals, gap, status, program.unsupported_mass, collapsed)
 
 

@@ -1,0 +1,35 @@
+"""The graph of nearest neighbours."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+_BLOCK, _QUERIES = 8192, 512
+_COMPONENTS = 128  # the later ones hold mostly noise
+
+
+class Neighbours:
+    """Links each of the `rows` with its `count` nearest, both ways.
+
+    Neighbours are sought within random blocks of at most 8,192 rows, so the cost is linear in the rows.
+    """
+
+    def __init__(self, rows: Tensor, count: int, *, cosine: bool, generator: torch.Generator) -> None:
+        points = normalize(rows[:, :_COMPONENTS]) if cosine else rows
+        self.nearest = torch.empty(len(rows), count, dtype=torch.long, device=rows.device)
+        order = torch.randperm(len(rows), generator=generator).to(rows.device)
+        for block in order.tensor_split(1 + len(rows) // _BLOCK):
+            keys = points[block]
+            lengths = keys.square().sum(1)
+            for queries in torch.arange(len(block), device=rows.device).split(_QUERIES):
+                distances = torch.addmm(lengths, keys[queries], keys.T, alpha=-2)
+                distances.scatter_(1, queries[:, None], torch.inf)
+                self.nearest[block[queries]] = block[distances.topk(count, largest=False).indices]
+        self.degree = count + self.nearest.flatten().bincount(minlength=len(rows))
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of `values`, (M, D), over the rows linked with each row."""
+        total = torch.zeros_like(values)
+        for column in self.nearest.T:
+            total.add_(values[column]).index_add_(0, column, values)
+        return total / self.degree[:, None]

@@ -1,0 +1,93 @@
+"""How rows are scaled in each geometry."""
+
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from torchrda._matrix import constant, filled, with_values
+from torchrda._modules import DataSizedModule
+from torchrda._precision import float64
+from torchrda.functional import ordinary_limits
+
+
+class Scaling(DataSizedModule):
+    """Gives dense or sparse rows a mean squared length of about 1.
+
+    A "table" is standardised on the source. An "embedding" gets unit length, as do "counts" after they have
+    become log(1 + count) · idf.
+
+    Where `clip` is set, a table's values are held to the range of the source's ordinary ones. It is set from
+    the start for each side of a column on which the source has a wild value.
+    """
+
+    cosine: Tensor
+    logarithm: Tensor
+    scale: Tensor
+    centre: Tensor
+    limits: Tensor
+    clip: Tensor
+
+    def __init__(self) -> None:
+        flags = {name: torch.tensor(False) for name in ("cosine", "logarithm", "clip")}
+        super().__init__("scale", "centre", "limits", **flags)
+
+    def fit_scale(self, rows: Tensor, num_source: int, geometry: str, columns: Tensor, y: Any = None) -> Self:
+        """Fit on `rows`, the source's first. Of a table only these `columns` count. `y` is for regression."""
+        self.cosine.fill_(geometry != "table")
+        self.logarithm.fill_(geometry == "counts")
+        self.scale = (~constant(rows)).float()
+        if geometry == "counts":
+            self.scale *= 1 + ((1 + len(rows)) / (1 + filled(rows))).log()
+        elif geometry == "table":
+            blocks = (rows.index_select(1, block).to_dense()[:num_source] for block in columns.split(256))
+            found = self.scale.new_zeros(6, len(self.scale))
+            found[:, columns] = torch.cat([_column_statistics(block, y) for block in blocks], 1)
+            spread, self.centre, self.limits, self.clip = found[0], found[1], found[2:4], found[4:] > 0
+            self.scale = torch.where(spread > 0, 1 / (spread * spread.count_nonzero().sqrt()), 0)
+        return self
+
+    def scaled(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The scaled rows as the sum of two parts: rows that are as sparse as these, and one dense row."""
+        zeros = torch.zeros_like(self.scale)
+        if not rows.is_sparse:
+            rows = self._map(rows, slice(None))
+            if self.cosine:  # first divided by their peaks, lest squares overflow
+                rows = normalize(rows / rows.abs().amax(1, keepdim=True).clamp(min=1e-37))
+            return rows, zeros
+        (row, column), offset = rows.indices(), self._map(zeros, slice(None))
+        values = self._map(rows.values(), column) - offset[column]
+        if self.cosine:
+            wide = float64(values)
+            row = row.to(wide.device)
+            lengths = wide.new_zeros(len(rows)).index_add(0, row, wide.square()).sqrt()
+            values = (wide / lengths.clamp(min=1e-300)[row]).to(values.dtype).to(rows.device)
+        return with_values(rows, values), offset
+
+    def _map(self, values: Tensor, column: Tensor | slice) -> Tensor:
+        if self.cosine:
+            return (values.sign() * values.abs().log1p() if self.logarithm else values) * self.scale[column]
+        caps = self.limits.where(self.clip, self.limits.new_tensor([[-torch.inf], [torch.inf]]))
+        return (values.clamp(*caps[:, column]) - self.centre[column]) * self.scale[column]
+
+
+def _column_statistics(rows: Tensor, numbers: Tensor | None) -> Tensor:
+    """Without wild values: the deviation, the mean, both ends, and whether each end had one, (6, D)."""
+    caps = ordinary_limits(rows, numbers)
+    rows = rows.clamp(*caps).double()
+    (spread, mean), counts = torch.std_mean(rows, 0, correction=0), filled(rows)
+    if numbers is not None:  # ridge would overrate a rare category or word, so its unit is its size
+        rare = (counts < len(rows) / 2) | ((rows == 0) | (rows == 1)).all(0)
+        spread = (rows.square().sum(0) / counts).sqrt().where(rare & (spread > 0), spread)
+    return torch.stack([spread, mean, *rows.aminmax(dim=0), *caps.isfinite()]).float()
+
+
+def varying_counts(rows: Tensor) -> Tensor:
+    """The number of values other than 0 in each column, (D,). A constant column has none."""
+    return filled(rows) * ~constant(rows)
+
+
+def commonest_columns(counts: Tensor, most: int) -> Tensor:
+    """The indices, in order, of at most so many columns whose `counts` are not 0, or else of the first."""
+    return counts.argsort(descending=True, stable=True)[: counts.count_nonzero().clamp(1, most)].sort().values
