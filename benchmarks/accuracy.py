@@ -11,8 +11,8 @@ from datasets import Task
 from measure import arguments, default, logistic, measure, print_head, print_row, source_only, summary
 from scipy.sparse import issparse
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import normalize
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.preprocessing import StandardScaler, normalize
 from torch.nn.functional import cross_entropy
 
 from torchrda import LambdaShiftLoss, estimators
@@ -63,13 +63,23 @@ def skada_mcc(task: Task, seed: int) -> np.ndarray:
 
 
 def run_skada(task: Task, seed: int, adapter: Any) -> np.ndarray:
-    """Its mappings are cubic in the width, so they get 256 principal components of the unit rows."""
+    """Its mappings are cubic in the width, so they get 256 principal components of the unit rows.
+
+    Columns that are measurements are standardised on the source in place of that.
+    """
     from skada import make_da_pipeline
 
-    rows, count = PCA(256, random_state=seed).fit_transform(np.vstack(unit_rows(task))), len(task.labels)
+    regression, count = task.labels.dtype.kind == "f", len(task.labels)
+    rows = np.vstack(unit_rows(task))
+    if task.table or regression or task.name.startswith(("batch", "load", "subject")):
+        rows = (
+            StandardScaler().fit(task.source).transform(np.vstack([task.source, task.target]))
+            / rows.shape[1] ** 0.5
+        )
+    rows = PCA(min(256, *rows.shape), random_state=seed).fit_transform(rows)
     domain = np.where(np.arange(len(rows)) < count, 1, -1)
-    model = make_da_pipeline(adapter, LogisticRegression(C=10, max_iter=1000))
-    model.fit(rows, np.r_[task.labels, domain[count:]], sample_domain=domain)
+    model = make_da_pipeline(adapter, Ridge(0.01) if regression else LogisticRegression(C=10, max_iter=1000))
+    model.fit(rows, np.r_[task.labels, domain[count:] * (np.nan if regression else 1)], sample_domain=domain)
     return model.predict(rows[count:], sample_domain=domain[count:])
 
 

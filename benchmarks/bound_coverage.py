@@ -48,7 +48,7 @@ def through_the_estimator(task, seed):
     for prefix, target in ("", task.target), ("reference_", None):
         model = LambdaShiftClassifier().fit(task.source[training], task.labels[training], X_target=target)
         for name, rows in ("source", task.source[held_out]), ("target", task.target):
-            result[prefix + name] = np.log(model.predict_proba(rows).clip(min=1e-300))
+            result[prefix + name] = np.log(model.predict_proba(rows, domain=name).clip(min=1e-300))
     return result
 
 

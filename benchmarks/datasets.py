@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 OFFICE = ("amazon", "dslr", "webcam")
 PRODUCTS = ("books", "dvd", "electronics", "kitchen")
@@ -20,7 +21,27 @@ DOMAINS = {
     "reviews-minilm": PRODUCTS,
     "heart": ("cleveland", "hungarian", "switzerland", "va"),
     "weather": ("alicesprings", "cairns", "hobart", "perth"),
+    "defects": ("ant-1.7", "camel-1.6", "jedit-4.1", "lucene-2.4", "synapse-1.2", "xerces-1.4"),
+    "maize": ("gucheng2014", "taian2011_1", "taian2012_1", "taian2012_2", "zhengzhou2011", "zhengzhou2012"),
+    "digits": ("usps", "mnist"),
+    "pancreas": ("xin", "wang"),
+    "tablets": ("instrument1", "instrument2"),
+    "wine": ("red", "white"),
 }
+DOMAINS["surf-sums"] = DOMAINS["surf"]
+SUBJECTS = (2, 11), (6, 23), (7, 13), (9, 18), (12, 16), (18, 27), (20, 5), (24, 8), (28, 27), (30, 20)
+PAIRS = {name: list(permutations(domains, 2)) for name, domains in DOMAINS.items()} | {
+    "gas": [("batch1", f"batch{batch}") for batch in (2, 3, 4, 5, 6, 8, 9)],
+    # Both sensors recorded at once, so a pair also changes the load.
+    "bearings": [
+        (f"load{i}_{one}", f"load{(i + 1) % 4}_{other}")
+        for one, other in permutations(("DE", "FE"))
+        for i in range(4)
+    ],
+    "activity": [(f"subject{one:02}", f"subject{other:02}") for one, other in SUBJECTS],
+}
+REGRESSION = ("tablets", "wine")
+LABELS = {"heart": "disease", "weather": "RainTomorrow", "defects": "defective"}  # of the tables
 CONDITIONS = ("as-is", "thinned", "halved")
 
 
@@ -49,6 +70,18 @@ def encode(encoder: str, source: Any, target: Any) -> tuple[Any, Any]:
     return built.encode(source), built.encode(target)
 
 
+def as_features(dataset: str, rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Spectra of signals, digits as 16 × 16 pixels, and only the cell types that both studies have."""
+    if dataset in ("bearings", "activity"):
+        rows = np.abs(np.fft.rfft(rows))[..., int(dataset == "bearings") :]
+    elif dataset == "digits":
+        images = torch.from_numpy(rows)[:, None]
+        rows = torch.nn.functional.interpolate(images, 16, mode="bilinear", antialias=True).numpy() / 255
+    elif dataset == "pancreas":
+        rows, labels = rows[labels < 4], labels[labels < 4]
+    return rows.reshape(len(rows), -1).astype(np.float32), labels
+
+
 @cache
 def load(dataset: str, domain: str) -> tuple[Any, np.ndarray]:
     """The rows of one domain, and their labels as indices from 0."""
@@ -62,26 +95,33 @@ def load(dataset: str, domain: str) -> tuple[Any, np.ndarray]:
 
         images = read_domain(f"office31/{domain}", labelled=True)
         rows, labels = encode("dinov2", images.inputs, images.inputs)[0], images.labels
-    elif dataset == "surf":
+    elif dataset in ("gas", "maize", "bearings", "activity", "digits", "pancreas"):
+        with np.load(data_path(f"{dataset}/{domain}.npz")) as file:
+            rows, labels = as_features(dataset, file["X"].astype(np.float32), file["y"])
+        return rows, labels  # some batches lack a class, so the indices stay as they are
+    elif dataset == "tablets":
+        with np.load(data_path(f"tablets/{domain}.npz")) as file:
+            return file["X"], file["y"]
+    elif dataset == "wine":
+        table = pd.read_csv(data_path(f"wine/winequality-{domain}.csv"), sep=";").to_numpy(np.float32)
+        return table[:, :-1], table[:, -1]
+    elif dataset in ("surf", "surf-sums"):
         from scipy.io import loadmat
         from sklearn.preprocessing import normalize, scale
 
         file = loadmat(data_path(f"office_caltech_surf/{domain}_SURF_L10.mat"))
-        rows, labels = scale(normalize(file["fts"].astype(float), "l1")).astype(np.float32), file["labels"]
+        rows, labels = normalize(file["fts"].astype(float), "l1"), file["labels"]
+        rows = (scale(rows) if dataset == "surf" else rows).astype(np.float32)
     elif dataset == "reviews":
         from sklearn.datasets import load_svmlight_file
 
         path = data_path(f"reviews_bow/{domain}.svmlight")
         rows, labels = load_svmlight_file(path, n_features=5000, zero_based=True, dtype=np.float32)
-    elif dataset == "heart":
-        rows = pd.read_csv(data_path(f"heart/{domain}.csv"), na_values="?")
-        labels = rows.pop("disease")
-    elif dataset == "weather":
+    elif dataset in LABELS:
         from torchrda.data import ReadOptions, read_domain
 
-        table = read_domain(
-            data_path(f"weather/{domain}.csv"), ReadOptions(label="RainTomorrow"), labelled=True
-        )
+        options = ReadOptions(label=LABELS[dataset])
+        table = read_domain(data_path(f"{dataset}/{domain}.csv"), options, labelled=True)
         rows, labels = table.inputs, table.labels
     else:
         table = pd.read_csv(data_path(f"reviews/{domain}.csv"))
@@ -92,7 +132,11 @@ def load(dataset: str, domain: str) -> tuple[Any, np.ndarray]:
 
 
 def shifted_rows(labels: np.ndarray, condition: str, rng: np.random.Generator) -> np.ndarray:
-    """The rows that stay: all, each class at a rate from 1 down to 0.1, or those of half the classes."""
+    """The rows that stay: all, each class at a rate from 1 down to 0.1, or those of half the classes.
+
+    The classes of a regression are the lower and the upper half of its labels.
+    """
+    labels = (labels > np.median(labels)).astype(int) if labels.dtype.kind == "f" else labels
     count = labels.max() + 1
     rates = {
         "as-is": np.ones(count),
@@ -110,29 +154,24 @@ def take(rows: Any, index: np.ndarray) -> Any:
 
 def prepare(dataset: str, source: Any, target: Any) -> tuple[Any, Any]:
     """Apply the preprocessing that is fitted on a pair."""
-    if dataset == "heart":
-        from sklearn.impute import SimpleImputer
-        from sklearn.pipeline import make_pipeline
-        from sklearn.preprocessing import StandardScaler
-
-        steps = make_pipeline(SimpleImputer(), StandardScaler()).fit(source)
-        return steps.transform(source), steps.transform(target)
-    encoder = {"reviews-tfidf": "tfidf", "weather": "table"}.get(dataset)
+    encoder = "table" if dataset in LABELS else {"reviews-tfidf": "tfidf"}.get(dataset)
     return encode(encoder, source, target) if encoder else (source, target)
 
 
 def tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Task]:
-    """Every ordered pair of domains; or, for the condition "no-shift", every domain split in two."""
-    rng = np.random.default_rng(seed)
-    domains = DOMAINS[dataset]
-    for first, second in (
-        zip(domains, domains, strict=True) if condition == "no-shift" else permutations(domains, 2)
-    ):
+    """Every pair of domains; or, for the condition "no-shift", every domain split in two."""
+    rng, pairs = np.random.default_rng(seed), PAIRS[dataset]
+    if condition == "no-shift":
+        pairs = [(domain, domain) for domain in dict.fromkeys(first for first, _ in pairs)]
+    for first, second in pairs:
         (source, labels), (target, truth) = load(dataset, first), load(dataset, second)
+        if dataset == "tablets":  # both instruments measured the same tablets
+            test = np.load(data_path(f"tablets/{first}.npz"))["split"] == "test"
+            source, labels, target, truth = source[~test], labels[~test], target[test], truth[test]
         if condition == "no-shift":
             kept, rows = np.array_split(rng.permutation(len(labels)), 2)
             source, labels = take(source, kept), labels[kept]
         else:
             rows = shifted_rows(truth, condition, rng)
         source, target = prepare(dataset, source, take(target, rows))
-        yield Task(f"{first}→{second}", source, labels, target, truth[rows], dataset in ("heart", "weather"))
+        yield Task(f"{first}→{second}", source, labels, target, truth[rows], dataset in LABELS)

@@ -17,7 +17,7 @@ from sklearn.preprocessing import normalize
 from tqdm import tqdm
 
 from torchrda._files import atomic_path
-from torchrda.estimators import LambdaShiftClassifier
+from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 
 RESULTS = results_folder("accuracy")
 FITTED: dict[str, Any] = {}
@@ -32,13 +32,19 @@ def fit_once(model: Any, rows: Any, labels: np.ndarray) -> Any:
     return FITTED[key]
 
 
+def estimator(task: Task, seed: int, **settings: Any) -> Any:
+    """Ours. A table declares its geometry, as its encoder would in a run."""
+    if task.labels.dtype.kind == "f":
+        return LambdaShiftRegressor(random_state=seed, **settings)
+    return LambdaShiftClassifier(random_state=seed, geometry="table" if task.table else "auto", **settings)
+
+
 def default(task: Task, seed: int) -> np.ndarray:
-    model = LambdaShiftClassifier(random_state=seed).fit(task.source, task.labels, X_target=task.target)
-    return model.predict(task.target)
+    return estimator(task, seed).fit(task.source, task.labels, X_target=task.target).predict(task.target)
 
 
 def source_only(task: Task, seed: int) -> np.ndarray:
-    return fit_once(LambdaShiftClassifier(random_state=seed), task.source, task.labels).predict(task.target)
+    return fit_once(estimator(task, seed), task.source, task.labels).predict(task.target)
 
 
 def logistic(task: Task, seed: int) -> np.ndarray:
@@ -64,11 +70,10 @@ def measure(method: Method, dataset: str, seeds: Iterable[int], condition: str =
 def score(method: Method, task: Task, seed: int) -> dict:
     start, truth = time.process_time(), task.target_labels
     predictions = method(task._replace(target_labels=None), seed)
-    return {
-        "seconds": time.process_time() - start,
-        "pair": task.name,
-        "seed": seed,
-        "rows": len(truth),
+    found = {"seconds": time.process_time() - start, "pair": task.name, "seed": seed, "rows": len(truth)}
+    if truth.dtype.kind == "f":
+        return found | {"rmse": float(np.sqrt(np.mean((predictions - truth) ** 2)))}
+    return found | {
         "accuracy": 100 * np.mean(predictions == truth),
         "balanced": 100 * recall_score(truth, predictions, labels=np.unique(truth), average="macro"),
     }

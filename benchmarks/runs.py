@@ -35,13 +35,15 @@ SUITES = {
     "qp-detached": ("digits_qp", "{}", [DIGITS], {"model.detach": True}),
     "qp-no-target-term": ("digits_qp", "{}", [DIGITS], {"model.target_term": False}),
     "heart": ("table", "heart/{}.csv", pairs(HEART), {"data.label": "disease"}),
+    "heart-lam0": ("table", "heart/{}.csv", pairs(HEART), {"data.label": "disease", "model.lam": 0}),
     "weather": ("table", "weather/{}.csv", pairs(CITIES), {"data.label": "RainTomorrow"}),
+    "defects": ("table", "defects/{}.csv", pairs(DOMAINS["defects"]), {"data.label": "defective"}),
     "reviews": ("text", "reviews/{}.csv", pairs(REVIEWS), {"data.label": "sentiment"}),
-    "reviews-tfidf": (
+    "reviews-sentence": (
         "text",
         "reviews/{}.csv",
         pairs(REVIEWS),
-        {"data.label": "sentiment", "model.encoder": "tfidf"},
+        {"data.label": "sentiment", "model.encoder": "sentence"},
     ),
     "wine": (
         "table",
@@ -67,7 +69,11 @@ def main():
     parser.add_argument("suites", nargs="*", default=list(SUITES), metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    print("| suite | score | source-only | adapted | worst pair's change | bound held |\n" + "|---" * 6 + "|")
+    print(
+        "| suite | score | source-only | adapted | worst pair | worst change | bound held |\n"
+        + "|---" * 7
+        + "|"
+    )
     for suite in arguments.suites:
         found = [
             [run(suite, *pair, seed).metrics["oracle"] for pair in SUITES[suite][2]]
@@ -81,6 +87,7 @@ def main():
                 for name in (f"source_only_{score}", score)
             )
             cells = [f"{x.mean():{form}} ± {x.mean(1).std():{form}}" for x in (plain, adapted)]
+            cells.append(f"{worst(adapted.mean(0)):{form}}")
             change = worst((adapted - plain).mean(0))
             print(
                 f"| {suite} | {score} | {' | '.join(cells)} | {change:+{form}} | {sum(held)}/{len(held)} |",

@@ -1,25 +1,35 @@
-"""scikit-learn's models, trained on the whole source, on the pairs of `runs.py heart weather`."""
+"""The default beside scikit-learn's models on the three tables, all trained on the whole source."""
 
-from measure import fit_once, measure, print_head, print_row
+import numpy as np
+from datasets import LABELS, tasks
+from measure import estimator, fit_once, print_head, print_row
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
+
+MODELS = {
+    "logistic regression": lambda x: fit_once(LogisticRegression(max_iter=1000), x.source, x.labels),
+    "gradient boosting": lambda x: fit_once(
+        HistGradientBoostingClassifier(random_state=0), x.source, x.labels
+    ),
+    "default": lambda x: estimator(x, 0).fit(x.source, x.labels, x.target),
+}
 
 
-def plain_logistic(task, seed):
-    return fit_once(LogisticRegression(max_iter=1000), task.source, task.labels).predict(task.target)
-
-
-def boosting(task, seed):
-    return fit_once(HistGradientBoostingClassifier(random_state=0), task.source, task.labels).predict(
-        task.target
+def scores(fit, task):
+    chances, truth = (
+        fit(task._replace(target_labels=None)).predict_proba(task.target)[:, 1],
+        task.target_labels,
     )
+    return *(
+        score(truth, chances > 0.5) for score in (accuracy_score, balanced_accuracy_score)
+    ), roc_auc_score(truth, chances)
 
 
 if __name__ == "__main__":
-    print_head("data", "model", "accuracy", "balanced")
-    for dataset in "heart", "weather":
-        for method in plain_logistic, boosting:
-            results = measure(method, dataset, [0])
-            print_row(
-                dataset, method.__name__, *(f"{results[x].mean():.1f}" for x in ("accuracy", "balanced"))
-            )
+    print_head("data", "model", "accuracy", "worst pair", "balanced", "AUC")
+    for dataset in LABELS:
+        for name, fit in MODELS.items():
+            found = 100 * np.array([scores(fit, task) for task in tasks(dataset)])
+            means = found.mean(0)
+            print_row(dataset, name, *(f"{x:.1f}" for x in (means[0], found[:, 0].min(), *means[1:])))

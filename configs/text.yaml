@@ -1,8 +1,8 @@
-# A column of text in two tables. --model.encoder tfidf needs no download.
+# A column of text in two tables. For a pretrained sentence encoder, add --model.encoder sentence.
 #   --data.source a.csv --data.target b.csv --data.label sentiment
 seed: 0
 data:
   text: text
   label: label
 model:
-  encoder: sentence-transformers/all-MiniLM-L6-v2
+  encoder: tfidf

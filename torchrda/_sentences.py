@@ -9,16 +9,19 @@ _COVERAGE = "About {coverage:.0%} of the target resembles enough source rows"
 
 SENTENCES = {
     "aligned": "The target's features were mapped to the source's by the alignment {name!r}.",
-    "weak_source": f"{_ERROR}, which is little better than guessing. {_UNUSED}",
-    "overlap_in_table": f"{_ERROR}. So the classes overlap, and a table's clusters would not show where "
-    f"they lie. {_UNUSED}",
-    "far_apart": f"The domains do not overlap; check that both use the same units and encoding. {_UNUSED}",
     "no_shift": f"The domains cannot be told apart by more than chance. {_UNUSED}",
-    "same_domain": "The two domains cannot be told apart, so no clusters or class shares were sought in the "
-    "target. Its rows helped only to scale the features and to train the last layer.",
+    "same_domain": "The two domains cannot be told apart, so the source model decides alone. The target's "
+    "rows helped only to scale the features.",
+    "always_aligned": "Each of the target's columns got a gain and an offset that match it to the source's.",
+    "drift": "A gain and an offset for each column bring the target to {distance:.0%} of its distance from "
+    "the source, so it seems to be measured differently. The aligned model has the weight {weight:.0%}.",
+    "uncertain_shares": "The unlabelled rows leave the target's class shares in doubt, so λ is {lam:.2f}. "
+    "That share of the loss is the worst class's, and the rest is the average row's.",
+    "unguarded": "The guard is off, so the model follows the target's clusters whatever the evidence.",
     "not_adapted": "This is the source-only model.",
-    "clusters": f"Followed the target's clusters. {_ERROR}.",
-    "overlap": f"Adapted with caution, because the classes overlap too much to form clusters. {_ERROR}.",
+    "weighed": f"{_ERROR}. Several models were weighed. One counts more if the target's rows lie close "
+    "to the source's as it sees them, and if it seldom gives neighbouring rows different labels.",
+    "candidate": "Weight {weight:.0%}: {what}. It labels {disagreement:.0%} of neighbours differently.",
     "class_shares": "The classes seem to be mixed differently in the target: {label!r} rose from about "
     "{source:.0%} to {target:.0%}. The model allows for that.",
     "source_overruled": "Set the source aside: the labelled target rows predict one another far better than "
@@ -39,11 +42,20 @@ SENTENCES = {
     "and learns less from its own guesses in the target.",
 }
 
+_ALIGNED = "with each column's gain and offset corrected, which leaves {distance:.0%} of the distance"
+CANDIDATES = {
+    "source_model": "the source model",
+    "clusters": "a model that follows the target's clusters",
+    "aligned_source_model": f"the source model, {_ALIGNED}",
+    "aligned_clusters": f"a model that follows the clusters, {_ALIGNED}",
+}
+
 
 def describe(findings: Iterable[tuple[str, Any]], classes: Sequence[Any] | None = None) -> list[str]:
     """A sentence for each finding. A `label` in one is an index into the `classes`."""
     sentences = []
     for code, values in findings:
         name = {"label": classes[values["label"]]} if classes and "label" in values else {}
+        name |= {"what": CANDIDATES[values["name"]].format(**values)} if code == "candidate" else {}
         sentences.append(SENTENCES[code].format(**values | name))
     return sentences

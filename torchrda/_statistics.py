@@ -14,6 +14,12 @@ def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
 
 
+def equalised(weights: Tensor, groups: Tensor) -> Tensor:
+    """The `weights`, scaled to the mean 1 and so that all `groups` have the same total."""
+    totals = sum_by(groups, weights.double(), int(groups.max()) + 1)
+    return (weights / totals[groups] * len(groups) / totals.count_nonzero()).float()
+
+
 def ranks_within(labels: Tensor, keys: Tensor) -> Tensor:
     """The rank of each row among those of its label, from 0 for the largest key."""
     order = keys.argsort(descending=True, stable=True)
@@ -56,6 +62,11 @@ def spherical_kmeans(rows: Tensor, anchors: Tensor, centres: Tensor, steps: int)
         nearest = (rows @ centres.T).where(anchors.any(1), -1).argmax(1)
         centres = normalize(anchors.index_add(0, nearest, rows))
     return centres
+
+
+def unit_rows(rows: Tensor, degree: float | Tensor) -> Tensor:
+    """Rows of about unit length, drawn toward exactly that length by a `degree` from 0 to 1."""
+    return rows / (degree * rows.square().sum(1, keepdim=True) + (1 - degree)).clamp(min=1e-24).sqrt()
 
 
 def best_scale(logits: Tensor, cost: Callable[[Tensor], Tensor], low: float, high: float) -> Tensor:

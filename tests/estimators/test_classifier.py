@@ -10,11 +10,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from torchrda.estimators import LambdaShiftClassifier
-from torchrda.losses.heads import HingeHead
-from torchrda.methods.base import Training
-from torchrda.methods.batches import Batches
+from torchrda.losses.heads import ScoreHead
 from torchrda.methods.frozen_classifier import FrozenClassifier
-from torchrda.regions import Partition
+
+# The folds and the scaling count a row once, whatever its weight, so repeating it is not exactly the same.
+REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data": "inexact" for kind in ("dense", "sparse")}
 
 
 def domains(names=("cat", "dog", "owl"), count=240):
@@ -27,7 +27,7 @@ def domains(names=("cat", "dog", "owl"), count=240):
 
 def test_scikit_learns_checks(monkeypatch):
     monkeypatch.setattr(FrozenClassifier, "steps", 3)
-    check_estimator(LambdaShiftClassifier(), on_skip=None)
+    check_estimator(LambdaShiftClassifier(), on_skip=None, expected_failed_checks=REPEATS)
 
 
 def test_it_adapts_and_predicts_unseen_rows():
@@ -84,23 +84,8 @@ def test_bad_input_is_named(lam, extra, message):
         LambdaShiftClassifier().predict(source)
 
 
-def test_the_head_learns_what_the_scores_get_wrong(monkeypatch):
-    labels = torch.arange(300) % 3
-    scores = torch.eye(3)[labels] + torch.tensor([1.5, 0, 0]) + 0.1 * torch.randn(300, 3)
-    assert (HingeHead(3, 3)(scores).argmax(1) == labels).float().mean() < 0.4
-    prepare = FrozenClassifier._prepare
-
-    def with_these_scores(*arguments):
-        found, partition = prepare(*arguments), Partition(labels, labels, torch.eye(3))
-        return Training(found.predictor, Batches(scores, labels, scores), found.outcome, partition)
-
-    monkeypatch.setattr(FrozenClassifier, "_prepare", with_these_scores)
-    head = LambdaShiftClassifier(0.1).fit(scores, labels, scores).predictor_.head
-    assert (head(scores).argmax(1) == labels).float().mean() > 0.95
-
-
 def test_calibration_restores_the_scale_of_the_scores():
-    head, scores = HingeHead(3, 3), 3 * torch.randn(500, 3)
+    head, scores = ScoreHead(3, 3), 3 * torch.randn(500, 3)
     head.weight.data /= 10
     head.calibrate(scores)
     torch.testing.assert_close(head(scores), scores)

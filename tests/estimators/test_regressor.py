@@ -10,6 +10,9 @@ from torchrda.estimators import LambdaShiftRegressor
 from torchrda.losses.heads import RidgeHead
 from torchrda.regions import ReweightedRegions
 
+# The folds and the scaling count a row once, whatever its weight, so repeating it is not exactly the same.
+REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data": "inexact" for kind in ("dense", "sparse")}
+
 
 def curved(shift=1.0, spread=0.4, rows=600):
     """A source and a target under one curved law, which no line fits everywhere."""
@@ -23,7 +26,7 @@ def error(model, X, y):
 
 
 def test_scikit_learn_conventions():
-    check_estimator(LambdaShiftRegressor(), on_skip=None)
+    check_estimator(LambdaShiftRegressor(), on_skip=None, expected_failed_checks=REPEATS)
 
 
 def test_it_helps_where_the_source_covers_the_target():
@@ -40,7 +43,7 @@ def test_it_helps_where_the_source_covers_the_target():
 @pytest.mark.parametrize(("shift", "reason"), [(5, "barely overlap"), (0, "chance")])
 def test_the_guard_falls_back_to_the_source(shift, reason):
     X, y, Xt, _ = curved(shift)
-    model = LambdaShiftRegressor().fit(X, y, Xt if shift else X[::2])
+    model = LambdaShiftRegressor(alignment=None).fit(X, y, Xt if shift else X[::2])
     np.testing.assert_allclose(model.coef_, LambdaShiftRegressor().fit(X, y).coef_, rtol=1e-5)
     assert reason in model.decisions_[0]
 

@@ -40,7 +40,7 @@ def test_adapting_beats_the_source_only_recipe():
         gains.append(accuracy(regions, target, truth) - accuracy(alone, target, truth))
     assert np.mean(gains) > 0.1
     assert torch.equal(regions.fitted.target, regions(target))
-    assert regions.decisions[0].startswith("Followed")
+    assert "follows the" in regions.decisions[1]
 
 
 def test_a_fit_repeats_and_leaves_the_global_generator_alone(device):
@@ -152,10 +152,10 @@ def test_ranks_match_a_plain_loop():
 def test_the_shift_test_finds_a_shift_and_only_that(sizes):
     def differ(shift):
         source, target = (torch.randn(size, 8) for size in sizes)
-        return domains_differ(source, target + shift, cosine=False, generator=torch.Generator())
+        return domains_differ(source, target + shift, torch.Generator())
 
     assert sum(differ(0) for _ in range(40)) <= 1
-    assert all(differ(1) for _ in range(5))
+    assert all(differ(1) > 0.5 for _ in range(5))
 
 
 def test_class_shares_are_estimated_and_held():
@@ -178,33 +178,22 @@ def test_the_guard_prevents_harm_when_class_shares_change():
     guarded = LearnedRegions().fit(source, labels, target)
     assert accuracy(LearnedRegions(guard=False).fit(source, labels, target), target, truth) < plain - 0.05
     assert accuracy(guarded, target, truth) > plain - 0.01
-    assert guarded.decisions[0].startswith("Adapted with caution")
 
 
-@pytest.mark.parametrize(
-    ("settings", "reason"), [({"gap": 0}, "guessing"), ({"width": 8}, "table's clusters")]
-)
-def test_the_guard_keeps_the_source_model(settings, reason):
-    source, labels, target, _ = blobs(classes=2, **{"gap": 0.5, **settings})
-    regions = LearnedRegions().fit(source, labels, target)
-    assert reason in regions.decisions[0]
-    assert (regions(target) == LearnedRegions().fit(source, labels, None)(target)).float().mean() > 0.95
+def test_a_far_value_counts_only_by_its_logarithm():
+    source, labels, target, _ = blobs(classes=2, gap=0.5, width=8)
+    regions, scores = LearnedRegions().fit(source, labels, None), []
+    for value in 0, 1e3, 1e6:
+        target[:, 0] = value
+        scores.append(regions.embed(target))
+    assert (scores[2] - scores[0]).abs().max() < 2.5 * (scores[1] - scores[0]).abs().max()
 
 
-def test_a_kept_source_model_does_not_extrapolate():
-    source, labels, target, _ = blobs(classes=2, gap=0.3, width=8)
-    regions = LearnedRegions().fit(source, labels, target)
-    far, edge = target.clone(), target.clone()
-    far[:, 0], edge[:, 0] = 1e3, source[:, 0].max()
-    torch.testing.assert_close(regions.embed(far), regions.embed(edge))
-    assert not torch.allclose(regions.embed(target), regions.embed(edge))
-
-
-def test_domains_that_do_not_overlap_are_not_adapted():
-    source, labels, target, _ = blobs(width=8, gap=4)
+def test_domains_that_lie_far_apart_are_aligned():
+    source, labels, target, truth = blobs(width=8, gap=4)
     regions = LearnedRegions().fit(source, labels, target + 1e3)
-    assert "do not overlap" in regions.decisions[0]
-    assert accuracy(regions, source, labels) > 0.95
+    assert accuracy(regions, target + 1e3, truth) > 0.95
+    assert (regions.fitted.source == labels).float().mean() > 0.95
 
 
 def test_one_domain_split_in_two_is_not_adapted():
@@ -259,7 +248,7 @@ def test_degenerate_input_still_separates_the_source(case, width, guard):
     source, labels, target = DEGENERATE[case](*blobs(60, width=width, gap=4)[:3])
     regions = LearnedRegions(guard=guard).fit(source, labels, target)
     assert regions.embed(target).isfinite().all()
-    assert accuracy(regions, source, labels) > 0.9
+    assert (regions.fitted.source == labels).float().mean() > 0.9
 
 
 @pytest.mark.parametrize("rows", [torch.ones(20, 3), torch.ones(20, 80), sparse.csr_matrix((20, 80))])

@@ -59,14 +59,14 @@ def test_dense_and_sparse_storage_give_the_same_model(kind, geometry):
 
 @pytest.mark.parametrize("classes", [3, 11, 30])
 @pytest.mark.parametrize("geometry", ["table", "embedding"])
-def test_the_guard_finds_overlap_among_any_number_of_classes(classes, geometry):
+def test_overlap_is_found_among_any_number_of_classes(classes, geometry):
     rng, labels = np.random.default_rng(0), np.arange(60 * classes) % classes
     for distance, overlaps in (1.3, True), (8.0, False):
         source, target = (
             distance * np.eye(32)[labels] + rng.normal(size=(len(labels), 32)) + shift for shift in (0, 0.5)
         )
         model = LambdaShiftClassifier(geometry=geometry).fit(source, labels, target)
-        assert ("clusters" not in dict(model.outcome_.findings)) == overlaps
+        assert (dict(model.outcome_.findings)["weighed"]["legible"] < 1) == overlaps
 
 
 @pytest.mark.parametrize("regions", ["learned", "kmeans"])

@@ -79,7 +79,7 @@ def test_the_same_rows_and_seed_give_the_same_predictions(task, settings):
 def test_an_alignment_from_outside_reaches_every_door(task, plugin):
     target, truth = write(task, gain=10, offset=200)
     source = np.load("source.npz")
-    plain = TASKS[task]().fit(source["X"], source["y"], target).predict(target)
+    plain = TASKS[task](alignment=None).fit(source["X"], source["y"], target).predict(target)
     error = (lambda x: np.mean(x != truth)) if task == "classification" else lambda x: np.std(x - truth)
     for found in through_every_door(task, {"alignment": "moments"}):
         assert error(found) < error(plain) / 3

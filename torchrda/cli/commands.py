@@ -44,6 +44,8 @@ def _parser() -> _Parser:
         command.add_argument("--plugin", action="append", help="a Python file with your alignment or regions")
     predict.add_argument("--out", default="predictions.csv", help="the file to write (default: %(default)s)")
     predict.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
+    for command in fit, predict:
+        command.add_argument("--probabilities", action="store_true", help="write each class's probability")
     certify.add_argument("--tolerance", type=float, help="the largest acceptable error, such as 0.2")
     certify.add_argument("--lam", "--bound.lam", type=float, help="the λ to assume (default: the run's)")
     certify.add_argument("--delta", "--bound.delta", type=float, help="the bound's chance of failing")
@@ -81,6 +83,8 @@ def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         return 0
     if arguments.source_only:
         settings["model.source_only"] = True
+    if arguments.probabilities:
+        settings["probabilities"] = True
     options = {name: getattr(arguments, name) for name in ("out", "overwrite", "resume")}
     run = runs.fit(arguments.config, settings, **options)
     if run.model.trainer.is_global_zero:
@@ -98,7 +102,7 @@ def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     check_predictions_file(out, run.folder, Path(arguments.new))
     if out.is_dir() or (out.exists() and not arguments.overwrite):
         raise FileExistsError(f"{out} exists. Name another file with --out, or add --overwrite.")
-    predictions = run.predict(arguments.new, **read_options(settings))
+    predictions = run.predict(arguments.new, probabilities=arguments.probabilities, **read_options(settings))
     write_predictions(out, dict(predictions.items()))
     print(f"Wrote {len(predictions):,} predictions to {out}.")
     return 0

@@ -14,7 +14,7 @@ def of_run(metrics: dict[str, Any], folder: Path) -> str:
     held_out = f"{_figure(metrics['source_error'], bound)} on {metrics['rows']['held_out']:,} held-out rows"
     lines = [("Source error", held_out), *_bound_lines(bound)]
     method = [metrics["method"]["name"], *([f"{x} geometry"] if (x := metrics["method"]["geometry"]) else [])]
-    lines += [("Method", ", ".join(method))] + [("Guard", decision) for decision in metrics["decisions"]]
+    lines += [("Method", ", ".join(method))] + [("Decision", decision) for decision in metrics["decisions"]]
     if oracle:
         name, form = ("rmse", "{:.4g}") if "rmse" in oracle else ("accuracy", "{:.1%}")
         text = f"target {name.replace('rmse', 'RMSE')} {form.format(oracle[name])}"

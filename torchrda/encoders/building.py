@@ -14,7 +14,7 @@ from torchrda.encoders.table import Table
 from torchrda.encoders.text import Sentence, Tfidf
 from torchrda.encoders.vision import Dinov2, Timm
 
-DEFAULTS = {"images": "resnet50.a1_in1k", "text": "sentence", "table": "table"}
+DEFAULTS = {"images": "resnet50.a1_in1k", "text": "tfidf", "table": "table"}
 SHORT_NAMES = {"dinov2": "facebook/dinov2-small", "sentence": "sentence-transformers/all-MiniLM-L6-v2"}
 OWN_NAMES = ["auto", "identity", "mlp", "cnn", "table", "tfidf", *SHORT_NAMES]
 CNN_SIZE = 32  # larger images are shrunk to it, unless a size is given

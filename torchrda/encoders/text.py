@@ -88,29 +88,33 @@ class Sentence(Transformer):
 
 
 class Tfidf(Vectoriser):
-    """Sparse TF-IDF of words and pairs of words."""
+    """Sparse TF-IDF of words and pairs of words.
+
+    Args:
+        binary: Whether a term counts once however often a text has it. Formats 1 to 3 took the logarithm.
+    """
 
     geometry = "embedding"
 
-    def __init__(self, terms: list[str], idf: list[float]) -> None:
+    def __init__(self, terms: list[str], idf: list[float], *, binary: bool = False) -> None:
         super().__init__()
-        self.terms, self.idf = terms, idf
+        self.terms, self.idf, self.binary = terms, idf, binary
         self.out_features = len(terms)
 
     @classmethod
     def fit(cls, texts: list[str]) -> Self:
         try:
-            fitted = _vectoriser(max_features=MAX_TERMS, min_df=2).fit(texts)
+            fitted = _vectoriser(max_features=MAX_TERMS, min_df=2, binary=True).fit(texts)
         except ValueError as error:
             raise ValueError("No word occurs in two texts. Check that `text` names the text.") from error
-        return cls(fitted.get_feature_names_out().tolist(), fitted.idf_.tolist())
+        return cls(fitted.get_feature_names_out().tolist(), fitted.idf_.tolist(), binary=True)
 
     def spec(self) -> dict[str, Any]:
-        return {"type": "tfidf", "terms": self.terms, "idf": self.idf}
+        return {"type": "tfidf", "terms": self.terms, "idf": self.idf, "binary": self.binary}
 
     def encode(self, inputs: Any) -> Any:
         require_kind(inputs, "text", encoder="tfidf")
-        vectoriser = _vectoriser(vocabulary=self.terms)
+        vectoriser = _vectoriser(vocabulary=self.terms, binary=self.binary)
         vectoriser.idf_ = np.array(self.idf, np.float32)
         return vectoriser.transform(inputs)
 

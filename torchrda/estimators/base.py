@@ -3,13 +3,13 @@
 import traceback
 import warnings
 from dataclasses import dataclass, fields
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -44,6 +44,19 @@ def classes_of(y: np.ndarray) -> np.ndarray:
     return classes
 
 
+def _weighted(domains: Domains, sample_weight: Any) -> Domains:
+    count = len(domains.labels)
+    weights = np.full(count, sample_weight) if isinstance(sample_weight, Real) else sample_weight
+    weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (count,) or weights.min() < 0:
+        raise ValueError(f"sample_weight must hold a number of 0 or more for each of the {count} rows of X.")
+    if not len(kept := np.flatnonzero(weights)):
+        raise ValueError("sample_weight is zero for every row. Give some a weight above zero.")
+    domains = domains._replace(sample_weight=torch.tensor(weights / weights.max()).float().clamp(min=1e-12))
+    parts = "source", "labels", "groups", "sample_weight"
+    return domains.map(lambda rows: rows[kept], parts) if len(kept) < count else domains
+
+
 class SparseEstimator(BaseEstimator):
     """Takes dense or sparse rows."""
 
@@ -70,7 +83,7 @@ class MethodEstimator(SparseEstimator):
 
     guard: bool = True
     random_state: Any = 0
-    alignment: str | None = None
+    alignment: str | None = "auto"
     regions: str = "learned"
     num_regions: int = 64
 
@@ -86,6 +99,7 @@ class MethodEstimator(SparseEstimator):
         groups: Any = None,
         X_labelled: Any = None,
         y_labelled: Any = None,
+        sample_weight: Any = None,
     ) -> Self:
         """Learn from the source rows `X` and their labels `y`.
 
@@ -93,6 +107,7 @@ class MethodEstimator(SparseEstimator):
             X_target: Unlabelled target rows. Without them, the same method runs on the source alone.
             groups: With several source domains, the name of each row's domain. Each then counts equally.
             X_labelled: A few target rows whose labels, `y_labelled`, are known.
+            sample_weight: How much each source row counts. A row with the weight 0 is left out.
         """
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         seed, settings = given.pop("random_state"), complete(given | {"source_only": X_target is None})
@@ -104,6 +119,7 @@ class MethodEstimator(SparseEstimator):
         if groups is not None and len(groups) != len(y):
             raise ValueError(f"groups must have one entry for each of {len(y)} rows, but has {len(groups)}.")
         domains = Domains(X, self._labels(y, reset=True), whole(X_target, "X_target", X), groups)
+        domains = domains if sample_weight is None else _weighted(domains, sample_weight)
         if X_labelled is not None:
             pair = whole(X_labelled, "X_labelled", X), np.ravel(whole(y_labelled, "y_labelled", X))
             rows, labels = validate_data(self, *pair, accept_sparse="csr", reset=False)

@@ -13,20 +13,22 @@ from torchrda.methods.geometry import Geometry
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
-    """A λ-shift hinge head on regions that pair each class with its cluster in the target.
+    """Weighs several ways to adapt, from none at all to aligning the columns and following the clusters.
 
     Args:
-        lam: λ, from 0 to 1. "auto" takes the share of target rows that are expected not to have their
-            region's label, 0.2 at most.
-        guard: Whether to hold back where adapting is likely to hurt.
+        lam: λ, from 0 to 1: how far the worst class counts in place of the average row. "auto" grows with the
+            doubt about the target's class shares, and is 0 without a target.
+        guard: Whether to weigh the candidates. If not, the model follows the target's clusters in any case.
         random_state: Fixes every random choice. A whole number means the same as a run's `seed`.
         geometry: What `X` holds: the columns of a "table", an "embedding" or "counts". "auto" takes the one
             in which source rows lie nearest to others of their class.
+        class_weight: As in scikit-learn: a weight for each label, or "balanced", which makes the classes
+            count equally in the target.
         alignment, regions, num_regions: As in a config's `model` section.
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`.
-        decisions_: What the guard did and why, in plain words. `outcome_` has the same as data.
+        decisions_: Which candidates counted and why, in plain words. `outcome_` has the same as data.
         lam_: The λ that was used.
         predictor_: The model, as a torch module.
 
@@ -37,6 +39,7 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
 
     lam: float | Literal["auto"] = field(default="auto", kw_only=False)
     geometry: Geometry = "auto"
+    class_weight: Literal["balanced"] | dict[Any, float] | None = None
 
     def _labels(self, y: np.ndarray, *, reset: bool) -> torch.Tensor:
         self.classes_: np.ndarray = classes_of(y) if reset else self.classes_
@@ -47,7 +50,7 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
             raise ValueError(f"y_labelled holds {error}, which y does not: use y's labels.") from None
 
     def predict_proba(self, X: Any, *, domain: str = "target") -> np.ndarray:
-        """The probability of each of `classes_`, (N, V). With an alignment, name the rows' `domain`."""
+        """The probability of each of `classes_`, (N, V). Source rows need `domain="source"`."""
         return self._scores(X, domain).softmax(1).numpy()
 
     def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:

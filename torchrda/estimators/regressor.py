@@ -10,8 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from torchrda._statistics import sum_by
 from torchrda.estimators.base import MethodEstimator
+from torchrda.functional import check_choice
 from torchrda.losses.regression import REGRESSION_LAM
+from torchrda.methods.base import BUILT_IN
 from torchrda.methods.components import Components
+from torchrda.shift.gain_offset import GainOffset
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -22,11 +25,11 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
 
     Args:
         lam: λ, the share of a region's labels that may differ in the target.
-        guard: Whether to fall back toward the source-only fit where the domains barely overlap.
+        guard: Whether to weigh aligning, and to hold back the reweighting where the domains barely overlap.
         random_state, alignment, regions, num_regions: As in `LambdaShiftClassifier`, as are its attributes.
 
     Attributes:
-        coef_, intercept_: The model, in the units of the source's `X` and `y`.
+        coef_, intercept_: The model for target rows, with the built-in alignment folded in.
 
     >>> X = np.linspace(0, 1, 400)[:, None]
     >>> model = LambdaShiftRegressor().fit(X, X[:, 0] ** 2, X_target=X[300:])
@@ -48,12 +51,19 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
             slopes = body.scale * sum_by(body.columns, body.basis @ slopes, len(body.scale))
         mean = getattr(body, "centre", torch.zeros(self.n_features_in_))
         at_mean = self._level + self._unit * self.predictor_.predict(mean[None], domain="source").item()
-        self.coef_ = self._unit * slopes.double().numpy()
-        self.intercept_ = at_mean - mean.numpy() @ self.coef_
+        coef = self._unit * slopes.double().numpy()
+        self._source_line = self.coef_, self.intercept_ = coef, at_mean - mean.numpy() @ coef
+        if isinstance(alignment := self.predictor_.alignment, GainOffset) and alignment.active:
+            gain, centre, offset = (
+                x.double().numpy() for x in (alignment.gain, alignment.centre, alignment.offset)
+            )
+            self.coef_, self.intercept_ = coef * gain, self.intercept_ + (offset - gain * centre) @ coef
 
     def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:
-        """The prediction for each row of `X`. With an alignment, name the rows' `domain`."""
+        """The prediction for each row of `X`. Source rows need `domain="source"`, as they are not aligned."""
         check_is_fitted(self, "coef_")
-        if self.alignment is None:  # in float64, which a column such as a timestamp needs
-            return self._rows(X) @ self.coef_ + self.intercept_
-        return self._scores(X, domain).numpy() * self._unit + self._level
+        check_choice("domain", domain, "source", "target")
+        if self.alignment not in BUILT_IN:
+            return self._scores(X, domain).numpy() * self._unit + self._level
+        coef, intercept = (self.coef_, self.intercept_) if domain == "target" else self._source_line
+        return self._rows(X) @ coef + intercept  # in float64, which a column such as a timestamp needs

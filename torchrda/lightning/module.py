@@ -13,6 +13,7 @@ from torchrda._precision import HALF
 from torchrda.encoders import Encoder, build_encoder, restore_encoder
 from torchrda.lightning.datamodule import DomainDataModule
 from torchrda.methods import Predictor, saving
+from torchrda.methods.base import BUILT_IN
 from torchrda.methods.batches import Batch
 from torchrda.methods.settings import choose_method, complete, make_predictor, warn_of_unused
 
@@ -65,6 +66,8 @@ class LambdaShiftModule(LightningModule):
         if not hasattr(self, "predictor"):
             inputs = data.source.inputs, None if self.settings["source_only"] else data.target.inputs
             numbers, size = None if data.classes else data.labels(data.source), self.settings["image_size"]
+            if self._aside["encoder"] == "auto" and data.source.kind == "text":  # TF-IDF has nothing to train
+                self._aside["encoder"] = "sentence" if self.settings["freeze"] is False else "tfidf"
             encoder = build_encoder(self._aside["encoder"], *inputs, image_size=size, labels=numbers)
             self.predictor = make_predictor(self.settings, encoder, data.classes)
             sizes = {"batch_size": data.batch_size, "target_batch_size": data.target_batch_size}
@@ -85,7 +88,11 @@ class LambdaShiftModule(LightningModule):
     def _start(self, data: DomainDataModule, settings: dict[str, Any]) -> None:
         self._method = choose_method(settings, self.classes, frozen=self.predictor.frozen, seed=data.seed)
         self._training = self._method.start(self.predictor, data._domains(settings["source_only"]))
-        if self._training.declined and self._aside["encoder"] == "tfidf" and not settings["alignment"]:
+        if (
+            self._training.declined
+            and self._aside["encoder"] == "tfidf"
+            and settings["alignment"] in BUILT_IN
+        ):
             outcome = self.predictor.outcome  # the target must not even choose the vocabulary
             self.predictor.encoder = build_encoder("tfidf", data.source.inputs)
             self._start(data, settings | {"source_only": True})
@@ -165,10 +172,12 @@ class LambdaShiftModule(LightningModule):
             state = checkpoint["state_dict"]
             state.update(checkpoint.get("training_head", {}))
             self._aside["resumed"] = saving.upgrade_state(state) or checkpoint.get("criterion")
-            if checkpoint["format_version"] < 3 and self._training.partition:
-                # A frozen method has just placed its regions anew, and its batches are in their terms.
-                parts = ("predictor.body.", _HEAD) if self.classes is None else "predictor.body."
+            if checkpoint["format_version"] < 4 and self._training.partition:
+                # A frozen method has just fitted its body anew, and its batches are in that body's terms.
+                parts = "predictor.alignment.", "predictor.body.", _HEAD
+                take(state, parts[1])
                 state.update({name: x for name, x in self.state_dict().items() if name.startswith(parts)})
+                self._aside["resumed"] = self._aside["resumed"] if self.classes is None else None
 
     def _rebuild(self, saved: Mapping[str, Any]) -> None:
         saving.check_format(saved)

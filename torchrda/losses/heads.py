@@ -14,16 +14,22 @@ from torchrda._statistics import best_scale, thinned
 _TESTED_ROWS = 20_000  # on which the ridge penalty is chosen
 
 
-class HingeHead(nn.Linear):
-    """A head on the scores of one region for each class. It starts as the regions' own rule."""
+class ScoreHead(nn.Linear):
+    """A head on one score for each class. It starts as the scores' own rule, and training moves its bias."""
 
     def reset_parameters(self) -> None:
-        nn.init.eye_(self.weight)
+        nn.init.eye_(self.weight.requires_grad_(False))
         nn.init.zeros_(self.bias)
 
     @torch.no_grad()
+    def start(self, factors: Tensor) -> None:
+        """Multiply each class's probability by its factor."""
+        self.reset_parameters()
+        self.bias.add_((factors / factors.max()).clamp(min=1e-12).log())
+
+    @torch.no_grad()
     def calibrate(self, scores: Tensor) -> None:
-        """Rescale the trained head so that its softmax best matches that of the regions' `scores`.
+        """Rescale a solved head so that its softmax best matches that of the `scores`.
 
         A hinge loss leaves the scale of the logits without meaning. No prediction changes.
         """

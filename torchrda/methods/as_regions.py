@@ -12,11 +12,13 @@ from torchrda._matrix import Matrix, check_matrix, map_rows
 from torchrda._precision import device_of
 from torchrda._sentences import describe
 from torchrda.methods.base import Domains
+from torchrda.methods.candidates import Candidates
 from torchrda.methods.components import Components
-from torchrda.methods.frozen_classifier import FrozenClassifier, RegionScores
+from torchrda.methods.frozen_classifier import FrozenClassifier
 from torchrda.methods.frozen_regressor import MAX_REGIONS, REGION_COMPONENTS, FrozenRegressor
 from torchrda.methods.saving import upgrade_regions
 from torchrda.regions import KMeansRegions, Partition, Regions
+from torchrda.shift.alignment import reading
 
 
 class _OfMethod(Regions):
@@ -44,7 +46,7 @@ class LearnedRegions(_OfMethod):
         source_labels: For a head: the given ones or, if labelled target rows overruled them, the regions.
         adapted: Whether the unlabelled rows had a part in placing them.
         decisions: What the guard did and why, in plain words.
-        lam: The share of target rows that are expected not to have their region's label, 0.2 at most.
+        lam: The λ that "auto" stands for.
 
     >>> source, labels = torch.tensor([[0.0], [1.0], [8.0], [9.0]]), torch.tensor([0, 0, 1, 1])
     >>> LearnedRegions().fit(source, labels, source + 2).fitted.target
@@ -52,12 +54,12 @@ class LearnedRegions(_OfMethod):
     """
 
     def __init__(self, *, guard: bool = True, seed: int = 0) -> None:
-        super().__init__(RegionScores(), guard)
+        super().__init__(Candidates(), guard)
         self.seed = seed
 
     @property
     def num_regions(self) -> int:  # type: ignore[override]
-        return self.body.regions.num_regions
+        return self.body.num_classes
 
     def fit(
         self, source: Matrix, labels: Any, target: Matrix, *, groups: Any = None, labelled: Any = None
@@ -79,7 +81,8 @@ class LearnedRegions(_OfMethod):
         return self.embed(features).argmax(1)
 
     def partition(self, source: Matrix, labels: Tensor, target: Matrix) -> Partition:
-        regions, pure = self(source), torch.eye(self.num_regions, device=device_of(self))
+        with reading(self, "source"):
+            regions, pure = self(source), torch.eye(self.num_regions, device=device_of(self))
         return Partition(regions, regions[:0] if target is None else self(target), pure)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from torchrda._matrix import map_rows, read
 from torchrda._precision import device_of
-from torchrda._statistics import ranks_within
+from torchrda._statistics import equalised, ranks_within
 from torchrda.encoders import Encoder
 from torchrda.functional import Cell
 from torchrda.losses.qp_head import QPHead
@@ -22,6 +22,7 @@ from torchrda.solvers.checks import Backend
 
 _MAX_ROWS = 50_000  # of each domain; a linear rule on 512 components gains little from more
 _KEPT_PER_CLASS = 20
+BUILT_IN = "auto", "always", None  # the values of `alignment` that name no class
 _PARTS = "source", "target", "labelled"
 
 
@@ -34,15 +35,26 @@ class Domains(NamedTuple):
     groups: Tensor | None = None  # with several sources, the index of each row's own; they count equally
     labelled: Any = None  # a few target rows with labels
     labelled_labels: Any = None
+    sample_weight: Tensor | None = None  # of each source row, above 0
 
     def map(self, function: Callable[[Any], Any], parts: Sequence[str] = _PARTS) -> Self:
         """With `function` applied to the rows of those `parts` that there are."""
         return self._replace(**{x: function(getattr(self, x)) for x in parts if getattr(self, x) is not None})
 
     def source_weights(self, rows: Tensor | slice = slice(None)) -> Tensor:
-        """For the chosen source `rows`, weights with the mean 1 that make their groups count equally."""
+        """The weights of the chosen source `rows`. Their mean is 1, and their groups count equally."""
         groups = (torch.zeros_like(self.labels).long() if self.groups is None else self.groups)[rows]
-        return len(groups) / (len(groups.unique()) * groups.bincount()[groups])
+        weights = (
+            torch.ones(len(groups)).to(groups.device)
+            if self.sample_weight is None
+            else self.sample_weight[rows]
+        )
+        return equalised(weights, groups)
+
+    def aligned(self, alignment: Alignment, device: torch.device) -> Self:
+        """With all target rows mapped."""
+        mapped = partial(map_rows, lambda chunk: alignment(chunk.to_dense()).cpu(), device=device)
+        return self.map(lambda rows: mapped(rows).numpy(), ("target", "labelled"))
 
     def target_sample(self, generator: torch.Generator) -> Tensor:
         return sample(torch.zeros(self.target.shape[0]), generator)
@@ -56,7 +68,7 @@ class Training:
     batches: Batches
     outcome: Outcome
     partition: Any = None  # the regions of the rows in `batches`, if they are fixed before training
-    weights: Any = None  # for regression, the weight of each of those regions
+    weights: Any = None  # for regression, the weight of each of those regions; else that of each class
     domains: Any = None  # all rows, if `finish` needs them
     declined: bool = False  # whether the guard left the unlabelled rows out
 
@@ -69,18 +81,21 @@ class Method:
         lam: λ, the share of a region's labels that may differ in the target. "auto" estimates it.
         guard: Whether to hold back where adapting is likely to hurt.
         cell: Whether the loss of a region's rows with one label is their mean or, as in the paper, their max.
-        alignment: The name of a map from the target's frozen features to the source's.
+        alignment: How the target's frozen features are mapped to the source's. "auto" fits a gain and an
+            offset for each column and lets the evidence weigh them. "always" uses them in any case, and null
+            never. Any other name is an alignment of your own.
         seed: Fixes every random choice.
     """
 
     name: ClassVar[str]
     steps: ClassVar[int]  # the length of training that suits it
     batch_size: ClassVar[int]  # rows of each domain
+    aligns: ClassVar[bool] = False  # whether it has the built-in alignment
 
     lam: float | Literal["auto"] = "auto"
     guard: bool = True
     cell: Cell = "mean"
-    alignment: str | None = None
+    alignment: str | None = "auto"
     seed: int = 0
 
     def lam_or(self, automatic: float) -> float:
@@ -89,25 +104,29 @@ class Method:
 
     def used(self, predictor: Predictor) -> set[str]:
         """The settings that have an effect, given the others."""
-        own = {field.name for field in fields(self)} - (set() if predictor.frozen else {"alignment"})
+        aligns = predictor.alignment is not None or self.aligns or self.alignment is None
+        own = {field.name for field in fields(self)} - (set() if aligns else {"alignment"})
         return own | ({"batch_size", "target_batch_size"} if self.rate(0) else set())
 
     def predictor(self, encoder: Encoder, classes: list[Any] | None, *, frozen: bool) -> Predictor:
         """An untrained model, into which a trained one's state can be loaded."""
-        alignment = Alignment.named(self.alignment)() if frozen and self.alignment else None
+        alignment = (
+            Alignment.named(str(self.alignment))() if frozen and self.alignment not in BUILT_IN else None
+        )
         body, head = self._layers(encoder.out_features, len(classes or ()))
         return Predictor(encoder, alignment, body, head, classes=classes, frozen=frozen)
 
     def start(self, predictor: Predictor, domains: Domains) -> Training:
         """Do what needs all rows before training."""
         domains = domains.map(predictor.encoder.encode) if predictor.frozen else domains
-        if predictor.alignment is not None:
+        own = predictor.frozen and self.alignment not in BUILT_IN
+        if own and predictor.alignment:
             domains = self._align(predictor.alignment, domains, device_of(predictor))
         training = self._prepare(predictor, domains)
         training.declined = domains.target is not None and not training.outcome.adapted
         findings = training.outcome.findings
         adapted = training.outcome.adapted or domains.labelled is not None
-        if predictor.alignment is not None:
+        if own:
             adapted, findings = True, (finding("aligned", name=self.alignment), *findings)
         elif training.declined and not adapted:
             findings = (*findings, finding("not_adapted"))
@@ -121,8 +140,7 @@ class Method:
         target = read(domains.target, others, device).to_dense()
         alignment.fit(read(domains.source, kept, device).to_dense(), domains.labels[kept].to(device), target)
         alignment._check(target)
-        aligned = partial(map_rows, lambda chunk: alignment(chunk.to_dense()).cpu(), device=device)
-        return domains.map(lambda rows: aligned(rows).numpy(), ("target", "labelled"))
+        return domains.aligned(alignment, device)
 
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
         """The body and the head."""

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
+_MOST_REPEATS = 16  # of the average row
+
 
 class Batch(NamedTuple):
     """Source rows with their labels, and target rows, for whose labels there is no place."""
@@ -35,12 +37,11 @@ def draw_rows(size: int, count: int, step: int, seed: tuple[int, ...]) -> Tensor
     return torch.from_numpy(np.concatenate(parts))
 
 
-def balanced_rows(count: int, groups: Tensor | None) -> Tensor:
-    """The numbers of `count` rows, those of smaller `groups` repeated until all are equally large."""
-    if groups is None:
-        return torch.arange(count)
-    members = [np.flatnonzero(groups.cpu().numpy() == group) for group in groups.unique().tolist()]
-    return torch.from_numpy(np.concatenate([np.resize(each, max(map(len, members))) for each in members]))
+def weighted_rows(weights: Tensor) -> Tensor:
+    """Row numbers, each repeated in proportion to its weight. Equal weights give each once."""
+    weights = weights.cpu().double()
+    ends = (weights / weights.min().clamp(min=weights.mean() / _MOST_REPEATS)).cumsum(0).round().long()
+    return torch.repeat_interleave(ends.diff(prepend=ends.new_zeros(1)))
 
 
 class Batches(Dataset[Batch]):

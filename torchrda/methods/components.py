@@ -24,13 +24,22 @@ class Components(Scaling):
         self.register_buffer("columns", torch.empty(0, dtype=torch.long))
         self.register_buffer("basis", torch.empty(0))
 
-    def fit(self, rows: Tensor, num_source: int, geometry: str, generator: Generator, y: Any = None) -> Self:
+    def fit(
+        self,
+        rows: Tensor,
+        num_source: int,
+        geometry: str,
+        generator: Generator,
+        y: Any = None,
+        *,
+        most: int = _COMPONENTS,
+    ) -> Self:
         """Fit on dense or sparse `rows`, the source's first. `y` holds a regression's labels."""
         counts = varying_counts(rows)
         sparse = counts.sum() < MOSTLY_ZERO * len(rows) * counts.count_nonzero()
         self.columns = commonest_columns(counts, _SPARSE_COLUMNS if sparse else len(counts))
         rows = self._kept(self.fit_scale(rows, num_source, geometry, self.columns, y).scaled(rows)[0])
-        self.basis = principal_axes(rows, _SPARSE_COMPONENTS if sparse else _COMPONENTS, generator)
+        self.basis = principal_axes(rows, min(_SPARSE_COMPONENTS, most) if sparse else most, generator)
         if self.cosine:  # a table is centred on the source before it is projected
             self.centre = rows.sum(0).to_dense() / len(rows) @ self.basis
         return self

@@ -22,7 +22,7 @@ from torchrda.losses.heads import ScaledHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
 from torchrda.losses.terms import target_mass
 from torchrda.methods.base import Classifier, Domains, Method, Training
-from torchrda.methods.batches import Batch, Batches, balanced_rows
+from torchrda.methods.batches import Batch, Batches, weighted_rows
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import Regions
 from torchrda.shift.findings import Finding, finding
@@ -68,8 +68,8 @@ class EndToEnd(Method):
         if any(isinstance(each, Images) and each.precise for each in domains):
             rows = rows.map(lambda images: Images(images.items, precise=True))  # bytes cannot join fractions
         dataset = Mapped if predictor.frozen else predictor.encoder.dataset
-        source, labels, target, groups, few, truth = rows.map(dataset)
-        pool = balanced_rows(len(labels), groups)
+        source, labels, target, _, few, truth, _ = rows.map(dataset)
+        pool = weighted_rows(domains.source_weights())
         if few is not None:
             repeats = math.ceil(_LABELLED_SHARE / (1 - _LABELLED_SHARE) * len(pool) / len(truth))
             pool = torch.cat([pool, len(labels) + torch.arange(len(truth)).repeat(repeats)])

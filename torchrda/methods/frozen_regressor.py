@@ -1,26 +1,30 @@
 """The default regressor: a ridge head on frozen features, with the source reweighted toward the target."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from torchrda._matrix import Matrix, join, map_rows, read, stack
-from torchrda._precision import device_of, on_float64_device
+from torchrda._precision import device_of, float64_device, on_float64_device
 from torchrda._statistics import sum_by
+from torchrda.encoders import Encoder
 from torchrda.losses.heads import RidgeHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
 from torchrda.methods.base import Domains, Method, Training, sample
-from torchrda.methods.batches import Batch, Batches, balanced_rows
+from torchrda.methods.batches import Batch, Batches, weighted_rows
 from torchrda.methods.components import Components
+from torchrda.methods.drift import weigh_drift
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import KMeansRegions, Partition
-from torchrda.shift.findings import finding
+from torchrda.shift.findings import Finding, finding
+from torchrda.shift.gain_offset import GainOffset
 from torchrda.shift.guard import reweight
 
 MAX_REGIONS = 64  # and one more for the labelled target rows
 REGION_COMPONENTS = 32  # the leading ones, in which the regions lie
+_DRIFT_ROWS = 10_000  # of each domain, to which the alignment is fitted
 _ROWS_PER_REGION = 8  # source rows, on average and at least
 _ROWS_PER_COEFFICIENT = 10  # the most that the source counts for, beside labelled target rows
 
@@ -38,17 +42,29 @@ class Weighting(NamedTuple):
 class FrozenRegressor(Method):
     """Weighted ridge regression. That solves λ = 0 exactly, and gradient descent accounts for a larger λ."""
 
-    name, steps, batch_size = "frozen regressor", 100, 1024
+    name, steps, batch_size, aligns = "frozen regressor", 100, 1024, True
 
     def used(self, predictor: Predictor) -> set[str]:
         return super().used(predictor) - {"target_batch_size"}
+
+    def predictor(self, encoder: Encoder, classes: list[Any] | None, *, frozen: bool) -> Predictor:
+        predictor = super().predictor(encoder, classes, frozen=frozen)
+        if self.alignment in ("auto", "always"):
+            predictor.alignment = GainOffset()
+        return predictor
 
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
         return Components(), RidgeHead()
 
     def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
+        drift = self._drift(predictor, domains)
+        domains = (
+            domains.aligned(predictor.alignment, device_of(predictor))
+            if drift and predictor.alignment
+            else domains
+        )
         source, labels, weights = domains.source, domains.labels, domains.source_weights()
-        pool = balanced_rows(len(labels), domains.groups)
+        pool = weighted_rows(weights)
         if domains.labelled is not None:
             source, labels = join(source, domains.labelled), torch.cat([labels, domains.labelled_labels])
             few = torch.arange(len(weights), len(labels))
@@ -57,7 +73,36 @@ class FrozenRegressor(Method):
         weights = nn.functional.pad(weights, (0, len(labels) - len(weights)), value=1).to(rows)
         predictor.head.start(rows, labels.to(rows), weights * found.weights[found.partition.source])
         batches = Batches(rows.cpu(), labels, pool=pool)
-        return Training(predictor, batches, found.outcome, found.partition, found.weights)
+        outcome = found.outcome
+        if drift:  # the aligned rows did train, whatever the reweighting made of them
+            rest = [each for each in outcome.findings if each.code not in ("no_shift", "low_coverage")]
+            outcome = outcome._replace(adapted=True, findings=(*drift, *rest))
+        return Training(predictor, batches, outcome, found.partition, found.weights)
+
+    @torch.no_grad()
+    def _drift(self, predictor: Predictor, domains: Domains) -> tuple[Finding, ...]:
+        """Fit the built-in alignment. It has a finding if it counts."""
+        always = self.alignment == "always"
+        if domains.target is None or not isinstance(predictor.alignment, GainOffset):
+            return ()
+        predictor.alignment = GainOffset()
+        generator, device = torch.Generator().manual_seed(self.seed), float64_device(device_of(predictor))
+        kept, others = (
+            torch.randperm(x.shape[0], generator=generator)[:_DRIFT_ROWS]
+            for x in (domains.source, domains.target)
+        )
+        rows = stack([read(domains.source, kept, device), read(domains.target, others, device)])
+        if len(others) < 2 or not (always or (self.guard and not rows.is_sparse)):
+            return ()
+        source, target = rows.to_dense().tensor_split([len(kept)])
+        few = None
+        if domains.labelled is not None:
+            few = read(domains.labelled, slice(None), device).to_dense(), domains.labelled_labels.to(device)
+        known = domains.labels[kept].to(source), domains.source_weights(kept).to(source)
+        with torch.autocast(device.type, enabled=False):
+            alignment, findings = weigh_drift(source, *known, target, few, generator, always=always)
+        predictor.alignment = alignment.to(device_of(predictor))
+        return findings
 
     @torch.no_grad()
     def weigh(

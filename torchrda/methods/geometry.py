@@ -17,7 +17,8 @@ _TRIAL_ROWS, _TRIAL_COLUMNS, _TRIAL_CLASS = 1000, 5000, 32
 _CLEAR_GAIN, _CLEAR_LOSS = 0.02, 0.05  # in the share of right labels, beyond two standard errors
 _RIDGE = 0.1
 _STRAY = 0.1  # the share of values among counts that may be negative or fractions
-_EVEN_RADII = 0.12  # the largest coefficient of variation of distances from the centre of a sphere
+_EVEN_RADII = 0.2  # the largest coefficient of variation of distances from the centre of a sphere
+_SPHERE_COLUMNS = 100  # with fewer, a standardised table looks like one too
 
 
 def choose_geometry(rows: Tensor, labels: Tensor) -> str:
@@ -36,22 +37,29 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     lengths = (rows * rows) @ (~constant(rows)).float()
     if ((lengths[lengths > 0] - 1).abs() < 0.01).all() and lengths.any():
         return "embedding"
+    sums = rows @ (~constant(rows)).float()
+    histograms = ((sums[sums != 0] - 1).abs() < 0.01).all()  # counts, divided by their sum
     rows = rows.index_select(1, commonest_columns(varying_counts(rows), _TRIAL_COLUMNS)).to_dense()
 
     def trial(geometry: str) -> Tensor:
         """For each row, the share of its neighbours with its label, and whether a linear rule finds it."""
         columns = torch.arange(rows.shape[1], device=rows.device)
-        x = Scaling().to(rows.device).fit_scale(rows, len(rows), geometry, columns).scaled(rows)[0]
+        x = (
+            Scaling()
+            .to(rows.device)
+            .fit_scale(rows, len(rows), geometry, columns, bend=False)
+            .scaled(rows)[0]
+        )
         nearest = Neighbours(x, min(5, len(x) - 1), cosine=False, generator=generator).nearest
         inverse, truth = (x @ x.T + 1 + _RIDGE * torch.eye(len(x)).to(x)).inverse(), one_hot(labels).to(x)
         left_out = (truth - inverse @ truth / inverse.diagonal()[:, None]).argmax(1)  # ridge without that row
         return torch.stack([(labels[nearest] == labels[:, None]).to(x).mean(1), (left_out == labels).to(x)])
 
     whole, table = (rows != rows.abs().round()).sum() <= _STRAY * rows.count_nonzero(), trial("table")
-    gains = {name: trial(name) - table for name in ("embedding", "counts")[: 2 if whole else 1]}
+    gains = {name: trial(name) - table for name in ("embedding", "counts")[: 2 if whole or histograms else 1]}
     best = max(gains, key=lambda name: float(gains[name][0].mean()))
     gain, noise = gains[best].mean(1), 2 * gains[best].std(1) / len(rows) ** 0.5
     radii = (rows - rows.mean(0)).norm(dim=1)
     sphere = radii.std() < _EVEN_RADII * radii.mean() and rows.mean(0).norm() < 3 * radii.mean()
-    better = gain[0] > (-noise[0] if sphere else noise[0] + _CLEAR_GAIN)
+    better = gain[0] > (-noise[0] if sphere and rows.shape[1] >= _SPHERE_COLUMNS else noise[0] + _CLEAR_GAIN)
     return best if better and gain[1] > -noise[1] - _CLEAR_LOSS else "table"

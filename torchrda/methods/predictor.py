@@ -81,7 +81,7 @@ class Predictor(FullPrecision):
     def scores(self, features: Tensor) -> Tensor:
         """The scores of the encoder's `features`, dense or sparse."""
         with torch.autocast(features.device.type, enabled=False) if self.frozen else nullcontext():
-            if self.alignment is not None and not self.alignment.skipped:
+            if self.alignment is not None and self.alignment.active:
                 features = self.alignment(features.to_dense().to(self.head.bias.dtype))
             return self.head(self.embed(features))
 

@@ -8,11 +8,13 @@ from torch import nn
 
 from torchrda._modules import take
 from torchrda.encoders import Encoder, restore_encoder
+from torchrda.methods.candidates import Candidates
+from torchrda.methods.components import Components
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.methods.settings import Settings, make_predictor
 from torchrda.shift import Finding
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _RENAMED = {  # since formats 1 and 2
     "encoder.": "predictor.encoder.",
     "recipe.neck.": "predictor.body.",
@@ -73,3 +75,17 @@ def upgrade_regions(state: dict[str, Any], prefix: str, body: str) -> None:
         parts = {"centre": mean, "scale": torch.ones_like(mean), "basis": state.pop(f"{prefix}basis")}
         parts |= {"limits": mean.expand(2, -1), "columns": torch.arange(len(mean))}
         state.update(take(parts | dict.fromkeys(("cosine", "logarithm", "clip"), no), "", body))
+    _upgrade_body(state, body)
+
+
+def _upgrade_body(state: dict[str, Any], body: str) -> None:
+    """Up to format 3, a frozen classifier was one candidate, and columns were neither bent nor aligned."""
+    fresh: nn.Module
+    if f"{body}regions.prototypes" in state:
+        state.update(take(state, f"{body}regions.", f"{body}views.0.rules.0."))
+        fresh = Candidates()
+    elif f"{body}basis" in state:
+        fresh = Components()
+    else:
+        return
+    state.update(fresh.state_dict(prefix=body) | state)

@@ -15,8 +15,10 @@ from torchrda.functional import ordinary_limits
 class Scaling(DataSizedModule):
     """Gives dense or sparse rows a mean squared length of about 1.
 
-    A "table" is standardised on the source. An "embedding" gets unit length, as do "counts" after they have
-    become log(1 + count) · idf.
+    A "table" is standardised on the source. For classification each column first becomes
+    asinh((x − mode) / width), which is straight near the mode and a logarithm far from it, so that skew and
+    outliers do not set the scale. An "embedding" gets unit length, as do "counts" after they have become
+    log(1 + count) · idf.
 
     Where `clip` is set, a table's values are held to the range of the source's ordinary ones. It is set from
     the start for each side of a column on which the source has a wild value.
@@ -28,23 +30,43 @@ class Scaling(DataSizedModule):
     centre: Tensor
     limits: Tensor
     clip: Tensor
+    unit: Tensor  # what counts as one, where counts were divided by their sum
+    bend: Tensor  # the mode and the width, (2, D); empty if columns stay straight
 
     def __init__(self) -> None:
         flags = {name: torch.tensor(False) for name in ("cosine", "logarithm", "clip")}
-        super().__init__("scale", "centre", "limits", **flags)
+        super().__init__("scale", "centre", "limits", "bend", unit=torch.ones(()), **flags)
 
-    def fit_scale(self, rows: Tensor, num_source: int, geometry: str, columns: Tensor, y: Any = None) -> Self:
+    def fit_scale(
+        self,
+        rows: Tensor,
+        num_source: int,
+        geometry: str,
+        columns: Tensor,
+        y: Any = None,
+        *,
+        bend: bool = True,
+    ) -> Self:
         """Fit on `rows`, the source's first. Of a table only these `columns` count. `y` is for regression."""
+        bend = bend and y is None  # a regression stays linear in its columns
         self.cosine.fill_(geometry != "table")
         self.logarithm.fill_(geometry == "counts")
         self.scale = (~constant(rows)).float()
         if geometry == "counts":
+            values = (
+                rows.values()[self.scale[rows.indices()[1]] > 0]
+                if rows.is_sparse
+                else rows[:, self.scale > 0]
+            ).abs()
+            self.unit = values[values > 0].median().nan_to_num(1).clamp(max=1)
             self.scale *= 1 + ((1 + len(rows)) / (1 + filled(rows))).log()
         elif geometry == "table":
             blocks = (rows.index_select(1, block).to_dense()[:num_source] for block in columns.split(256))
-            found = self.scale.new_zeros(6, len(self.scale))
-            found[:, columns] = torch.cat([_column_statistics(block, y) for block in blocks], 1)
-            spread, self.centre, self.limits, self.clip = found[0], found[1], found[2:4], found[4:] > 0
+            found = self.scale.new_zeros(8, len(self.scale))
+            found[7] = 1
+            found[:, columns] = torch.cat([_column_statistics(block, y, bend) for block in blocks], 1)
+            spread, self.centre, self.limits, self.clip = found[0], found[1], found[2:4], found[4:6] > 0
+            self.bend = found[6:] if bend else found[0, :0]
             self.scale = torch.where(spread > 0, 1 / (spread * spread.count_nonzero().sqrt()), 0)
         return self
 
@@ -67,20 +89,43 @@ class Scaling(DataSizedModule):
 
     def _map(self, values: Tensor, column: Tensor | slice) -> Tensor:
         if self.cosine:
-            return (values.sign() * values.abs().log1p() if self.logarithm else values) * self.scale[column]
+            return (
+                values.sign() * (values / self.unit).abs().log1p() if self.logarithm else values
+            ) * self.scale[column]
         caps = self.limits.where(self.clip, self.limits.new_tensor([[-torch.inf], [torch.inf]]))
-        return (values.clamp(*caps[:, column]) - self.centre[column]) * self.scale[column]
+        values = values.clamp(*caps[:, column])
+        values = _bent(values, *self.bend[:, column]) if len(self.bend) else values
+        return (values - self.centre[column]) * self.scale[column]
 
 
-def _column_statistics(rows: Tensor, numbers: Tensor | None) -> Tensor:
-    """Without wild values: the deviation, the mean, both ends, and whether each end had one, (6, D)."""
+def _bent(values: Tensor, mode: Tensor, width: Tensor) -> Tensor:
+    """asinh, written out because torch's own is several times slower."""
+    values = ((values - mode) / width).clamp(-1e15, 1e15)
+    return values.sign() * (values.abs() + (values.square() + 1).sqrt()).log()
+
+
+def _column_statistics(rows: Tensor, numbers: Tensor | None, bend: bool) -> Tensor:
+    """Without wild values: the deviation, the mean, both ends, whether each had one, the bend; (8, D)."""
     caps = ordinary_limits(rows, numbers)
     rows = rows.clamp(*caps).double()
-    (spread, mean), counts = torch.std_mean(rows, 0, correction=0), filled(rows)
-    if numbers is not None:  # ridge would overrate a rare category or word, so its unit is its size
+    (low, high), (spread, mean) = rows.aminmax(dim=0), torch.std_mean(rows, 0, correction=0)
+    mode, width = mean, torch.ones_like(mean)
+    if bend:
+        # A column that mostly holds one value, as a rare category or one with many gaps does, would be
+        # overrated. So its scale comes from the other values.
+        median = rows.median(0).values
+        others = (rows != median).sum(0).clamp(min=1)
+        mode = (3 * median - 2 * mean).clamp(low, high).float()  # by Pearson's rule
+        width = (rows - mode).abs().mean(0).maximum((rows - median).abs().sum(0) / others / 2).float()
+        width = width.where(width > 0, 1)
+        rows, median = (_bent(x.float(), mode, width) for x in (rows, median))
+        spread, mean = torch.std_mean(rows, 0, correction=0)
+        spread = spread.maximum(((rows - median).square().sum(0) / others).sqrt() / 2) * (low < high)
+    elif numbers is not None:  # ridge would overrate a rare category or word, so its unit is its size
+        counts = filled(rows)
         rare = (counts < len(rows) / 2) | ((rows == 0) | (rows == 1)).all(0)
         spread = (rows.square().sum(0) / counts).sqrt().where(rare & (spread > 0), spread)
-    return torch.stack([spread, mean, *rows.aminmax(dim=0), *caps.isfinite()]).float()
+    return torch.stack([spread, mean, low, high, *caps.isfinite(), mode, width]).float()
 
 
 def varying_counts(rows: Tensor) -> Tensor:

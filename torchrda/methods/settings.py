@@ -3,11 +3,13 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from math import inf
+from numbers import Real
 from typing import Any, Literal, get_args, get_origin
 
 from torchrda.encoders import Encoder
 from torchrda.functional import check_choice, check_lam
-from torchrda.methods.base import Classifier, Method
+from torchrda.methods.base import BUILT_IN, Classifier, Method
 from torchrda.methods.end_to_end import EndToEnd, EndToEndClassifier, EndToEndRegressor
 from torchrda.methods.frozen_classifier import FrozenClassifier
 from torchrda.methods.frozen_regressor import FrozenRegressor
@@ -57,9 +59,23 @@ def complete(given: Mapping[str, Any]) -> Settings:
             raise ValueError(f"`{name}` must be above 0, but is {value}.")
     if settings["regions"] != "learned":
         Regions.named(settings["regions"])
-    if settings["alignment"] is not None:
+    if settings["alignment"] not in BUILT_IN:
         Alignment.named(settings["alignment"])
+    settings["class_weight"] = _plain_weights(settings["class_weight"])
     return settings
+
+
+def _plain_weights(weights: Any) -> Any:
+    if weights is None or (isinstance(weights, str) and weights == "balanced"):
+        return weights
+    if not (
+        isinstance(weights, Mapping)
+        and all(isinstance(x, Real) and 0 <= float(x) < inf for x in weights.values())
+    ):
+        raise ValueError(
+            f"`class_weight` must be 'balanced' or a weight of 0 or more for each label, but is {weights!r}."
+        )
+    return {label.item() if hasattr(label, "item") else label: float(x) for label, x in weights.items()}
 
 
 def choose_method(settings: Settings, classes: list[Any] | None, *, frozen: bool, seed: int = 0) -> Method:

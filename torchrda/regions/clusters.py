@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Self
 
-import torch
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
 from torchrda._neighbours import Neighbours
 from torchrda._progress import progress
-from torchrda._statistics import ranks_within, spherical_kmeans, sum_by
+from torchrda._statistics import ranks_within, spherical_kmeans, sum_by, unit_rows
 from torchrda.regions.base import Regions
 from torchrda.regions.metric import Metric, Moments, noise_ridge
 
@@ -28,7 +27,7 @@ class ClusterRegions(Regions):
     Args:
         weight, bias: Linear scores, (V, D) and (V,), that are added to those of the prototypes. Until `fit`
             is called, they alone decide.
-        cosine: Whether rows are compared by their direction alone.
+        cosine: How far rows are compared by their direction alone, from 0 to 1.
     """
 
     cosine: Tensor
@@ -38,9 +37,9 @@ class ClusterRegions(Regions):
     weight: Tensor
     bias: Tensor
 
-    def __init__(self, weight: Tensor, bias: Tensor, *, cosine: bool = False) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, *, cosine: float = 0.0) -> None:
         metric = {"projection": weight.T[:, :0], "origin": bias[:0], "prototypes": 0 * bias[:, None]}
-        super().__init__(weight=weight, bias=bias, cosine=torch.tensor(cosine, device=bias.device), **metric)
+        super().__init__(weight=weight, bias=bias, cosine=bias.new_tensor(cosine), **metric)
 
     @property
     def num_regions(self) -> int:  # type: ignore[override]
@@ -73,7 +72,9 @@ class ClusterRegions(Regions):
         inflation = noise_ridge(moments)
         # In a small target, a row has few neighbours of its own class.
         count = min(_NEIGHBOURS, len(target) // (2 * classes)) if smoothing else 0
-        graph = Neighbours(target, count, cosine=bool(self.cosine), generator=generator) if count else None
+        graph = (
+            Neighbours(target, count, cosine=bool(self.cosine > 0.5), generator=generator) if count else None
+        )
         smoothed = target if graph is None else self._unit(target.lerp(graph.mean(target), smoothing))
 
         def learn(rows: Tensor, admitted: Tensor, regions: Tensor) -> Tensor:
@@ -100,12 +101,20 @@ class ClusterRegions(Regions):
         self.bias = self.bias + balance(learn(target, admitted, regions))
         return self
 
-    def rescale(self, factor: Tensor, classes: Tensor) -> None:
-        """Multiply the scores, and number the regions by `classes`. No row enters those between them."""
+    def scaled(self, factor: Tensor) -> Self:
+        """Multiply the scores."""
+        self.prototypes, self.weight, self.bias = (
+            factor * x for x in (self.prototypes, self.weight, self.bias)
+        )
+        return self
+
+    def numbered(self, classes: Tensor, count: int) -> Self:
+        """Number the regions by `classes`, among `count`. No row enters the others."""
         for name, fill in (("prototypes", 0.0), ("weight", 0.0), ("bias", _ABSENT)):
-            present = factor * getattr(self, name)
-            whole = present.new_full((int(classes[-1]) + 1, *present.shape[1:]), fill)
+            present = getattr(self, name)
+            whole = present.new_full((count, *present.shape[1:]), fill)
             setattr(self, name, whole.index_copy(0, classes, present))
+        return self
 
     def embed(self, features: Tensor) -> Tensor:
         """The score of each region as a logit, (N, V)."""
@@ -116,4 +125,4 @@ class ClusterRegions(Regions):
         return self.embed(features).argmax(1)
 
     def _unit(self, rows: Tensor) -> Tensor:
-        return normalize(rows) if self.cosine else rows
+        return unit_rows(rows, self.cosine)

@@ -33,6 +33,7 @@ _OTHERS = {  # settings that no constructor declares: the type, the default and 
     "bound.lam": (float, DEFAULT_LAM, "The share of target rows that the bound allows to behave in any way."),
     "bound.delta": (float, DEFAULT_DELTA, "The chance that the bound fails although its assumption holds."),
     "bound.max_loss": (float | None, None, "Where regression errors are clipped (twice the labels' SD)."),
+    "probabilities": (bool, False, "Whether predictions.csv has a column for each class's probability."),
     "checkpoint_every": (int, 500, "Steps between the checkpoints from which a run can resume."),
 }
 

@@ -20,6 +20,7 @@ from torchrda.data.reading import ARRAY_READERS, read_sources
 from torchrda.encoders.base import fingerprint
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
 from torchrda.runs import folder as folders
+from torchrda.runs.checkpoints import load_checkpoint
 from torchrda.runs.config import Config, find_config, own_encoder, resolve, trainer_options
 from torchrda.runs.keys import READ_OPTIONS, name_keys
 from torchrda.runs.results import write_results
@@ -67,6 +68,10 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
         check_identity(paths, identity)
     elif leader:
         folders.discard_checkpoints(folder)
+
+    if resume and settings["model"]["encoder"] == "auto" and paths[0].exists():
+        # Up to format 3, "auto" meant the sentence encoder for text.
+        own = {"encoder": "sentence"} if load_checkpoint(paths[0])["encoder"]["type"] == "sentence" else own
 
     def build(**changes: Any) -> LambdaShiftModule:
         seed_everything(settings["seed"], verbose=False)
@@ -137,6 +142,8 @@ def _read(settings: Config) -> tuple[DomainDataModule, Domain, ReadOptions]:
             warnings.warn(f"`{name}` has no effect, because no input is a table.", stacklevel=1)
     if data.classes is not None and settings["bound"]["max_loss"] is not None:
         warnings.warn("`bound.max_loss` has no effect, because the task is not regression.", stacklevel=1)
+    if data.classes is None and settings["probabilities"]:
+        warnings.warn("`probabilities` has no effect, because the task is regression.", stacklevel=1)
     return data, target, options
 
 

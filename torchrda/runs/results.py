@@ -23,7 +23,10 @@ def write_results(
     """`target` is that of `data`, with any labels that it came with."""
     outputs = run._outputs(data.target)
     outcome: Any = run.predictor.outcome
-    certificate, columns = run._certify(outputs), run._columns(target, outputs.model)
+    certificate, columns = (
+        run._certify(outputs),
+        run._columns(target, outputs.model, settings["probabilities"]),
+    )
     metrics = {
         "format_version": FORMAT_VERSION,
         "task": data.task,

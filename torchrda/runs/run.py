@@ -66,15 +66,18 @@ class Run:
         """The content of `metrics.json`."""
         return json.loads((self.folder / "metrics.json").read_text(encoding="utf-8"))
 
-    def predict(self, new: Any, **options: Any) -> "pd.DataFrame":
+    def predict(self, new: Any, *, probabilities: bool = False, **options: Any) -> "pd.DataFrame":
         """The columns of `predictions.csv` for `new` rows, in any form that a target may have.
 
-        `options` replace the run's settings for reading tables, such as `separator`.
+        With `probabilities`, each class gets a column such as "probability_yes". `options` replace the run's
+        settings for reading tables, such as `separator`.
         """
         import pandas as pd
 
+        if probabilities and self.predictor.classes is None:
+            raise ValueError("A regression has no classes, and so no probabilities. Do not ask for them.")
         domain = self._read(new, options)
-        return pd.DataFrame(self._columns(domain, self.predictor.predict(domain.inputs)))
+        return pd.DataFrame(self._columns(domain, self.predictor.predict(domain.inputs), probabilities))
 
     def certify(
         self,
@@ -103,7 +106,7 @@ class Run:
         reference = self._reference.predict(rows.inputs) if self._reference and adapted else None
         return Outputs(self.predictor.predict(rows.inputs, domain=domain), reference)
 
-    def _columns(self, domain: Domain, outputs: Tensor) -> dict[str, Any]:
+    def _columns(self, domain: Domain, outputs: Tensor, probabilities: bool = False) -> dict[str, Any]:
         if self.predictor.classes is None:
             return {
                 "id": domain.ids,
@@ -113,7 +116,11 @@ class Run:
         chances, index = (each.numpy() for each in outputs.softmax(1).topk(2, dim=1))
         best, second = np.array(self.predictor.classes, dtype=object)[index].T
         confidence = chances[:, 0].astype(float).round(4)
-        return {"id": domain.ids, "prediction": best, "confidence": confidence, "runner_up": second}
+        columns = {"id": domain.ids, "prediction": best, "confidence": confidence, "runner_up": second}
+        if probabilities:
+            names = (f"probability_{label}" for label in self.predictor.classes)
+            columns |= zip(names, outputs.softmax(1).T.numpy(), strict=True)
+        return columns
 
     def _certify(self, target: Outputs, **changes: Any) -> "Certificate":
         from torchrda.bounds.outputs import certify_outputs

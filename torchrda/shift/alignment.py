@@ -33,6 +33,11 @@ class Alignment(Family):
     kinds: ClassVar[dict[str, Any]] = {}
     skipped = False
 
+    @property
+    def active(self) -> bool:
+        """Whether rows are to pass through it at present."""
+        return not self.skipped
+
     def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> Self:
         """Learn the map from dense source rows (N, D), their labels (N,) and target rows (M, D)."""
         raise NotImplementedError

@@ -1,6 +1,11 @@
 """Estimating the target's class shares, and holding predictions to them."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
+
+_HALF_DOUBT = 0.4  # the standard error of a share at which the doubt is one half
 
 
 def estimate_class_shares(logits: Tensor, source_shares: Tensor, *, steps: int = 1) -> Tensor:
@@ -14,10 +19,45 @@ def estimate_class_shares(logits: Tensor, source_shares: Tensor, *, steps: int =
     return shares
 
 
-def bias_toward(logits: Tensor, shares: Tensor, strength: float) -> Tensor:
+def bias_toward(
+    logits: Tensor, shares: Tensor, strength: float = 100.0, *, weights: Tensor | None = None
+) -> Tensor:
     """The bias b = strength · log(shares / mean softmax(logits + b)), as in unbalanced transport, (V,)."""
     bias, floor = shares.new_zeros(len(shares)), 0.01 / len(shares)
+    weights = logits.new_ones(len(logits)) if weights is None else weights
     for _ in range(10):
-        found = (logits + bias).softmax(1).mean(0)
+        found = weights @ (logits + bias).softmax(1) / weights.sum()
         bias = strength / (1 + strength) * (bias + ((shares + floor) / (found + floor)).log())
     return bias
+
+
+def share_doubt(error: float, sizes: Tensor, target_rows: int) -> float:
+    """How little unlabelled rows pin the target's class shares down, from 0 to 1.
+
+    The shares are seen only through a model. Its rates of error are known from classes of these `sizes`, and
+    its predictions from the `target_rows`. Correcting for its errors divides both noises by its skill
+    (Youden's J), as in Rogan and Gladen's estimate of prevalence.
+
+    >>> [round(share_doubt(error, torch.tensor([100, 100]), 1000), 2) for error in (0.02, 0.3, 0.5)]
+    [0.05, 0.23, 1.0]
+    """
+    skill = max(1 - error / (1 - 1 / len(sizes)), 0)
+    noise = (error * (1 - error) * float((1 / sizes).mean()) + 0.25 / max(target_rows, 1)) ** 0.5
+    return noise / (noise + _HALF_DOUBT * skill)
+
+
+def class_factors(class_weight: Any, classes: list[Any], shares: Tensor) -> Tensor:
+    """scikit-learn's `class_weight` as a number for each of the `classes`, which have these `shares`."""
+    if class_weight == "balanced":
+        return 1 / shares.clamp(min=1e-3 / len(shares))
+    factors = torch.ones_like(shares)
+    # A config's keys are text, and a table's labels may be text or numbers.
+    places = {str(label).casefold(): index for index, label in enumerate(classes)}
+    for label, weight in (class_weight or {}).items():
+        index = classes.index(label) if label in classes else places.get(str(label).casefold())
+        if index is None:
+            raise ValueError(f"`class_weight` names {label!r}, which is none of the classes {classes[:20]}.")
+        factors[index] = weight
+    if not factors.any():
+        raise ValueError("`class_weight` is 0 for every class. Give at least one a weight above 0.")
+    return factors

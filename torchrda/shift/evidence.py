@@ -7,20 +7,32 @@ from torchrda._neighbours import Neighbours
 from torchrda.functional import shares
 
 _TEST_ROWS, _TEST_NEIGHBOURS = 1500, 5
+BEYOND_CHANCE = 2.0, 4.0  # standard deviations at which a test starts to count, and counts in full
 
 
-def domains_differ(source: Tensor, target: Tensor, *, cosine: bool, generator: Generator) -> bool:
-    """Schilling's test: do rows have more neighbours in their own domain than chance would give them?"""
+def separation(source: Tensor, target: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+    """How many more neighbours rows have in their own domain than chance gives them, as in Schilling's test.
+
+    Returns:
+        For the rows of each domain the excess, which is 0 for one distribution and 1 for two that lie apart;
+        and its standard error. Both are (2,).
+    """
     parts = [rows[torch.randperm(len(rows), generator=generator)[:_TEST_ROWS]] for rows in (source, target)]
-    left, right = map(len, parts)
-    total = left + right
-    count = min(_TEST_NEIGHBOURS, total - 1)
-    nearest = Neighbours(torch.cat(parts), count, cosine=cosine, generator=generator).nearest
-    # Only the smaller domain's rows are asked, as the larger one's neighbours are mostly its own anyway.
-    own = nearest[:left] < left if left <= right else nearest[left:] >= left
-    chance = (min(left, right) - 1) / (total - 1)
+    sizes = torch.tensor([*map(len, parts)])
+    count = min(_TEST_NEIGHBOURS, int(sizes.sum()) - 1)
+    nearest = Neighbours(torch.cat(parts), count, cosine=False, generator=generator).nearest.cpu()
+    left, right = (nearest < sizes[0]).float().split(sizes.tolist())
+    own, chance = torch.stack([left.mean(), 1 - right.mean()]), (sizes - 1) / (sizes.sum() - 1)
     # Links are often mutual, which at most doubles the variance.
-    return float(own.float().mean()) - chance > 3 * (2 * chance * (1 - chance) / own.numel()) ** 0.5
+    noise = (2 * chance * (1 - chance) / (count * sizes)).sqrt()
+    return (own - chance) / (1 - chance), noise / (1 - chance)
+
+
+def domains_differ(source: Tensor, target: Tensor, generator: Generator) -> float:
+    """How sure it is, from 0 to 1, that the rows come from two distributions."""
+    excess, noise = separation(source, target, generator)
+    # Only the smaller domain's rows are asked, as the larger one's neighbours are mostly its own anyway.
+    return float(ramp((excess / noise)[int(len(target) < len(source))], *BEYOND_CHANCE))
 
 
 def excess_chi_square(source_counts: Tensor, target_counts: Tensor) -> Tensor:

@@ -1,82 +1,26 @@
-"""The guard: how far a method may trust the target, decided without target labels.
+"""The guards of a loss and of a regression: how far they may trust the target, decided without its labels.
 
-It asks whether classes are clusters, whether the domains differ and overlap, and whether class shares have
-changed. What it can use to answer depends on the method: all rows, recent batches, or counts by region.
+They ask whether classes are clusters, whether the domains differ and overlap, and whether class shares have
+changed. A loss answers from recent batches, and a regression from counts by region.
 """
 
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from torchrda._modules import DataSizedModule
 from torchrda._statistics import sum_by
-from torchrda.functional import region_mass, row_counts, shares
-from torchrda.shift.class_shares import bias_toward, estimate_class_shares
-from torchrda.shift.evidence import domains_differ, excess_chi_square, nearest_mean_kappa, ramp
+from torchrda.functional import row_counts, shares
+from torchrda.shift.evidence import BEYOND_CHANCE, excess_chi_square, nearest_mean_kappa, ramp
 from torchrda.shift.findings import Finding, finding
-from torchrda.shift.source_model import SourceModel
 
-_CLUSTERS_BELOW = 0.08  # two Gaussian classes with this overlap lie 2.8 standard deviations apart
-_FAR = 5.0  # between the domains' means, in root-mean-square radii of the source
 # Where trust starts and where it is full.
 _KAPPA = 0.5, 0.8  # Cohen's κ of the nearest class mean
 _EXPLAINED = 0.7, 0.9  # the part of the gap between the domains that new class shares explain
 _COVERAGE = 0.5, 0.8
-_EVIDENCE = 2.0, 4.0  # standard deviations beyond chance
 _MAX_WEIGHT = 10.0  # how many times its share a region's source rows may stand for
-
-
-@dataclass(frozen=True)
-class Plan:
-    """How to place regions on frozen features. The defaults are no guard at all."""
-
-    metric: bool = True  # whether to learn one; if not, the source model decides alone
-    adapt: bool = True  # whether to use the unlabelled rows
-    admit: bool = True  # whether they join the regions, or only help to find the components
-    smoothing: float = 0.65  # how far a target row moves toward its neighbours; at 0 no clusters are sought
-    ridge: float = 0.1  # added to the covariance within classes, in units of its mean variance
-    source_weight: float = 0.0  # of the source model's logits in the regions' scores
-    share_weight: float = 0.0  # how firmly the regions' target mass is held to `class_shares`
-    class_shares: Tensor | None = None  # their estimate for the target, (V,)
-    findings: tuple[Finding, ...] = ()
-
-    def bias(self, logits: Tensor) -> Tensor:
-        """What to add to the target's `logits`, (M, V) → (V,)."""
-        if self.class_shares is None:
-            return logits.new_zeros(logits.shape[1])
-        return bias_toward(logits, self.class_shares, self.share_weight)
-
-
-def make_plan(model: SourceModel, source: Tensor, target: Tensor, cosine: bool, generator: Generator) -> Plan:
-    """Judge the source `model` and the `target` rows, of which there may be none. Tables are not `cosine`."""
-    classes, clustered = len(model.bias), model.overlap < _CLUSTERS_BELOW
-    weak = model.error > 0.85 * (1 - 1 / classes)
-    if weak or not (cosine or clustered):
-        found = finding("weak_source" if weak else "overlap_in_table", error=model.error)
-        return Plan(metric=False, adapt=False, source_weight=1.0, findings=(found,))
-
-    confusion = model.error / (classes - 1)  # how often a class is taken for a given other, on average
-    plan = Plan(adapt=False, ridge=Plan.ridge + 4 * confusion, source_weight=min(20 * confusion, 1.0))
-    if not len(target):
-        return plan
-    if (target.mean(0) - source.mean(0)).norm() > _FAR * source.var(0).sum().sqrt():
-        return replace(plan, findings=(finding("far_apart"),))
-    if not domains_differ(source, target, cosine=cosine, generator=generator):
-        return replace(plan, adapt=True, admit=False, findings=(finding("same_domain"),))
-
-    logits, before = model.logits(target), model.class_shares
-    # EM moves more slowly the more the classes overlap.
-    estimates = [estimate_class_shares(logits, before, steps=1 if clustered else 3)]
-    if not clustered:  # being held to the estimate must not undo a change that the source model already sees
-        estimates.append(region_mass(logits.argmax(1), classes, dtype=logits.dtype))
-    after = max(estimates, key=lambda each: float((each - before).abs().sum()))
-    found = finding("clusters" if clustered else "overlap", error=model.error, overlap=model.overlap)
-    smoothing = Plan.smoothing * (1 - confusion / (2 * _CLUSTERS_BELOW)) if clustered else 0.0
-    plan = replace(plan, adapt=True, smoothing=smoothing, findings=(found,))
-    return replace(plan, share_weight=20 * confusion, class_shares=after)
 
 
 class RunningGuard(DataSizedModule):
@@ -157,6 +101,8 @@ def reweight(source_counts: Tensor, target_counts: Tensor, *, guard: bool) -> Re
     mass, coverage = (covered if guard else target * (source > 0)), covered.sum()
     trust = (mass.sum() > 0).to(mass.dtype)
     if guard:
-        trust = ramp(excess_chi_square(source_counts, target_counts), *_EVIDENCE) * ramp(coverage, *_COVERAGE)
+        trust = ramp(excess_chi_square(source_counts, target_counts), *BEYOND_CHANCE) * ramp(
+            coverage, *_COVERAGE
+        )
     ratio = mass / (mass.sum() * source).clamp(min=1e-12)
     return Reweighting(1 + trust * (ratio - 1), coverage, trust)

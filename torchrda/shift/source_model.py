@@ -9,6 +9,7 @@ from torch.nn.functional import cross_entropy, pad
 from torch.optim import LBFGS
 
 from torchrda._statistics import best_scale, random_ranks, sum_by
+from torchrda.shift.class_shares import bias_toward
 
 _C = 10.0  # scikit-learn's inverse penalty, for rows of about unit length
 _FOLDS, _ENOUGH_ROWS = 4, 600
@@ -28,29 +29,44 @@ class SourceModel(NamedTuple):
         return rows @ self.weight + self.bias
 
 
-def fit_source_model(rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator) -> SourceModel:
+def fit_source_model(
+    rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator, *, C: float = _C
+) -> SourceModel:
     """Fit on weighted rows in which every class occurs."""
     sizes = labels.bincount()
-    mass = sum_by(labels, weights, len(sizes))
+
+    def prior_of(some: Tensor | slice) -> Tensor:
+        return (sum_by(labels[some], weights[some], len(sizes)) / weights[some].sum()).log()
+
+    prior = prior_of(slice(None))
+    shares = prior.exp()
     rows, folds = pad(rows, (0, 1), value=1.0), (random_ranks(labels, generator) + labels) % _FOLDS
     folds[sizes[labels] == 1] = -1  # a class cannot spare its only row
     logits = rows.new_zeros(len(rows), len(sizes))
     tested = torch.zeros_like(labels, dtype=torch.bool)
     for fold in range(_FOLDS):
         held = folds == fold
-        solution = _solve(rows[~held], labels[~held], weights[~held], torch.zeros_like(rows.T @ logits))
-        logits[held] = rows[held] @ solution
+        solution = _solve(rows[~held], labels[~held], weights[~held], torch.zeros_like(rows.T @ logits), C)
+        # Each fold has a prior of its own, which would count against the very rows that it leaves out.
+        logits[held] = rows[held] @ solution - prior_of(~held)
         tested |= held
         if tested.sum() >= _ENOUGH_ROWS:
             break
-    solution, error, overlap = _solve(rows, labels, weights, solution), 0.0, 0.0
+    solution, error, overlap = _solve(rows, labels, weights, solution, C), 0.0, 0.0
     if tested.any():
-        logits, truth = logits[tested], labels[tested]
-        error, overlap = _errors((logits - mass.log()).argmax(1), truth, len(sizes))
+        # The penalty has shrunk the evidence, but not the prior. So the former alone is rescaled.
+        truth = labels[tested]
+        evidence, solution[-1] = logits[tested], solution[-1] - prior
         # Platt's smoothing keeps the scale finite when no row is wrong.
-        cost = partial(cross_entropy, target=truth, label_smoothing=2 / (len(truth) + 2))
-        solution = solution * best_scale(logits, cost, -0.5, 1)
-    return SourceModel(solution[:-1], solution[-1], mass / mass.sum(), error, overlap)
+        losses = partial(cross_entropy, target=truth, label_smoothing=2 / (len(truth) + 2), reduction="none")
+        for _ in range(2):
+            scale = best_scale(evidence, lambda x: losses(x + prior) @ weights[tested], -0.25, 1.25)
+            bias = bias_toward(scale * rows @ solution + prior, shares, weights=weights)
+            evidence, solution = scale * evidence + bias, scale * solution
+            solution[-1] += bias
+        error, overlap = _errors(evidence.argmax(1), truth, len(sizes))
+        solution[-1] += prior
+    return SourceModel(solution[:-1], solution[-1], shares, error, overlap)
 
 
 def _errors(predicted: Tensor, truth: Tensor, classes: int) -> tuple[float, float]:
@@ -63,10 +79,10 @@ def _errors(predicted: Tensor, truth: Tensor, classes: int) -> tuple[float, floa
     return error, error / min(rivals, classes - 1, _MOST_RIVALS)
 
 
-def _solve(rows: Tensor, labels: Tensor, weights: Tensor, start: Tensor) -> Tensor:
+def _solve(rows: Tensor, labels: Tensor, weights: Tensor, start: Tensor, C: float) -> Tensor:
     """L-BFGS on rows that end in a constant 1. The gradient is written out, so it runs in any grad mode."""
     total = weights.sum()
-    penalty = pad(torch.ones_like(rows[0, 1:]), (0, 1))[:, None] / (_C * total)
+    penalty = pad(torch.ones_like(rows[0, 1:]), (0, 1))[:, None] / (C * total)
     # The columns are uncorrelated, so the Hessian is close to diagonal.
     step = (rows.square().mean(0)[:, None] / (2 * start.shape[1]) + penalty).rsqrt()
     point, share, index = start / step, (weights / total)[:, None], labels[:, None]

@@ -1,0 +1,55 @@
+"""Every collection, as it is and thinned: the default beside source-only, the two-line baseline and skada.
+
+Each collection has its customary score: balanced accuracy for defects, RMSE for regression, and else
+accuracy. A task is harmed if it loses more than 3 points (or 3% of the RMSE) and two standard errors against
+source-only.
+"""
+
+import numpy as np
+import pandas as pd
+from accuracy import skada_coral
+from datasets import REGRESSION, Task
+from measure import arguments, default, measure, print_head, print_row, source_only
+from scipy.sparse import issparse
+from sklearn.linear_model import LogisticRegression, RidgeCV
+from sklearn.preprocessing import scale
+
+TUNED = ["office31", "office31-dinov2", "surf", "surf-sums", "reviews", "reviews-tfidf", "gas", "bearings"]
+TUNED += ["maize", "heart", "weather", "defects", "tablets", "wine"]
+LEFT_OUT = ["activity", "digits", "pancreas"]  # no default was chosen by their results
+
+
+def two_lines(task: Task, seed: int) -> np.ndarray:
+    """Standardise each domain by its own statistics, and fit a linear model."""
+    source, target = (scale(x.toarray() if issparse(x) else x) for x in (task.source, task.target))
+    model = (
+        RidgeCV(np.logspace(-4, 4, 17)) if task.labels.dtype.kind == "f" else LogisticRegression(max_iter=300)
+    )
+    return model.fit(source, task.labels).predict(target)
+
+
+def harmed(ours: pd.DataFrame, plain: pd.DataFrame, score: str) -> int:
+    loss = (ours[score] - plain[score]) * (1 if score == "rmse" else -1)
+    if score == "rmse":
+        return int((loss > plain.rmse * np.maximum(0.03, 2 / np.sqrt(2 * plain.rows))).sum())
+    return int((loss > np.maximum(3, 2 * np.sqrt(plain[score] * (100 - plain[score]) / plain.rows))).sum())
+
+
+def main() -> None:
+    options, total = arguments(__doc__, TUNED + LEFT_OUT, seeds=1), np.zeros(2, int)
+    print_head("data", "target", "source-only", "two lines", "skada CORAL", "default", "harmed")
+    for dataset in options.datasets:
+        score = "rmse" if dataset in REGRESSION else "balanced" if dataset == "defects" else "accuracy"
+        for condition in ("as-is", "thinned"):
+            found = [
+                measure(method, dataset, range(options.seeds), condition).groupby("pair").mean()
+                for method in (source_only, two_lines, skada_coral, default)
+            ]
+            total += (count := (harmed(found[-1], found[0], score), len(found[0])))
+            cells = [f"{each[score].mean():.{2 if score == 'rmse' else 1}f}" for each in found]
+            print_row(dataset, condition, *cells, "{} of {}".format(*count))
+    print("\nHarmed: {} of {} tasks.".format(*total))
+
+
+if __name__ == "__main__":
+    main()

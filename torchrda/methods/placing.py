@@ -1,0 +1,212 @@
+"""Fitting and weighing the candidates of the frozen classifier."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor, nn
+
+from torchrda._neighbours import Neighbours
+from torchrda._statistics import unit_rows
+from torchrda.methods.candidates import Candidates, View
+from torchrda.methods.components import Components
+from torchrda.methods.flexibility import KernelFeatures, choose_flexibility
+from torchrda.methods.rules import Known, Rules, blur
+from torchrda.shift.class_shares import share_doubt
+from torchrda.shift.evidence import domains_differ, ramp, separation
+from torchrda.shift.findings import Finding, finding
+from torchrda.shift.gain_offset import ColumnMoments, GainOffset
+from torchrda.shift.labelled import judge_by_labelled, weigh_labelled
+from torchrda.shift.source_model import fit_source_model
+from torchrda.shift.weighing import Evidence, Setting, disagreement, distance, misfit, weigh
+
+_JUDGED_ROWS, _JUDGED_COMPONENTS = 1000, 128  # of each domain, between which distances are taken
+_UNLIKE = 0.1, 0.25  # the separation from which aligned domains no longer look alike, and at which not at all
+_HALF_COSINE = 16  # with so many columns, a table's rows are compared half by their direction
+
+
+class _Fitted(NamedTuple):
+    view: View
+    evidence: list[Evidence]
+    findings: tuple[Finding, ...]
+
+
+class Placer:
+    """Fits a `body`. The constructor fits what its candidates share: the components and the source model.
+
+    Args:
+        rows: The source's, then any labelled target rows, then any unlabelled ones.
+        labels: Of the first two parts, as indices among the classes that occur.
+        weights: Of the source's rows.
+    """
+
+    def __init__(
+        self,
+        body: Candidates,
+        rows: Tensor,
+        labels: Tensor,
+        weights: Tensor,
+        geometry: str,
+        generator: Generator,
+    ) -> None:
+        self.body, self.rows, self.labels, self.weights, self.generator = (
+            body,
+            rows,
+            labels,
+            weights,
+            generator,
+        )
+        count, self.table = len(weights), geometry == "table"
+        body.components = Components().to(rows.device).fit(rows, len(labels), geometry, generator)
+        projected, self.width = body.components(rows), len(body.components.columns)
+        body.kernel, self.penalty, self.cosine = KernelFeatures().to(rows.device), {}, 1.0
+        if self.table:
+            body.kernel, C = choose_flexibility(projected[:count], labels[:count], weights, generator)
+            self.penalty, self.cosine = {"C": C}, self.width / (self.width + _HALF_COSINE)
+        self.source, self.target = body.kernel(projected).tensor_split([count])
+        self.present, self.own_labels = labels[:count].unique(return_inverse=True)
+        self.model = fit_source_model(self.source, self.own_labels, weights, generator, **self.penalty)
+        self.few, self.unlabelled = len(labels) - count, len(rows) - len(labels)
+        self.marked, self.judged = self._some(count), self.few + self._some(self.unlabelled)
+        self.landmarks = self._points(self.source[self.marked])
+
+    def place(
+        self, classes: Tensor, count: int, *, align: bool | None, guard: bool
+    ) -> tuple[float, tuple[Finding, ...]]:
+        """Fit the views. Return the doubt about the target's class shares, and the findings.
+
+        Args:
+            classes, count: Each label's place among the logits, and their number.
+            align: Whether to align the columns. With None the evidence decides.
+            guard: If not, the regions of a single view decide alone.
+        """
+        setting = self._setting()
+        follow = self.unlabelled > 0 and (setting.differ > 0 or not guard)
+        rules = Rules(self.table, self.cosine, setting.explained, guard, self.generator)
+        views = self._views(bool(align), align is None and guard and setting.differ > 0, setting.dimension)
+        fitted = [
+            self._fit(View(alignment).to(self.rows.device), rows, rules, follow) for alignment, rows in views
+        ]
+        evidence = [each for view in fitted for each in view.evidence]
+        if guard:
+            weights = weigh([x._replace(aligned=x.aligned and not align) for x in evidence], setting)
+        else:
+            fitted, weights = fitted[-1:], torch.eye(1 + follow)[-1]
+        for each, own in zip(fitted, weights.view(len(fitted), -1), strict=True):
+            each.view.settle(own, classes, count)
+        self.body.views = nn.ModuleList(each.view for each in fitted if each.view.weights.any())
+
+        findings = max(fitted, key=lambda each: float(each.view.weights.sum())).findings
+        if self.unlabelled and guard:
+            findings += _weighing_findings(evidence, weights, setting, self.model.error)
+        elif self.unlabelled:
+            findings += (finding("unguarded"),)
+        doubt = share_doubt(self.model.error, self.own_labels.bincount(), self.unlabelled)
+        return setting.differ * doubt, findings
+
+    def _some(self, count: int) -> Tensor:
+        return torch.randperm(count, generator=self.generator)[:_JUDGED_ROWS].to(self.rows.device)
+
+    def _points(self, rows: Tensor) -> Tensor:
+        """Rows as distances are taken between them."""
+        return unit_rows(rows, self.cosine)[:, :_JUDGED_COMPONENTS]
+
+    def _graph(self, points: Tensor) -> Neighbours:
+        return Neighbours(points, min(5, len(points) - 1), cosine=False, generator=self.generator)
+
+    def _setting(self) -> Setting:
+        if not self.unlabelled:
+            return Setting(0.0, 1.0, 0.0, 0.0)
+        differ = domains_differ(
+            self._points(self.source), self._points(self.target[self.few :]), self.generator
+        )
+        # Where classes overlap, unlabelled rows help only to find directions that the source leaves open.
+        legible = (self.width / (self.width + len(self.source))) ** blur(self.model)
+        target = self._points(self.target[self.judged])
+        return Setting.of(self.landmarks, self.own_labels[self.marked], target, differ, legible)
+
+    def _views(self, always: bool, also: bool, dimension: float) -> Iterator[tuple[GainOffset, Tensor]]:
+        """Each alignment, with the target as it shows it. An offset would fill the zeros of sparse rows."""
+        possible = self.unlabelled > 1 and (always or (also and not self.rows.is_sparse))
+        if not (possible and always):
+            yield GainOffset(), self.target
+        if not possible:
+            return
+        source, target = self.rows.to_dense().tensor_split([len(self.weights)])
+        moments = ColumnMoments.of(source, self.own_labels, self.weights, target)
+
+        alignment = moments.match(self._shares(moments, target[self.judged[: _JUDGED_ROWS // 2]], dimension))
+        yield alignment, self.body.project(target, alignment)
+
+    def _shares(self, moments: ColumnMoments, target: Tensor, dimension: float) -> Tensor:
+        """The class shares for which to align the `target`, as it was read.
+
+        They are fitted with the map. But where gains and offsets are not all that has changed, the rest would
+        pass for new shares. So the fitted ones count only as far as they make the domains look alike.
+        """
+        before = self.model.class_shares
+
+        graph = self._graph(self._points(self.body.project(target, moments.match(before))))
+
+        def judge(alignment: GainOffset, shares: Tensor) -> tuple[Tensor, float]:
+            rows = self.body.project(target, alignment)
+            logits, points = self.model.logits(rows) + (shares / before).log(), self._points(rows)
+            counts = logits.argmax(1).bincount(minlength=len(before))
+            counted = (counts + 1) / (len(rows) + len(before))
+            # A map must not gain by shrinking the rows, nor by giving them all one label.
+            near, split = distance(self.landmarks, points), disagreement(logits, graph)
+            chance = misfit(float(points.var(0).sum()) ** 0.25, 1 - float(counted.square().sum()), dimension)
+            return counted, misfit(near, split, dimension) - chance
+
+        after = moments.search([before, judge(GainOffset(), before)[0]], judge)
+        chances = (after / before)[self.own_labels]
+        kept = torch.rand(len(chances), generator=self.generator).to(chances) * chances.max() < chances
+        aligned = self._points(self.body.project(target, moments.match(after)))
+        excess = separation(self._points(self.source[kept]), aligned, self.generator)[0].abs().max()
+        return after.lerp(before, ramp(excess, *_UNLIKE))
+
+    def _fit(self, view: View, rows: Tensor, rules: Rules, follow: bool) -> _Fitted:
+        """Fit the rules of a `view`, which shows the target as these `rows`."""
+        few, target = rows.tensor_split([self.few])
+        known, model, likelihood = Known(self.source, self.labels, self.weights), self.model, 0.0
+        findings: tuple[Finding, ...] = ()
+        if self.few:
+            error, likelihood = judge_by_labelled(model.logits(few), self.present, self.labels[-self.few :])
+            weights = weigh_labelled(few, self.labels, self.weights, error, model.error, self.generator)
+            found = finding(
+                "labelled_weight", rows=self.few, share=weights[-self.few :].sum() / weights.sum()
+            )
+            findings = (found if weights.all() else finding("source_overruled"),)
+            known = Known(*(x[weights > 0] for x in (torch.cat([self.source, few]), self.labels, weights)))
+            model = fit_source_model(known.rows, known.labels, known.weights, self.generator, **self.penalty)
+        view.rules[0] = rules.source_rule(model, known, target)
+        if follow:
+            view.rules[1] = rules.cluster_rule(model, known, target)
+
+        near, splits = 1.0, [0.0] * (1 + follow)
+        if self.unlabelled > 1:
+            points = self._points(judged := rows[self.judged])
+            graph = self._graph(points)
+            near = distance(self.landmarks, points)
+            splits = [disagreement(rule.embed(judged), graph) for rule in view.rules[: 1 + follow]]
+        evidence = [
+            Evidence(view.alignment.active, bool(i), near, x, likelihood) for i, x in enumerate(splits)
+        ]
+        return _Fitted(view, evidence, findings)
+
+
+def _weighing_findings(
+    evidence: list[Evidence], weights: Tensor, setting: Setting, error: float
+) -> tuple[Finding, ...]:
+    """A finding for each candidate, from the heaviest."""
+    if len(evidence) == 1:
+        return (finding("always_aligned" if evidence[0].aligned else "same_domain"),)
+    found = []
+    for weight, each in zip(weights.tolist(), evidence, strict=True):
+        name = ("aligned_" if each.aligned else "") + ("clusters" if each.clusters else "source_model")
+        near = (each.distance + 1e-6) / (evidence[0].distance + 1e-6)
+        found.append(
+            finding("candidate", name=name, weight=weight, distance=near, disagreement=each.disagreement)
+        )
+    found.sort(key=lambda each: -each.values["weight"])
+    return finding("weighed", error=error, **setting._asdict()), *found
