@@ -208,11 +208,11 @@ class Classifier(Method):
         return QPHead(width, num_classes, lam=lam, C=self.C, cell=self.cell, backend=self.backend, **options)
 
 
-def sample(labels: Tensor, generator: torch.Generator) -> Tensor:
-    """The indices, in order, of at most 50,000 rows. If the `labels` are classes, no rare one is lost."""
-    if len(labels) <= _MAX_ROWS:
+def sample(labels: Tensor, generator: torch.Generator, most: int | None = None) -> Tensor:
+    """The indices, in order, of at `most` 50,000 rows. If the `labels` are classes, no rare one is lost."""
+    if len(labels) <= (most := most or _MAX_ROWS):
         return torch.arange(len(labels), device=labels.device)
     keys = torch.rand(len(labels), generator=generator).to(labels.device)
     if not labels.is_floating_point():
         keys = keys + (ranks_within(labels, keys) < _KEPT_PER_CLASS)
-    return keys.topk(_MAX_ROWS).indices.sort().values
+    return keys.topk(most).indices.sort().values

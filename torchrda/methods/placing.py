@@ -8,6 +8,7 @@ from torch import Generator, Tensor, nn
 
 from torchrda._neighbours import Neighbours
 from torchrda._statistics import unit_rows
+from torchrda.methods.base import sample
 from torchrda.methods.candidates import Candidates, View
 from torchrda.methods.components import Components
 from torchrda.methods.flexibility import KernelFeatures, choose_flexibility
@@ -21,6 +22,7 @@ from torchrda.shift.source_model import fit_source_model
 from torchrda.shift.weighing import Evidence, Setting, disagreement, distance, misfit, weigh
 
 _JUDGED_ROWS, _JUDGED_COMPONENTS = 1000, 128  # of each domain, between which distances are taken
+_MOMENT_ROWS = 10_000  # of each domain, to which the gains and offsets are fitted
 _UNLIKE = 0.1, 0.25  # the separation from which aligned domains no longer look alike, and at which not at all
 _HALF_COSINE = 16  # with so many columns, a table's rows are compared half by their direction
 
@@ -133,7 +135,9 @@ class Placer:
         if not possible:
             return
         source, target = self.rows.to_dense().tensor_split([len(self.weights)])
-        moments = ColumnMoments.of(source, self.own_labels, self.weights, target)
+        kept = sample(self.own_labels, self.generator, max(_MOMENT_ROWS, 25 * len(self.present)))
+        others = sample(target.new_zeros(len(target)), self.generator, _MOMENT_ROWS)
+        moments = ColumnMoments.of(source[kept], self.own_labels[kept], self.weights[kept], target[others])
 
         alignment = moments.match(self._shares(moments, target[self.judged[: _JUDGED_ROWS // 2]], dimension))
         yield alignment, self.body.project(target, alignment)
