@@ -7,6 +7,7 @@ from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
 from torchrda._neighbours import Neighbours
+from torchrda._precision import float64
 from torchrda._progress import progress
 from torchrda._statistics import ranks_within, spherical_kmeans, sum_by, unit_rows
 from torchrda.regions.base import Regions
@@ -119,7 +120,9 @@ class ClusterRegions(Regions):
     def embed(self, features: Tensor) -> Tensor:
         """The score of each region as a logit, (N, V)."""
         points = Metric(self.projection, self.origin).points(self._unit(features))
-        return points @ self.prototypes.T + features @ self.weight.T + self.bias
+        # In float32, a row's last digits would depend on its place in the batch.
+        linear = (float64(features) @ float64(self.weight).T).to(features.dtype).to(features.device)
+        return points @ self.prototypes.T + linear + self.bias
 
     def forward(self, features: Tensor) -> Tensor:
         return self.embed(features).argmax(1)
