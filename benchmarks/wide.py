@@ -14,7 +14,7 @@ from scipy.sparse import issparse
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import scale
 
-TUNED = ["office31", "office31-dinov2", "surf", "surf-sums", "reviews", "reviews-tfidf", "gas", "bearings"]
+TUNED = ["office31", "office31-dinov2", "surf", "surf-sums", "reviews", "gas", "bearings"]
 TUNED += ["maize", "heart", "weather", "defects", "tablets", "wine"]
 LEFT_OUT = ["activity", "digits", "pancreas"]  # no default was chosen by their results
 

@@ -70,7 +70,9 @@ def test_a_run_that_a_release_began_resumes(stopped, cli, monkeypatch, tmp_path)
     monkeypatch.chdir(stopped.parent)
     cli(["fit", "--config", "frozen/config.yaml", "--out", str(tmp_path / "run"), "--resume"])
     found, saved = (pd.read_csv(each / "predictions.csv") for each in (tmp_path / "run", Path("frozen")))
-    pd.testing.assert_frame_equal(found, saved, atol=0.02)  # the frozen method is fitted anew
+    # The candidates are fitted anew, by today's method. So the confidence may differ a little.
+    pd.testing.assert_frame_equal(found[["id", "prediction"]], saved[["id", "prediction"]])
+    assert (found.confidence - saved.confidence).abs().mean() < 0.02
 
 
 @pytest.mark.parametrize("path", sorted(RELEASES.glob("*/modules.pt")), ids=lambda path: path.parent.name)
