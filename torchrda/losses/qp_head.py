@@ -10,6 +10,7 @@ from torchrda.solvers.solve import TOLERANCE, solve_svm
 __all__ = ["QPHead"]
 
 TRAINING_TOLERANCE = 1e-3  # far below the noise of a batch, and half the iterations of an exact solve
+_LEAST_SHARE = 1e-4  # of a class that the target seems to lack; the solver needs one above 0
 
 
 class QPHead(nn.Module):
@@ -53,7 +54,13 @@ class QPHead(nn.Module):
         self.register_buffer("bias", torch.zeros(num_classes))
 
     def solve(
-        self, features: Tensor, labels: Tensor, regions: Tensor, target_mass: Tensor
+        self,
+        features: Tensor,
+        labels: Tensor,
+        regions: Tensor,
+        target_mass: Tensor,
+        *,
+        label_shares: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Solve on source rows, store the solution, and return its weight, (V, D), and bias, (V,).
 
@@ -62,6 +69,7 @@ class QPHead(nn.Module):
             labels: Class indices, (N,). A class without rows gets a constant, low score.
             regions: Indices in [0, K), (N,).
             target_mass: T, (K,). If a training batch has no rows where it lies, the last solution stands.
+            label_shares: σ, (K, V), as in `solve_svm`. By default it is counted from the rows.
         """
         if features.shape[1:] != self.weight.shape[1:]:
             raise ValueError(f"features must have {self.weight.shape[1]} columns, but are {features.shape}.")
@@ -70,12 +78,18 @@ class QPHead(nn.Module):
             return self.weight, self.bias
         data = features.detach() if self.detach else features, labels, regions, target_mass
         settings = {name: getattr(self, name) for name in ("lam", "C", "cell", "backend")}
+        settings["label_shares"] = label_shares
         tolerance = TRAINING_TOLERANCE if self.training else TOLERANCE
         solution = solve_svm(*data, **settings, num_classes=len(self.bias), tolerance=tolerance)
         # New tensors, because a graph may still hold the old ones.
         weight, bias = solution.weight.to(features.device), solution.bias.to(features.device)
         self.weight, self.bias = (each.detach().to(self.weight.dtype, copy=True) for each in (weight, bias))
         return weight, bias
+
+    def solve_by_class(self, features: Tensor, labels: Tensor, class_shares: Tensor) -> tuple[Tensor, Tensor]:
+        """Solve on a single region, whose σ is the target's `class_shares`, so λ weighs the worst class."""
+        whole = torch.zeros_like(labels), class_shares.new_ones(1)
+        return self.solve(features, labels, *whole, label_shares=class_shares[None].clamp(min=_LEAST_SHARE))
 
     def forward(self, features: Tensor) -> Tensor:
         """The logits of the stored solution, (N, V)."""

@@ -1,7 +1,7 @@
 """The λ-shift loss for classifiers."""
 
 import copy
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -24,7 +24,8 @@ class LambdaShiftLoss(RegionTracker):
     It is a weighted sum of three terms:
 
     - *source*, the λ-shift risk Σ_i T_i [(1−λ) Σ_v σ_iv l_iv + λ max_v l_iv]. Region i holds the share T_i of
-      the target, σ_iv of its source rows have the label v, and l_iv is their loss;
+      the target, σ_iv of its source rows have the label v, and l_iv is their loss. The default regions
+      count as one here, whose σ is their estimate of the target's class shares, so λ weighs the worst class;
     - *target*, the same risk for each target row, with its region's σ;
     - *confusion*, which asks for confident target predictions that use all classes.
 
@@ -61,7 +62,7 @@ class LambdaShiftLoss(RegionTracker):
         *,
         regions: Regions | None = None,
         cell: Cell = "mean",
-        row_loss: Literal["cross_entropy", "hinge"] = "cross_entropy",
+        row_loss: terms.RowLoss = "cross_entropy",
         target_weight: float = 0.1,
         confusion_weight: float = 1.0,
         guard: bool = True,
@@ -151,7 +152,7 @@ class LambdaShiftLoss(RegionTracker):
             self.to(labels.device)
 
         with torch.autocast(labels.device.type, enabled=False):
-            losses = terms.ROW_LOSSES[self.row_loss](source_logits).gather(1, labels[:, None])[:, 0]
+            losses = terms.row_losses(source_logits, labels, self.row_loss)
             if not len(logits):
                 self.terms = {"source": losses.detach().mean()}
                 return losses.mean()
@@ -181,6 +182,7 @@ class LambdaShiftLoss(RegionTracker):
                 row_loss=self.row_loss,
                 target_terms=[name for name in weights if weights[name]],
                 class_weights=None if guard is None else guard.class_weights,
+                by_class=target_regions is None and self.regions.by_class,
             )
             if source_regions is None and target_regions is not None:
                 found["source"] = losses.mean()

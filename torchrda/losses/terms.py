@@ -1,6 +1,7 @@
 """The λ-shift loss over a given partition. It has no state."""
 
 from collections.abc import Collection
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torchrda import functional
 from torchrda.functional import Cell, lambda_shift_risk, shares
 from torchrda.regions import Partition
 
+RowLoss = Literal["cross_entropy", "hinge"]
 ROW_LOSSES = {"hinge": functional.multiclass_hinge, "cross_entropy": lambda logits: -logits.log_softmax(1)}
 _CONFUSION_TEMPERATURE = 2.5  # confident rows would otherwise give no gradient
 
@@ -26,6 +28,7 @@ def lambda_shift_terms(
     row_loss: str,
     target_terms: Collection[str],
     class_weights: Tensor | None = None,
+    by_class: bool = False,
 ) -> dict[str, Tensor]:
     """The source term of one batch, and those of "target" and "confusion" that are in `target_terms`.
 
@@ -34,13 +37,17 @@ def lambda_shift_terms(
         partition: The regions of the batch's rows.
         counts, mass: The source rows in each cell, (K, V), and T, (K,). More rows than the batch's may count.
         class_weights: For the confusion term, (V,). By default they are the source's class shares.
+        by_class: As in `Regions`.
     """
-    shape = {"num_regions": counts.shape[0], "num_labels": counts.shape[1]}
-    batch = functional.cell_statistics(losses, partition.source, labels, **shape)
-    # A small batch misses some regions that have source rows, and those that it has take over their mass.
-    sigma = batch.label_shares
-    scale = (mass * counts.any(1)).sum() / (mass @ sigma.sum(1)).clamp(min=1e-12)
-    terms = {"source": lambda_shift_risk(batch.losses(cell), sigma, scale * mass, lam)}
+    if by_class:
+        terms = {"source": class_shift_risk(losses, labels, mass, lam, cell)}
+    else:
+        shape = {"num_regions": counts.shape[0], "num_labels": counts.shape[1]}
+        batch = functional.cell_statistics(losses, partition.source, labels, **shape)
+        # A small batch misses some regions that have source rows, and those that it has take over their mass.
+        sigma = batch.label_shares
+        scale = (mass * counts.any(1)).sum() / (mass @ sigma.sum(1)).clamp(min=1e-12)
+        terms = {"source": lambda_shift_risk(batch.losses(cell), sigma, scale * mass, lam)}
     if "target" in target_terms:
         sigma = shares(counts, losses.dtype) if partition.label_shares is None else partition.label_shares
         sigma = sigma.to(losses)[partition.target] * (partition.target >= 0)[:, None]
@@ -49,6 +56,22 @@ def lambda_shift_terms(
         weights = shares(counts.sum(0), losses.dtype) if class_weights is None else class_weights
         terms["confusion"] = confusion_term(target_logits, weights.to(losses.dtype))
     return terms
+
+
+def row_losses(logits: Tensor, labels: Tensor, row_loss: str) -> Tensor:
+    """The loss of each row, (N,)."""
+    return ROW_LOSSES[row_loss](logits).gather(1, labels[:, None])[:, 0]
+
+
+def class_shift_risk(losses: Tensor, labels: Tensor, class_shares: Tensor, lam: float, cell: Cell) -> Tensor:
+    """The λ-shift risk of a single region: (1−λ) Σ_v σ_v l_v + λ max_v l_v, where σ is `class_shares`.
+
+    The classes in the batch stand in for all, so it may hold them in any proportion.
+    """
+    shape = {"num_regions": 1, "num_labels": len(class_shares)}
+    cells = functional.cell_statistics(losses, torch.zeros_like(labels), labels, **shape)
+    sigma = class_shares * (cells.count > 0)
+    return functional.worst_case_loss(cells.losses(cell), sigma / sigma.sum().clamp(min=1e-12), lam=lam)[0]
 
 
 def target_mass(source_counts: Tensor, target_regions: Tensor, dtype: torch.dtype) -> Tensor:

@@ -20,7 +20,7 @@ from torchrda.losses import LambdaShiftLoss
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.heads import ScaledHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
-from torchrda.losses.terms import target_mass
+from torchrda.losses.terms import RowLoss, target_mass
 from torchrda.methods.base import Classifier, Domains, Method, Training
 from torchrda.methods.batches import Batch, Batches, weighted_rows
 from torchrda.methods.predictor import Outcome, Predictor
@@ -57,6 +57,7 @@ class EndToEnd(Method):
 
     def used(self, predictor: Predictor) -> set[str]:
         idle = {"num_regions": self.regions == "learned", "guard": self.literal, "target_term": self.literal}
+        idle["row_loss"] = self.literal
         idle["pretrained_lr"] = predictor.frozen or not predictor.encoder.starts_frozen
         return {name for name in super().used(predictor) if not idle.get(name)}
 
@@ -112,11 +113,13 @@ class EndToEndClassifier(EndToEnd, Classifier):
 
     Args:
         detach: Keep gradients from flowing through the exact head's solution.
+        row_loss: The loss of one row, where the encoder trains or the regions are not learned.
     """
 
     name, automatic_lam = "end-to-end classifier", 0.1
 
     detach: bool = False
+    row_loss: RowLoss = "cross_entropy"
 
     def used(self, predictor: Predictor) -> set[str]:
         return super().used(predictor) - (set() if self.target_term else {"guard"})
@@ -135,7 +138,8 @@ class EndToEndClassifier(EndToEnd, Classifier):
             return LambdaShiftLoss.literal(classes, lam, regions=regions, cell=self.cell)
         options: dict[str, Any] = {} if self.target_term else {"target_weight": 0, "confusion_weight": 0}
         options["ramp"] = round(0.12 * calls), round(0.8 * calls)
-        return LambdaShiftLoss(classes, lam, regions=regions, cell=self.cell, guard=self.guard, **options)
+        options |= {"cell": self.cell, "row_loss": self.row_loss, "guard": self.guard}
+        return LambdaShiftLoss(classes, lam, regions=regions, **options)
 
     def loss(self, training: Training, criterion: LambdaShiftLoss, batch: Batch) -> Tensor:
         head, (source, target) = training.predictor.head, self._features(training.predictor, batch)
@@ -171,13 +175,15 @@ def _solve(
     """Solve the exact `head`. A training batch uses the loss's regions, and its memory of the target."""
     regions, source, target = criterion.regions, rows.detach().float(), others.detach().float()
     if not len(target):
-        return head.solve(rows, labels, labels, region_mass(labels, criterion.num_classes))
+        return head.solve_by_class(rows, labels, region_mass(labels, criterion.num_classes))
     if not (head.training and criterion.steps):
         regions = copy.deepcopy(regions).to(rows.device).fit(source, labels, target)
     left, right, _ = regions.partition(source, labels, target)
     right = criterion.target_memory.joined("regions", right) if head.training else right
     mass = target_mass(left.bincount(minlength=regions.num_regions), right, source.dtype)
-    return head.solve(rows, labels, left, mass)
+    return (
+        head.solve_by_class(rows, labels, mass) if regions.by_class else head.solve(rows, labels, left, mass)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -134,9 +134,9 @@ class FrozenClassifier(Classifier):
         if self.head != "qp":
             return
         # No encoder waits for gradients, so one solve on all rows is enough.
-        head, batches, (source, target, _) = training.predictor.head, training.batches, training.partition
+        head, batches = training.predictor.head, training.batches
         exact = self._exact_head(head.in_features, head.out_features, training.outcome.lam).eval()
         rows, labels = batches.source.to(head.weight), batches.labels.to(head.weight.device)
-        exact.solve(rows, labels, source, region_mass(target, head.out_features))
+        exact.solve_by_class(rows, labels, region_mass(training.partition.target, head.out_features))
         head.load_state_dict(exact.state_dict())
         head.calibrate(rows)

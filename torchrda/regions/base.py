@@ -26,9 +26,14 @@ class Regions(Family):
 
     A new kind implements `fit`, `forward` and `num_regions`, and keeps what it learns in buffers. After
     `class Mine(Regions, name="mine")`, the setting `regions="mine"` selects it.
+
+    Attributes:
+        by_class: Whether region v holds just the source rows of class v. λ could move no weight inside such
+            regions, so the source's risk takes them as a single one, whose σ is their target mass.
     """
 
     kinds: ClassVar[dict[str, Any]] = {}
+    by_class: ClassVar[bool] = False
     num_regions: int
 
     @classmethod

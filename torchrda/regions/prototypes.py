@@ -21,6 +21,7 @@ class PrototypeRegions(Regions):
         num_classes: V, which is also the number of regions.
     """
 
+    by_class = True
     centre: Tensor
     prototypes: Tensor
     seen: Tensor

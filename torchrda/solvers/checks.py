@@ -46,3 +46,13 @@ def check_classes(labels: Tensor, num_classes: int | None) -> None:
         raise ValueError(f"num_classes must be at least 2, but is {num_classes}.")
     elif ((labels < 0) | (labels >= num_classes) | (labels != labels.long())).any():
         raise ValueError(f"labels must be class indices from 0 to {num_classes - 1}.")
+
+
+def check_shares(label_shares: Tensor, shape: tuple[int, int], regions: Tensor, labels: Tensor) -> None:
+    if label_shares.shape != shape:
+        raise ValueError(
+            f"label_shares must have a row for each region and a column for each class, {shape}, "
+            f"but has the shape {tuple(label_shares.shape)}."
+        )
+    if not (label_shares.isfinite().all() and (label_shares[regions, labels] > 0).all()):
+        raise ValueError("label_shares must be finite, and above 0 for each label that a region's rows have.")

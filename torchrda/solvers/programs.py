@@ -18,7 +18,7 @@ from torch import Tensor
 
 from torchrda import functional
 from torchrda._statistics import sum_by
-from torchrda.functional import Cell, binary_hinge, cell_counts, multiclass_hinge, shares
+from torchrda.functional import Cell, binary_hinge, cell_counts, multiclass_hinge
 
 
 def max_by(index: Tensor, values: Tensor, size: int) -> Tensor:
@@ -34,6 +34,7 @@ class Program(ABC):
         bins: The label's index, which with the region makes the cell, (N,).
         regions: Indices into `mass`, (N,).
         mass: T, in float64. Regions without rows are left out.
+        label_shares: σ by region and bin, in float64. By default it is counted from the rows.
     """
 
     power = 1  # of each region's risk
@@ -43,11 +44,20 @@ class Program(ABC):
     unit = 1.0  # the size of a typical loss
 
     def __init__(
-        self, labels: Tensor, bins: Tensor, regions: Tensor, mass: Tensor, *, lam: float, C: float, cell: Cell
+        self,
+        labels: Tensor,
+        bins: Tensor,
+        regions: Tensor,
+        mass: Tensor,
+        *,
+        lam: float,
+        C: float,
+        cell: Cell,
+        label_shares: Tensor | None = None,
     ) -> None:
         self.labels, self.bins, self.lam, self.cell = labels, bins, lam, cell
         self.num_bins = int(bins.max()) + 1
-        used, self.regions, region_size = regions.unique(return_inverse=True, return_counts=True)
+        used, self.regions = regions.unique(return_inverse=True)
         self.cost = C * mass[used]
         self.unsupported_mass = float(mass.index_fill(0, used, 0).sum())
         keys = self.regions * self.num_bins + bins
@@ -60,7 +70,10 @@ class Program(ABC):
             self.row_group, self.group_cell = torch.arange(len(labels), device=cells.device), row_cell
             self.group_weight = 1 / cell_size.double()[row_cell]
         self.group_region = self.cell_region[self.group_cell]
-        share = cell_size.double() / region_size[self.cell_region]
+        counts = cell_counts(self.regions, bins, len(used), self.num_bins)
+        weights = counts.double() if label_shares is None else label_shares[used] * (counts > 0)
+        self.label_shares = weights / weights.sum(1, keepdim=True)
+        share = self.label_shares.flatten()[cells]
         self.group_share = (1 - lam) * share[self.group_cell] * self.group_weight  # ∂r/∂t outside the max
         self.num_groups, self.num_cells, self.num_regions = len(self.group_cell), len(cells), len(used)
 
@@ -90,7 +103,7 @@ class Program(ABC):
         ranks = torch.arange(len(cells), device=cells.device) - torch.searchsorted(cells, cells)
         rows = order[ranks % stride == 0]
         data = self.labels[rows], self.bins[rows], self.regions[rows], self.cost
-        return rows, type(self)(*data, lam=self.lam, C=1, cell=self.cell)
+        return rows, type(self)(*data, lam=self.lam, C=1, cell=self.cell, label_shares=self.label_shares)
 
     def region_risks(self, t: Tensor, u: Tensor) -> Tensor:
         """r, from the groups' losses t and from u = λ max_v l_iv."""
@@ -104,7 +117,7 @@ class Program(ABC):
         """The objective without the penalty."""
         shape = {"num_regions": self.num_regions, "num_labels": self.num_bins}
         cells = functional.cell_statistics(self.losses(scores), self.regions, self.bins, **shape)
-        risks = functional.worst_case_loss(cells.losses(self.cell), cells.label_shares, lam=self.lam)
+        risks = functional.worst_case_loss(cells.losses(self.cell), self.label_shares, lam=self.lam)
         return self.cost @ risks**self.power
 
     def penalty(self, weight: Tensor) -> Tensor:
@@ -202,9 +215,8 @@ class Ridge(Program):
         groups = sum_by(self.row_group[index // self.num_sides], duals, self.num_groups) / self.group_weight
         cells, shape = self.regions * self.num_bins + self.bins, (self.num_regions, self.num_bins)
         need = max_by(cells, groups[self.row_group], shape[0] * shape[1]).view(shape)
-        sigma = shares(cell_counts(self.regions, self.bins, *shape), duals.dtype)
-        order = (need / sigma).nan_to_num(-1).argsort(1, descending=True)
-        limits = self.lam + (1 - self.lam) * sigma.gather(1, order).cumsum(1)
+        order = (need / self.label_shares).nan_to_num(-1).argsort(1, descending=True)
+        limits = self.lam + (1 - self.lam) * self.label_shares.gather(1, order).cumsum(1)
         B = (need.gather(1, order).cumsum(1) / limits).amax(1)
         return super().dual_value(features, index, duals) - float((B**2 / (4 * self.cost)).sum())
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrda._precision import float64_device
 from torchrda._statistics import sum_by
 from torchrda.functional import Cell
-from torchrda.solvers.checks import Backend, check_classes, check_data, check_settings
+from torchrda.solvers.checks import Backend, check_classes, check_data, check_settings, check_shares
 from torchrda.solvers.layers import solve_layer
 from torchrda.solvers.native import solve_native
 from torchrda.solvers.programs import BinarySVM, Lasso, MulticlassSVM, Program, Ridge
@@ -30,6 +30,7 @@ def solve_svm(
     cell: Cell = "max",
     backend: Backend = "native",
     num_classes: int | None = None,
+    label_shares: Tensor | None = None,
     tolerance: float = TOLERANCE,
 ) -> Solution:
     """Solve the λ-shift SVM (Mansour and Schain, (3)-(8)), differentiably in the features.
@@ -50,6 +51,8 @@ def solve_svm(
             "cvxpylayers" needs the extra `torchrda[cvx]`.
         num_classes: V, for Crammer and Singer's multiclass hinge. A class that has no rows in a region
             with target mass gets a weight of 0 and the largest bias that costs nothing.
+        label_shares: σ, (K, V), if the target's differs from that of the rows; for ±1, −1 comes first. Each
+            region's shares are rescaled over the labels that it has, which must be above 0.
         tolerance: The gap to aim for, as a share of the objective.
 
     >>> features, labels = torch.tensor([[-1.0], [3.0]]), torch.tensor([-1, 1])
@@ -61,11 +64,17 @@ def solve_svm(
     features, labels, regions, mass, rows = _prepare(features, labels, regions, target_mass)
     check_classes(labels, num_classes)
     present, bins = labels[rows].long().unique(return_inverse=True)
+    settings: dict[str, Any] = {"lam": lam, "C": C, "cell": cell}
+    if label_shares is not None:
+        sigma = torch.as_tensor(label_shares).detach().to(mass.device).double()
+        columns = present.clamp(min=0)
+        check_shares(sigma, (len(mass), num_classes or 2), regions[rows], columns[bins])
+        settings["label_shares"] = sigma[:, columns]
     if num_classes is None:
-        binary = BinarySVM(labels[rows].double(), bins, regions[rows], mass, lam=lam, C=C, cell=cell)
+        binary = BinarySVM(labels[rows].double(), bins, regions[rows], mass, **settings)
         return _solve(binary, features, rows, backend, tolerance)
 
-    program = MulticlassSVM(bins, bins, regions[rows], mass, lam=lam, C=C, cell=cell)
+    program = MulticlassSVM(bins, bins, regions[rows], mass, **settings)
     solution = _solve(program, features, rows, backend, tolerance)
     if len(present) == num_classes:
         return solution
