@@ -49,9 +49,10 @@ METHODS = {
     "no-target": ours(target_weight=0),
     "no-confusion": ours(confusion_weight=0),
     "lam-0": ours(lam=0),
+    "hinge": ours(row_loss="hinge"),
     "literal": lambda: LambdaShiftLoss.literal(10),
 }
-TASKS = ["usps-mnist", "mnist-usps", "usps-mnist-thinned"]
+TASKS = ["usps-mnist", "mnist-usps", "usps-mnist-thinned", "usps-mnist-thinned_source"]
 
 
 def batch_norm():
@@ -79,12 +80,20 @@ def digits(name):
     return torch.stack(list(domain.inputs.shaped((1, 16, 16)))) / 255, torch.tensor(domain.labels).long()
 
 
-def accuracy(method, network, task, seed):
+def thinned(images, labels):
+    """The classes' keep-rates fall from 1 to 0.1, in random order."""
+    kept = torch.rand(len(labels)) < torch.logspace(0, -1, 10)[torch.randperm(10)][labels]
+    return images[kept], labels[kept]
+
+
+def scores(method, network, task, seed):
+    """The accuracy, and the recall of the worst class."""
     torch.manual_seed(seed)
     (source, labels), (target, truth) = (digits(name) for name in task.split("-")[:2])
-    if task.endswith("thinned"):  # the classes' keep-rates fall from 1 to 0.1, in random order
-        kept = torch.rand(len(truth)) < torch.logspace(0, -1, 10)[torch.randperm(10)][truth]
-        target, truth = target[kept], truth[kept]
+    if task.endswith("thinned"):
+        target, truth = thinned(target, truth)
+    elif task.endswith("thinned_source"):
+        source, labels = thinned(source, labels)
     (encoder, head), criterion = NETWORKS[network](), METHODS[method]()
     model = nn.Sequential(encoder, head).to(memory_format=torch.channels_last)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
@@ -96,15 +105,16 @@ def accuracy(method, network, task, seed):
         criterion(logits[0], labels[rows], logits[1], source_features=zs, target_features=zt).backward()
         optimizer.step()
     with torch.no_grad():
-        return 100 * (model.eval()(target).argmax(1) == truth).double().mean().item()
+        right = 100 * (model.eval()(target).argmax(1) == truth).double()
+    return right.mean().item(), min(right[truth == label].mean().item() for label in range(10))
 
 
 def remembered(*key):
     path = RESULTS / "_".join(map(str, key))
     if not path.exists():
         RESULTS.mkdir(parents=True, exist_ok=True)
-        path.write_text(str(accuracy(*key)))
-    return float(path.read_text())
+        np.savetxt(path, scores(*key))
+    return np.loadtxt(path)
 
 
 if __name__ == "__main__":
@@ -114,8 +124,8 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     torch.set_flush_denormal(True)
-    print("| task | network | loss | mean | by seed |\n|---|---|---|---|---|")
+    print("| task | network | loss | accuracy (by seed) | worst recall (by seed) |" + "\n" + "|---" * 5 + "|")
     for task, network, method in itertools.product(arguments.tasks, arguments.networks, arguments.methods):
-        scores = [remembered(method, network, task, seed) for seed in range(arguments.seeds)]
-        each = ", ".join(f"{score:.1f}" for score in scores)
-        print(f"| {task} | {network} | {method} | {np.mean(scores):.1f} | {each} |", flush=True)
+        found = np.array([remembered(method, network, task, seed) for seed in range(arguments.seeds)])
+        cells = (f"{each.mean():.1f} ({', '.join(f'{x:.1f}' for x in each)})" for each in found.T)
+        print(f"| {task} | {network} | {method} | {' | '.join(cells)} |", flush=True)

@@ -3,11 +3,9 @@ seed: 0
 data:
   source: office31/amazon
   target: office31/webcam
-  batch_size: 32
-  num_workers: 4
 model:
   encoder: resnet50.a1_in1k
   freeze: false
-  augment: crop
+  augment: photo
 trainer:
   max_steps: 2500

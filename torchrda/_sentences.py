@@ -6,8 +6,18 @@ from typing import Any
 _ERROR = "In cross-validation on the source, a linear model misclassifies {error:.0%} (mean over classes)"
 _UNUSED = "Training therefore left the unlabelled rows out."
 _COVERAGE = "About {coverage:.0%} of the target resembles enough source rows"
+_REVERSE = (
+    "The check is to label the source from the target's predictions: {after:.1%} came out right after "
+    "fine-tuning, and {before:.1%} before."
+)
 
 SENTENCES = {
+    "tuned": f"The fine-tuned encoder passed the guard's check, and replaces the frozen one. {_REVERSE}",
+    "kept_start": "Fine-tuning seems to have done harm, so this is the frozen model that it started from. "
+    f"{_REVERSE} A lower `pretrained_lr` may do better.",
+    "tuned_unjudged": "The encoder was fine-tuned. Nothing compared it with the frozen one, as that takes "
+    "the guard and a target.",
+    "frozen_reference": "The source-only model beside it has the frozen encoder.",
     "aligned": "The target's features were mapped to the source's by the alignment {name!r}.",
     "no_shift": f"The domains cannot be told apart by more than chance. {_UNUSED}",
     "same_domain": "The two domains cannot be told apart, so the source model decides alone. The target's "

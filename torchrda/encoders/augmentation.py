@@ -1,10 +1,13 @@
 """Random changes to a batch of images."""
 
 import math
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
+
+Augmentation = Literal["affine", "crop", "photo"]
 
 
 def augment(batch: Tensor, kind: str) -> Tensor:
@@ -13,9 +16,10 @@ def augment(batch: Tensor, kind: str) -> Tensor:
     Args:
         kind: "affine", for digits and symbols: turn by up to 15°, shear, scale each axis by 0.8 to 1.25 and
             move by up to 7.5%. "crop", for photographs: keep 50% to 100% of the area, and flip half.
+            "photo" also changes their colours, as another camera or other light would.
     """
-    if kind not in ("affine", "crop"):
-        raise ValueError(f"The augmentation must be 'affine' or 'crop', but is {kind!r}.")
+    if kind not in get_args(Augmentation):
+        raise ValueError(f"The augmentation must be 'affine', 'crop' or 'photo', but is {kind!r}.")
     if batch.ndim != 4:
         raise ValueError(f"Only images can be augmented, not rows of shape {tuple(batch.shape[1:])}.")
     a, b, c, d, x, y = torch.rand(6, len(batch), device=batch.device) * 2 - 1
@@ -32,4 +36,17 @@ def augment(batch: Tensor, kind: str) -> Tensor:
         grid = affine_grid(matrices, [*batch.shape], align_corners=False)
         padding = "zeros" if kind == "affine" else "border"
         changed = grid_sample(batch.float(), grid, padding_mode=padding, align_corners=False)
-    return (changed if batch.is_floating_point() else changed.round()).to(batch.dtype)
+        changed = _recoloured(changed) if kind == "photo" else changed
+    return (changed if batch.is_floating_point() else changed.round().clamp(0, 255)).to(batch.dtype)
+
+
+def _recoloured(images: Tensor) -> Tensor:
+    """Change saturation by up to 60%, contrast by 40%, brightness by 30% and each channel by 15%."""
+
+    def factors(most: float, channels: int = 1) -> Tensor:
+        return images.new_empty(len(images), channels, 1, 1).uniform_(1 - most, 1 + most)
+
+    coloured = images.new_empty(len(images), 1, 1, 1).bernoulli_(0.85)  # the others turn grey
+    images = images.mean(1, keepdim=True).lerp(images, coloured * factors(0.6))
+    images = images.mean((1, 2, 3), keepdim=True).lerp(images, factors(0.4))
+    return images * factors(0.3) * factors(0.15, images.shape[1])

@@ -17,6 +17,7 @@ from torchrda.encoders.cache import FeatureCache
 from torchrda.encoders.inputs import content_keys, kind_of
 
 PREPROCESSING_VERSION = 1  # raise it when decoding or resizing changes, so that cached features expire
+RESIDENT_BYTES = 2**31  # of each domain's images in memory: 14,000 photographs at 224 pixels
 
 
 class Encoder(nn.Module):
@@ -54,15 +55,30 @@ class Encoder(nn.Module):
     def encode(self, inputs: Any) -> Any:
         """The float32 features of all rows, in evaluation mode and without gradients."""
         dataset = self.dataset(inputs)
+        if (keys := content_keys(inputs) if self.costly else None) is None:
+            return self._encode(inputs, dataset, range(len(dataset)))
         features = np.empty((len(dataset), self.out_features), np.float32)
-        keys = content_keys(inputs) if self.costly else None
-        if keys is None:
-            for rows, batch in self._batches(inputs, dataset, range(len(dataset))):
-                features[rows] = batch
-        else:
-            cache = FeatureCache(fingerprint(self, self.spec()))
-            cache.fill(features, keys, lambda rows: self._batches(inputs, dataset, rows))
+        cache = FeatureCache(fingerprint(self, self.spec()))
+        cache.fill(features, keys, lambda rows: self._batches(inputs, dataset, rows))
         return features
+
+    def _encode(self, inputs: Any, dataset: Any, part: range) -> np.ndarray:
+        """`encode` without the cache, for a `part` of the rows in the `dataset` of these `inputs`."""
+        features = np.empty((len(part), self.out_features), np.float32)
+        for rows, batch in self._batches(inputs, dataset, part):
+            features[np.subtract(rows, part.start)] = batch
+        return features
+
+    def _resident(self, inputs: Any) -> Any:
+        """The `dataset`, for many passes: images are decoded once, into one tensor, if that fits."""
+        dataset = self.dataset(inputs)
+        if kind_of(inputs) != "images" or len(dataset) * (first := dataset[0]).nbytes > RESIDENT_BYTES:
+            return dataset
+        images, chunks = first.new_empty(len(dataset), *first.shape), torch.arange(len(dataset)).split(256)
+        decoded = _load(dataset, [rows.tolist() for rows in chunks], ahead=self.costly)
+        for rows, batch in zip(progress(chunks, "Decoding images", leave=False), decoded, strict=True):
+            images[rows] = batch
+        return images
 
     def _batches(self, inputs: Any, dataset: Any, rows: Sequence[int]) -> Iterator[tuple[list[int], Any]]:
         """Encode `rows` batch by batch."""

@@ -15,16 +15,17 @@ from torchrda.lightning.datamodule import DomainDataModule
 from torchrda.methods import Predictor, saving
 from torchrda.methods.base import BUILT_IN
 from torchrda.methods.batches import Batch
-from torchrda.methods.settings import choose_method, complete, make_predictor, warn_of_unused
+from torchrda.methods.settings import complete, make_predictor, method_of, warn_of_unused
 
-_HEAD = "predictor.head."
+_ENCODER, _BODY, _HEAD = (f"predictor.{part}." for part in ("encoder", "body", "head"))
 
 
 class LambdaShiftModule(LightningModule):
     """A model that adapts to the target of a `DomainDataModule`, from which it takes its shapes and classes.
 
     With a frozen encoder, features are computed once and cached, regions are learned from all rows, and only
-    the head is trained. Otherwise the loss learns the regions while the whole model trains.
+    the head is trained. Fine-tuning starts from that solution, and fits it again as the encoder moves.
+    Otherwise the loss learns the regions while the whole model trains.
 
     Args:
         encoder: "auto" (by the kind of input), a timm model's name, "dinov2", "cnn", "mlp", "identity",
@@ -67,7 +68,8 @@ class LambdaShiftModule(LightningModule):
             inputs = data.source.inputs, None if self.settings["source_only"] else data.target.inputs
             numbers, size = None if data.classes else data.labels(data.source), self.settings["image_size"]
             if self._aside["encoder"] == "auto" and data.source.kind == "text":  # TF-IDF has nothing to train
-                self._aside["encoder"] = "sentence" if self.settings["freeze"] is False else "tfidf"
+                trains = self.settings["freeze"] is False or self.settings["fine_tune"]
+                self._aside["encoder"] = "sentence" if trains else "tfidf"
             encoder = build_encoder(self._aside["encoder"], *inputs, image_size=size, labels=numbers)
             self.predictor = make_predictor(self.settings, encoder, data.classes)
             sizes = {"batch_size": data.batch_size, "target_batch_size": data.target_batch_size}
@@ -86,7 +88,7 @@ class LambdaShiftModule(LightningModule):
             self._start(data, self.settings)
 
     def _start(self, data: DomainDataModule, settings: dict[str, Any]) -> None:
-        self._method = choose_method(settings, self.classes, frozen=self.predictor.frozen, seed=data.seed)
+        self._method = method_of(self.predictor, settings, data.seed)
         self._training = self._method.start(self.predictor, data._domains(settings["source_only"]))
         if (
             self._training.declined
@@ -116,6 +118,9 @@ class LambdaShiftModule(LightningModule):
                 return batches[[batch.source_rows, batch.target_rows]]
             return batch._replace(labels=batches.labels[batch.source_rows])
         return batch
+
+    def on_train_batch_start(self, batch: Batch, batch_index: int) -> None:
+        self._method.refresh(self._training, self._aside["criterion"])
 
     def training_step(self, batch: Batch, batch_index: int) -> Tensor:
         # Augmentation and dropout draw from a stream of this batch's own, so a resumed run repeats them.
@@ -154,28 +159,38 @@ class LambdaShiftModule(LightningModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Save the model as it would be if training ended now, and beside it what training goes on with."""
-        state, head = checkpoint["state_dict"], self.predictor.head
-        take(state, "predictor.encoder.")
-        state.update(take(self.encoder.portable_state(), "", "predictor.encoder."))
+        checkpoint["state_dict"] = state = self._portable(checkpoint["state_dict"])
         if "criterion" in self._aside:
             checkpoint["criterion"] = self._aside["criterion"].state_dict()
         if self._unfinished:
-            checkpoint["training_head"] = deepcopy(head.state_dict(prefix=_HEAD))
+            training = deepcopy(state)
             self._finish()
-            state.update(deepcopy(head.state_dict(prefix=_HEAD)))
-            self.load_state_dict(checkpoint["training_head"], strict=False)
+            checkpoint["state_dict"] = state = deepcopy(self._portable(self.state_dict()))
+            self.load_state_dict(training)
+            checkpoint["training_head"] = {  # the encoder is among it only if the guard has put it back
+                name: x
+                for name, x in training.items()
+                if not (name.startswith(_ENCODER) and torch.equal(x, state[name]))
+            }
         checkpoint.update(saving.blueprint(self.predictor))
+
+    def _portable(self, state: dict[str, Any]) -> dict[str, Any]:
+        take(state, _ENCODER)
+        state.update(take(self.encoder.portable_state(), "", _ENCODER))
+        return state
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._rebuild(checkpoint)
         if self._unfinished and self.trainer.state.fn == "fit":
-            state = checkpoint["state_dict"]
-            state.update(checkpoint.get("training_head", {}))
+            state, training = checkpoint["state_dict"], checkpoint.get("training_head", {})
+            if self.predictor.tuned and training:  # the finished body may have more views
+                take(state, _BODY)
+            state.update(training)
             self._aside["resumed"] = saving.upgrade_state(state) or checkpoint.get("criterion")
             if checkpoint["format_version"] < 4 and self._training.partition:
                 # A frozen method has just fitted its body anew, and its batches are in that body's terms.
-                parts = "predictor.alignment.", "predictor.body.", _HEAD
-                take(state, parts[1])
+                parts = "predictor.alignment.", _BODY, _HEAD
+                take(state, _BODY)
                 state.update({name: x for name, x in self.state_dict().items() if name.startswith(parts)})
                 self._aside["resumed"] = self._aside["resumed"] if self.classes is None else None
 
@@ -183,6 +198,10 @@ class LambdaShiftModule(LightningModule):
         saving.check_format(saved)
         if not hasattr(self, "predictor"):
             self.predictor = saving.rebuild(saved, self.settings, self._aside["encoder"])
+        elif self.predictor.tuned and not saving.is_tuned(saved):  # it goes on as it began, end to end
+            self.predictor = saving.rebuild(saved, self.settings, self.encoder)
+            if self._unfinished:
+                self.setup("fit")
         if not self._unfinished:
             self.predictor.outcome = saving.saved_outcome(saved)
             if saved["encoder"]["type"] == "tfidf":  # `_start` may have changed it in another process

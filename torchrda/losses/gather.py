@@ -24,13 +24,23 @@ class _Gather(torch.autograd.Function):
         return gradient[ctx.own] * dist.get_world_size(), None
 
 
+def _ranks() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def own_rows(count: int) -> range:
+    """This rank's part of so many rows, which `gather_rows` joins in their order."""
+    rank = dist.get_rank() if (ranks := _ranks()) > 1 else 0
+    return range(count * rank // ranks, count * (rank + 1) // ranks)
+
+
 def gather_rows(*tensors: Tensor | None) -> list[Any]:
     """Each tensor with the rows of all ranks, in rank order; ranks may hold different numbers of rows.
 
     Gradients are right for a loss that every rank computes alike, once DDP has averaged them.
     Outside distributed training, and for None, nothing happens.
     """
-    if not (dist.is_available() and dist.is_initialized()) or dist.get_world_size() == 1:
+    if _ranks() == 1:
         return list(tensors)
     device = next(tensor.device for tensor in tensors if tensor is not None)
     lengths = torch.tensor([[0 if tensor is None else len(tensor) for tensor in tensors]], device=device)

@@ -23,7 +23,7 @@ from torchrda.solvers.checks import Backend
 _MAX_ROWS = 50_000  # of each domain; a linear rule on 512 components gains little from more
 _KEPT_PER_CLASS = 20
 BUILT_IN = "auto", "always", None  # the values of `alignment` that name no class
-_PARTS = "source", "target", "labelled"
+PARTS = "source", "target", "labelled"
 
 
 class Domains(NamedTuple):
@@ -37,7 +37,7 @@ class Domains(NamedTuple):
     labelled_labels: Any = None
     sample_weight: Tensor | None = None  # of each source row, above 0
 
-    def map(self, function: Callable[[Any], Any], parts: Sequence[str] = _PARTS) -> Self:
+    def map(self, function: Callable[[Any], Any], parts: Sequence[str] = PARTS) -> Self:
         """With `function` applied to the rows of those `parts` that there are."""
         return self._replace(**{x: function(getattr(self, x)) for x in parts if getattr(self, x) is not None})
 
@@ -161,11 +161,14 @@ class Method:
         """The factor on the learning rates, as `progress` goes from 0 to 1. It is 0 if no step is needed."""
         return 1.0
 
+    def refresh(self, training: Training, criterion: Any) -> None:
+        """Before each batch, do what needs all rows from time to time."""
+
     def loss(self, training: Training, criterion: Any, batch: Batch) -> Tensor:
         raise NotImplementedError
 
     def finish(self, training: Training, criterion: Any) -> None:
-        """Do what needs all rows after training, in eval mode. Of the weights, it changes only the head's."""
+        """Do what needs all rows after training, in eval mode."""
 
     @torch.enable_grad()
     @torch.autocast("cpu", enabled=False)
@@ -177,6 +180,7 @@ class Method:
         for step in range(self.steps if self.rate(0) else 0):
             rows = training.batches.draw((self.batch_size, self.batch_size), step, self.seed)
             optimizer.zero_grad()
+            self.refresh(training, criterion)
             self.loss(training, criterion, training.batches[rows]).backward()
             optimizer.step()
             schedule.step()

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from torch.utils.data import ConcatDataset
 from torchrda._matrix import map_rows
 from torchrda._precision import device_of
 from torchrda.data import Images
-from torchrda.encoders import augment
+from torchrda.encoders.augmentation import Augmentation, augment
 from torchrda.encoders.inputs import Mapped
 from torchrda.functional import region_mass
 from torchrda.losses import LambdaShiftLoss
@@ -53,7 +53,7 @@ class EndToEnd(Method):
     literal: bool = False
     lr: float = 1e-3
     pretrained_lr: float = 3e-5
-    augment: Literal["affine", "crop"] | None = None
+    augment: Augmentation | None = None
 
     def used(self, predictor: Predictor) -> set[str]:
         idle = {"num_regions": self.regions == "learned", "guard": self.literal, "target_term": self.literal}
@@ -65,19 +65,23 @@ class EndToEnd(Method):
         return None if self.regions == "learned" else Regions.named(self.regions).of_size(self.num_regions)
 
     def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
-        rows = domains
+        outcome = Outcome(self.name, domains.target is not None, self.lam_or(self.automatic_lam))
+        return Training(predictor, self._batches(self._rows(predictor, domains)), outcome, domains=domains)
+
+    def _rows(self, predictor: Predictor, domains: Domains) -> Domains:
+        """The `domains` as data sets to draw batches from."""
         if any(isinstance(each, Images) and each.precise for each in domains):
-            rows = rows.map(lambda images: Images(images.items, precise=True))  # bytes cannot join fractions
-        dataset = Mapped if predictor.frozen else predictor.encoder.dataset
-        source, labels, target, _, few, truth, _ = rows.map(dataset)
-        pool = weighted_rows(domains.source_weights())
+            domains = domains.map(lambda x: Images(x.items, precise=True))  # bytes cannot join fractions
+        return domains.map(Mapped if predictor.frozen else predictor.encoder._resident)
+
+    def _batches(self, rows: Domains) -> Batches:
+        source, labels, target, _, few, truth, _ = rows
+        pool = weighted_rows(rows.source_weights())
         if few is not None:
             repeats = math.ceil(_LABELLED_SHARE / (1 - _LABELLED_SHARE) * len(pool) / len(truth))
             pool = torch.cat([pool, len(labels) + torch.arange(len(truth)).repeat(repeats)])
             source, labels = ConcatDataset([source, few]), torch.cat([labels, truth])
-        outcome = Outcome(self.name, target is not None, self.lam_or(self.automatic_lam))
-        batches = Batches(source, labels, () if target is None else target, pool)
-        return Training(predictor, batches, outcome, domains=domains)
+        return Batches(source, labels, () if target is None else target, pool)
 
     def optimizer(self, predictor: Predictor) -> torch.optim.Optimizer:
         groups = [{"params": [*predictor.body.parameters(), *predictor.head.parameters()], "lr": self.lr}]
@@ -99,12 +103,16 @@ class EndToEnd(Method):
             findings = (*training.outcome.findings, *self.findings(criterion))
             training.predictor.outcome = training.outcome._replace(findings=findings)
 
-    def _features(self, predictor: Predictor, batch: Batch) -> tuple[Tensor, ...]:
-        """Of both domains, in one batch so that batch norm sees both."""
+    def _encoded(self, predictor: Predictor, batch: Batch) -> Tensor:
+        """The features of both domains, from one pass so that batch norm sees both."""
         rows = torch.cat([batch.source, batch.target])
-        if not predictor.frozen:
-            rows = predictor.encoder(augment(rows, self.augment) if self.augment else rows)
-        return predictor.embed(rows).tensor_split([len(batch.source)])
+        if predictor.frozen:
+            return rows
+        return predictor.encoder(augment(rows, self.augment) if self.augment else rows)
+
+    def _features(self, predictor: Predictor, batch: Batch) -> tuple[Tensor, ...]:
+        """The head's input for each domain."""
+        return predictor.embed(self._encoded(predictor, batch)).tensor_split([len(batch.source)])
 
 
 @dataclass(frozen=True, kw_only=True)

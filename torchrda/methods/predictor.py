@@ -40,6 +40,7 @@ class Predictor(FullPrecision):
         body: What lies between the features and the linear head, such as principal components and regions.
         classes: The labels as the user wrote them, in the order of the logits. None for regression.
         frozen: Whether the encoder stays as it is.
+        tuned: Whether it is fine-tuned: it trains, and the rest is a frozen classifier on its features.
         outcome: What training did.
     """
 
@@ -52,10 +53,11 @@ class Predictor(FullPrecision):
         *,
         classes: list[Any] | None,
         frozen: bool,
+        tuned: bool = False,
     ) -> None:
         super().__init__()
         self.encoder = encoder.requires_grad_(False).train() if frozen else encoder.train()
-        self.alignment, self.classes, self.frozen = alignment, classes, frozen
+        self.alignment, self.classes, self.frozen, self.tuned = alignment, classes, frozen, tuned
         self.body: Any = body
         self.head: Any = head
         self.outcome: Outcome | None = None
@@ -80,7 +82,8 @@ class Predictor(FullPrecision):
 
     def scores(self, features: Tensor) -> Tensor:
         """The scores of the encoder's `features`, dense or sparse."""
-        with torch.autocast(features.device.type, enabled=False) if self.frozen else nullcontext():
+        exact = self.frozen or self.tuned
+        with torch.autocast(features.device.type, enabled=False) if exact else nullcontext():
             if self.alignment is not None and self.alignment.active:
                 features = self.alignment(features.to_dense().to(self.head.bias.dtype))
             return self.head(self.embed(features))

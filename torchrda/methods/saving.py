@@ -14,7 +14,7 @@ from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.methods.settings import Settings, make_predictor
 from torchrda.shift import Finding
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 _RENAMED = {  # since formats 1 and 2
     "encoder.": "predictor.encoder.",
     "recipe.neck.": "predictor.body.",
@@ -36,16 +36,21 @@ def blueprint(predictor: Predictor) -> dict[str, Any]:
     """The plain values that `rebuild` needs beside the settings."""
     outcome = predictor.outcome and [*predictor.outcome[:-1], [*map(list, predictor.outcome.findings)]]
     parts = {"encoder": predictor.encoder.spec(), "classes": predictor.classes, "outcome": outcome}
-    return {"format_version": FORMAT_VERSION, **parts}
+    return {"format_version": FORMAT_VERSION, "tuned": predictor.tuned, **parts}
 
 
 def rebuild(saved: Mapping[str, Any], settings: Settings, encoder: Any = None) -> Predictor:
     """The predictor of a `blueprint`, ready for its state. An `encoder` of the user's own must be given."""
     if not isinstance(encoder, Encoder):
         encoder = restore_encoder(saved["encoder"], encoder if isinstance(encoder, nn.Module) else None)
-    predictor = make_predictor(settings, encoder, saved["classes"])
+    predictor = make_predictor(settings | {"fine_tune": is_tuned(saved)}, encoder, saved["classes"])
     predictor.outcome = saved_outcome(saved)
     return predictor
+
+
+def is_tuned(saved: Mapping[str, Any]) -> bool:
+    """Up to format 4, a pretrained encoder that was not frozen trained end to end."""
+    return saved.get("tuned", False)
 
 
 def saved_outcome(saved: Mapping[str, Any]) -> Outcome | None:

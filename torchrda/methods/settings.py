@@ -11,6 +11,7 @@ from torchrda.encoders import Encoder
 from torchrda.functional import check_choice, check_lam
 from torchrda.methods.base import BUILT_IN, Classifier, Method
 from torchrda.methods.end_to_end import EndToEnd, EndToEndClassifier, EndToEndRegressor
+from torchrda.methods.fine_tuning import FineTuning
 from torchrda.methods.frozen_classifier import FrozenClassifier
 from torchrda.methods.frozen_regressor import FrozenRegressor
 from torchrda.methods.predictor import Predictor
@@ -27,11 +28,14 @@ class ModelSettings:
     Args:
         freeze: Whether the encoder stays as it is. By default a pretrained one does, and cnn, mlp and your
             own module are trained.
+        fine_tune: Whether a classifier's encoder trains gently, from the frozen solution. By default a
+            pretrained one does if it is not frozen. Set it for a pretrained module of your own.
         image_size: The side to which images are resized. By default the encoder's own.
         source_only: Train the same method without the target.
     """
 
     freeze: bool | None = None
+    fine_tune: bool | None = None
     image_size: int | None = None
     source_only: bool = False
 
@@ -78,30 +82,62 @@ def _plain_weights(weights: Any) -> Any:
     return {label.item() if hasattr(label, "item") else label: float(x) for label, x in weights.items()}
 
 
-def choose_method(settings: Settings, classes: list[Any] | None, *, frozen: bool, seed: int = 0) -> Method:
-    """A frozen method for a frozen encoder with learned regions, and else an end-to-end one."""
+def choose_method(
+    settings: Settings, classes: list[Any] | None, *, frozen: bool, tuned: bool = False, seed: int = 0
+) -> Method:
+    """With learned regions, a frozen method or, if `tuned`, fine-tuning. Otherwise an end-to-end one."""
     kinds: Any = EndToEndClassifier, EndToEndRegressor
-    if frozen and settings["regions"] == "learned" and not settings["literal"]:
+    given = settings | {"seed": seed} | ({"alignment": None} if settings["source_only"] else {})
+    if frozen and _learns_regions(settings):
         kinds = FrozenClassifier, FrozenRegressor
-    kind, given = kinds[classes is None], settings | {"seed": seed}
-    given |= {"alignment": None} if settings["source_only"] else {}
+    elif tuned:
+        kinds, given["frozen"] = [FineTuning], choose_method(settings, classes, frozen=True, seed=seed)
+    kind = kinds[classes is None]
     return kind(**{field.name: given[field.name] for field in fields(kind)})
+
+
+def _learns_regions(settings: Settings) -> bool:
+    return settings["regions"] == "learned" and not settings["literal"]
+
+
+def method_of(predictor: Predictor, settings: Settings, seed: int = 0) -> Method:
+    """The method that trains this `predictor`."""
+    return choose_method(
+        settings, predictor.classes, frozen=predictor.frozen, tuned=predictor.tuned, seed=seed
+    )
 
 
 def make_predictor(settings: Settings, encoder: Encoder, classes: list[Any] | None) -> Predictor:
     """The untrained model that the `settings` describe."""
-    frozen = encoder.starts_frozen if settings["freeze"] is None else settings["freeze"]
+    freeze, tuned = settings["freeze"], settings["fine_tune"]
+    frozen = encoder.starts_frozen and not tuned if freeze is None else freeze
+    possible = classes is not None and _learns_regions(settings) and encoder.pretrained and not frozen
+    possible = possible and any(weights.requires_grad for weights in encoder.parameters())
+    if tuned and not possible:
+        raise ValueError(
+            "`fine_tune` is for a classifier with learned regions, whose pretrained encoder has weights that "
+            "may change. Leave it out, or check `encoder`, `freeze`, `regions` and `literal`."
+        )
     if frozen and settings["augment"]:
         raise ValueError("A frozen encoder sees each image once. To use `augment`, set `freeze` to false.")
     if classes is None and settings["head"] == "qp":
         raise ValueError("The exact head is a classifier. For exact regression use LambdaShiftRidge.")
-    return choose_method(settings, classes, frozen=frozen).predictor(encoder, classes, frozen=frozen)
+    tuned = possible and encoder.starts_frozen if tuned is None else tuned
+    method = choose_method(settings, classes, frozen=frozen, tuned=tuned)
+    return method.predictor(encoder, classes, frozen=frozen)
+
+
+def reference_changes(predictor: Predictor) -> Settings:
+    """The settings by which a model's source-only reference differs. That of fine-tuning stays frozen."""
+    frozen = {"freeze": True, "fine_tune": None, "augment": None} if predictor.tuned else {}
+    return {"source_only": True, **frozen}
 
 
 def warn_of_unused(settings: Settings, predictor: Predictor, *, images: bool = False) -> None:
     """Name each setting that was changed from its default, yet has no effect on `predictor`."""
-    method = choose_method(settings, predictor.classes, frozen=predictor.frozen)
-    used = method.used(predictor) | {"freeze", "source_only"} | ({"image_size"} if images else set())
+    method = method_of(predictor, settings)
+    used = method.used(predictor) | {"freeze", "fine_tune", "source_only"}
+    used |= {"image_size"} if images else set()
     defaults = complete({})
     for name, value in settings.items():
         if name not in used and value != defaults.get(name):

@@ -19,6 +19,8 @@ from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources
 from torchrda.encoders.base import fingerprint
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
+from torchrda.methods.saving import is_tuned
+from torchrda.methods.settings import reference_changes
 from torchrda.runs import folder as folders
 from torchrda.runs.checkpoints import load_checkpoint
 from torchrda.runs.config import Config, find_config, own_encoder, resolve, trainer_options
@@ -69,24 +71,27 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
     elif leader:
         folders.discard_checkpoints(folder)
 
-    if resume and settings["model"]["encoder"] == "auto" and paths[0].exists():
-        # Up to format 3, "auto" meant the sentence encoder for text.
-        own = {"encoder": "sentence"} if load_checkpoint(paths[0])["encoder"]["type"] == "sentence" else own
+    if resume and paths[0].exists():
+        own = _as_begun(load_checkpoint(paths[0]), settings["model"]) | own
 
     def build(**changes: Any) -> LambdaShiftModule:
         seed_everything(settings["seed"], verbose=False)
         model = LambdaShiftModule(**settings["model"] | deepcopy(own) | changes)
         model.hparams["encoder"] = settings["model"]["encoder"]
-        with _noting(notes, show=leader):
-            model.build(data)
+        model.build(data)
         return model
 
-    model, reference = build(source_only=True), None
-    trainer, curves = train(model, data, settings, paths[0], identity, resume=resume)
-    if not settings["model"]["source_only"]:
-        reference = model.predictor
-        model = build(encoder=reference.encoder) if reference.frozen and reference.encoder.costly else build()
-        trainer, curves = train(model, data, settings, paths[1], identity, resume=resume)
+    with _noting(notes, show=leader):
+        model, reference = build(), None
+    if not (alone := settings["model"]["source_only"]):
+        changes = reference_changes(model.predictor)
+        if model.encoder.costly:  # it is loaded once
+            changes["encoder"] = model.encoder if model.predictor.frozen else deepcopy(model.encoder)
+        with _noting([], show=False):  # the model has said what there is to say
+            plain = build(**changes)
+        train(plain, data, settings, paths[0], identity, resume=resume)
+        reference = plain.predictor
+    trainer, curves = train(model, data, settings, paths[not alone], identity, resume=resume)
 
     bound = {name: settings["bound"][name] for name in ("lam", "delta")}
     if data.classes is None:
@@ -107,6 +112,16 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
         write_results(run, settings, data, target, curves, notes)
     trainer.strategy.barrier()
     return run
+
+
+def _as_begun(first: Config, settings: Config) -> Config:
+    """The settings that keep their meaning in a run that an earlier release began with this checkpoint."""
+    kept: Config = {}
+    if settings["encoder"] == "auto" and first["encoder"]["type"] == "sentence":  # the default up to format 3
+        kept["encoder"] = "sentence"
+    if not (is_tuned(first) or first["hyper_parameters"]["freeze"]):  # a fine-tuned run's reference is frozen
+        kept["fine_tune"] = False
+    return kept
 
 
 def _name(config: str | Path | None) -> str:

@@ -13,6 +13,7 @@ from torchrda.report import ReportData, render_report
 from torchrda.runs import oracle
 from torchrda.runs.folder import finish_folder, write_text
 from torchrda.runs.run import Outputs, Run
+from torchrda.shift.findings import finding
 
 _MAP_ROWS = 1000  # of each domain, for the report's map
 
@@ -27,6 +28,9 @@ def write_results(
         run._certify(outputs),
         run._columns(target, outputs.model, settings["probabilities"]),
     )
+    findings = list(outcome.findings)
+    if run._reference and run.predictor.tuned:
+        findings.insert(1, finding("frozen_reference"))
     metrics = {
         "format_version": FORMAT_VERSION,
         "task": data.task,
@@ -36,8 +40,8 @@ def write_results(
         "source_error": certificate.source_error,
         "estimated_target_error": certificate.estimate,
         "bound": certificate.to_dict(),
-        "decisions": describe(outcome.findings, data.classes),
-        "findings": [{"code": code, **values} for code, values in outcome.findings],
+        "decisions": describe(findings, data.classes),
+        "findings": [{"code": code, **values} for code, values in findings],
         "warnings": notes,
     }
     both = Outputs(outputs.model, outputs.model) if run._reference and not outcome.adapted else outputs

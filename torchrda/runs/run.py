@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torchrda._modules import take
 from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.methods import Predictor, saving
-from torchrda.methods.settings import complete
+from torchrda.methods.settings import complete, reference_changes
 from torchrda.runs.checkpoints import load_checkpoint, save_checkpoint
 
 if TYPE_CHECKING:
@@ -58,8 +58,9 @@ class Run:
 
     @cached_property
     def reference(self) -> "LambdaShiftModule | None":
-        """The same method trained on the source alone. None if the run was asked for nothing else."""
-        return _module(self._reference, self._settings | {"source_only": True}) if self._reference else None
+        """The same method on the source alone, but not fine-tuned. None if the run was that model itself."""
+        settings = self._settings | reference_changes(self.predictor)
+        return _module(self._reference, settings) if self._reference else None
 
     @property
     def metrics(self) -> dict[str, Any]:

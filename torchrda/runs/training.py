@@ -20,7 +20,7 @@ from torchrda._progress import bars_shown
 from torchrda.data.content import digest
 from torchrda.data.options import as_list
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
-from torchrda.methods.settings import choose_method
+from torchrda.methods.settings import method_of
 from torchrda.runs.checkpoints import load_checkpoint, load_tensors, save_checkpoint, saved_identity
 from torchrda.runs.config import Config, trainer_options
 from torchrda.runs.stopping import StopTogether, true_exits
@@ -137,8 +137,7 @@ def train(
     if options.get("accelerator", "auto") == "auto" and MPSAccelerator.is_available():
         options["accelerator"] = "cpu"  # Apple's GPU is untested, so it is used only on request
     if "max_epochs" not in options:
-        method = choose_method(model.settings, model.classes, frozen=model.predictor.frozen)
-        options.setdefault("max_steps", method.steps)
+        options.setdefault("max_steps", method_of(model.predictor, model.settings).steps)
     callbacks = [progress, StopTogether(), *as_list(options.pop("callbacks", None))]
     options["enable_progress_bar"] = bars_shown(sys.stdout)
     if options["enable_progress_bar"]:

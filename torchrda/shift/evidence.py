@@ -2,8 +2,10 @@
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import normalize
 
 from torchrda._neighbours import Neighbours
+from torchrda._statistics import sum_by
 from torchrda.functional import shares
 
 _TEST_ROWS, _TEST_NEIGHBOURS = 1500, 5
@@ -54,3 +56,15 @@ def nearest_mean_kappa(rows: Tensor, labels: Tensor, means: Tensor, counts: Tens
 def ramp(value: Tensor, start: float, end: float) -> Tensor:
     """Evidence as a weight, which rises from 0 at `start` to 1 at `end`."""
     return ((value - start) / (end - start)).nan_to_num(0).clamp(0, 1)
+
+
+def reverse_accuracy(source: Tensor, labels: Tensor, target: Tensor, predictions: Tensor) -> float:
+    """The share of source rows whose nearest class mean, in the target as it is predicted, is their own.
+
+    Each domain is centred, and rows are compared by direction. This is reverse validation (Zhong, Fan, Yang,
+    Verscheure and Ren, ECML 2010): only good predictions in the target can teach the source's labels back.
+    """
+    source, target = (normalize(rows - rows.mean(0)) for rows in (source, target))
+    classes, index = predictions.unique(return_inverse=True)
+    means = normalize(sum_by(index, target, len(classes)))
+    return float((classes[(source @ means.T).argmax(1)] == labels).float().mean())
