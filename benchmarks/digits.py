@@ -12,7 +12,7 @@ import itertools
 
 import numpy as np
 import torch
-from kept import results_folder
+from kept import by_seed, remembered, results_folder
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -86,8 +86,13 @@ def thinned(images, labels):
     return images[kept], labels[kept]
 
 
-def scores(method, network, task, seed):
+def recalls(logits, truth):
     """The accuracy, and the recall of the worst class."""
+    right = 100 * (logits.argmax(1) == truth).double()
+    return right.mean().item(), min(right[truth == label].mean().item() for label in range(10))
+
+
+def scores(method, network, task, seed):
     torch.manual_seed(seed)
     (source, labels), (target, truth) = (digits(name) for name in task.split("-")[:2])
     if task.endswith("thinned"):
@@ -105,16 +110,7 @@ def scores(method, network, task, seed):
         criterion(logits[0], labels[rows], logits[1], source_features=zs, target_features=zt).backward()
         optimizer.step()
     with torch.no_grad():
-        right = 100 * (model.eval()(target).argmax(1) == truth).double()
-    return right.mean().item(), min(right[truth == label].mean().item() for label in range(10))
-
-
-def remembered(*key):
-    path = RESULTS / "_".join(map(str, key))
-    if not path.exists():
-        RESULTS.mkdir(parents=True, exist_ok=True)
-        np.savetxt(path, scores(*key))
-    return np.loadtxt(path)
+        return recalls(model.eval()(target), truth)
 
 
 if __name__ == "__main__":
@@ -126,6 +122,6 @@ if __name__ == "__main__":
     torch.set_flush_denormal(True)
     print("| task | network | loss | accuracy (by seed) | worst recall (by seed) |" + "\n" + "|---" * 5 + "|")
     for task, network, method in itertools.product(arguments.tasks, arguments.networks, arguments.methods):
-        found = np.array([remembered(method, network, task, seed) for seed in range(arguments.seeds)])
-        cells = (f"{each.mean():.1f} ({', '.join(f'{x:.1f}' for x in each)})" for each in found.T)
-        print(f"| {task} | {network} | {method} | {' | '.join(cells)} |", flush=True)
+        seeds = range(arguments.seeds)
+        found = np.array([remembered(RESULTS, scores, method, network, task, seed) for seed in seeds])
+        print(f"| {task} | {network} | {method} | {' | '.join(map(by_seed, found.T))} |", flush=True)

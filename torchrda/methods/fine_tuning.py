@@ -74,7 +74,7 @@ class FineTuning(EndToEndClassifier):
             part.to(predictor.head.bias.dtype)
         return outcome._replace(method=self.name)
 
-    def criterion(self, training: Training, calls: int) -> NeighbourLoss:
+    def criterion(self, training: Training, calls: int) -> Any:
         source = ClassShiftLoss(training.outcome.lam, self.cell, self.row_loss)
         return NeighbourLoss(source, len(training.predictor.head.bias), calls, guard=self.guard)
 
