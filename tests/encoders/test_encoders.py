@@ -167,6 +167,15 @@ def test_augment_changes_each_image_in_its_own_way(kind, device):
     assert torch.equal(changed, augment(batch, kind))
 
 
+def test_the_photo_augmentation_changes_colours_within_the_range_of_bytes(device):
+    batch = (
+        torch.tensor([250, 200, 150], dtype=torch.uint8, device=device).view(1, 3, 1, 1).expand(200, 3, 4, 4)
+    )
+    changed = augment(batch, "photo")
+    assert len(changed.unique(dim=0)) > 150 and changed.min() > 50 and changed.max() == 255
+    assert (changed.float().mean((0, 2, 3)).diff() < -20).all()
+
+
 def sentence_model(models, folder, files):
     shutil.copytree(models / "bert", folder)
     for name, content in files.items():

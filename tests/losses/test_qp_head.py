@@ -45,6 +45,18 @@ def test_eval_mode_is_exact_and_training_mode_close():
     assert (QPHead(5, 3).solve(*data)[0] - exact).norm() < 0.05 * exact.norm()
 
 
+def test_lam_lowers_the_loss_of_a_rare_class():
+    labels = (torch.arange(400) < 20).long()
+    features, shares = torch.randn(400, 2) + labels[:, None], torch.tensor([0.95, 0.05])
+
+    def rare_loss(lam):
+        head = QPHead(2, 2, lam=lam, C=10).eval()
+        head.solve_by_class(features, labels, shares)
+        return multiclass_hinge(head(features), labels)[:20].mean()
+
+    assert rare_loss(0.8) < 0.7 * rare_loss(0)
+
+
 def test_detach_stops_the_gradient():
     assert not QPHead(5, 3, detach=True).solve(*batch())[0].requires_grad
 

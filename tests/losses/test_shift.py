@@ -56,6 +56,21 @@ def test_the_literal_objective_matches_a_loop(lam, cell):
     )
 
 
+@pytest.mark.parametrize("row_loss", ["cross_entropy", "hinge"])
+@pytest.mark.parametrize("lam", [0, 0.3, 1])
+def test_lam_weighs_the_worst_class_in_the_default_regions(lam, row_loss):
+    (logits, _, target), features = batch()
+    labels, criterion = torch.arange(24) % 4 % 3, LambdaShiftLoss(3, lam, row_loss=row_loss)
+    criterion(logits, labels, target, **features)  # no target row is admitted yet, so σ is the source's
+    losses = (
+        multiclass_hinge(logits, labels)
+        if row_loss == "hinge"
+        else cross_entropy(logits, labels, reduction="none")
+    )
+    worst = max(losses[labels == label].mean() for label in range(3))
+    torch.testing.assert_close(criterion.terms["source"], (1 - lam) * losses.mean() + lam * worst)
+
+
 def test_the_target_term_matches_a_loop():
     (logits, labels, target), _ = batch()
     regions, shares = torch.randint(-1, 2, (17,)), torch.tensor([[0.9, 0.1, 0], [0, 0.2, 0.8]])

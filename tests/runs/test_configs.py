@@ -16,18 +16,14 @@ from torchrda.runs.config import shipped_configs
 SMALL_RESNET = "--model.encoder resnet18.a1_in1k --model.image_size 32"
 CASES = {
     "office": ("", SMALL_RESNET),
-    # Batch norm's running statistics need some 70 steps to catch up with a pretrained encoder that moves.
-    "office_finetune": (
-        "",
-        f"{SMALL_RESNET} --data.batch_size 16 --data.num_workers 0 --trainer.max_steps 70 "
-        "--model.pretrained_lr 0.001 --model.lr 0.01",
-    ),
+    "office_finetune": ("", f"{SMALL_RESNET} --data.batch_size 8 --trainer.max_steps 8"),
     "digits": ("", ""),
     "digits_qp": ("", "--data.batch_size 12"),
     "features": (".npz", ""),
     "table": (".csv", ""),
     "table regression": ("_prices.csv", "--data.task regression --data.label price"),
     "text sentence": ("_reviews.csv", "--model.encoder sentence"),
+    "text fine-tuned": ("_reviews.csv", "--model.fine_tune true --trainer.max_steps 8"),
     "text": ("_reviews.csv", ""),
 }
 

@@ -81,6 +81,8 @@ def test_the_saved_state_of_a_loss_or_of_regions_loads(path):
     for name, saved in torch.load(path, weights_only=True).items():
         module = MODULES[name.split()[0]]()
         module.load_state_dict(saved["state"])
+        if isinstance(module, torchrda.LambdaShiftLoss):
+            module.regions.by_class = False  # in 0.1.0, λ failed to act on the source term
         torch.testing.assert_close(module.eval()(*saved["call"]), saved["result"], msg=name)
         if "embedded" in saved:
             torch.testing.assert_close(module.embed(*saved["call"]), saved["embedded"], atol=1e-3, rtol=1e-3)

@@ -40,7 +40,7 @@ def solve(kind, X, y, regions, mass, backend="native", **settings):
     return solve_svm(*data, backend=backend, num_classes=3 if kind == "multiclass" else None, **settings)
 
 
-def literal(kind, X, y, bins, regions, mass, lam, C, cell):
+def literal(kind, X, y, bins, regions, mass, lam, C, cell, shares=None):
     """(3)-(8) and (19)-(22), with the λ limits of Definition 2."""
     V = bins.max() + 1
     w, b = cp.Variable((X.shape[1], V if kind == "multiclass" else 1)), cp.Variable(V)
@@ -54,6 +54,8 @@ def literal(kind, X, y, bins, regions, mass, lam, C, cell):
     for i in np.unique(regions):
         cell_loss = cp.Variable(V, nonneg=True)
         sigma = np.bincount(bins[regions == i], minlength=V) / (regions == i).sum()
+        if shares is not None:
+            sigma = shares[i] * (sigma > 0) / (shares[i] @ (sigma > 0))
         for v in range(V):
             if len(rows := np.flatnonzero((regions == i) & (bins == v))):
                 constraints.append(cell_loss[v] >= (losses[rows] if cell == "max" else cp.mean(losses[rows])))
@@ -85,6 +87,20 @@ def test_a_small_working_set_reaches_the_same_optimum(kind, cell):
     objective, _ = literal(kind, X, y, bins, regions, mass, 0.05, 10, cell)
     solution = solve(kind, X, y, regions, mass, lam=0.05, C=10, cell=cell)
     assert solution.objective.item() == pytest.approx(objective, abs=1e-6)
+
+
+@pytest.mark.parametrize("cell", ["max", "mean"])
+@pytest.mark.parametrize("kind", ["binary", "multiclass"])
+def test_given_label_shares_take_the_place_of_counted_ones(kind, cell):
+    X, y, bins, regions, mass = instance(2, kind)
+    shares, settings = np.random.default_rng(0).uniform(0.1, 1, (6, bins.max() + 1)), {"C": 10, "cell": cell}
+    objective, _ = literal(kind, X, y, bins, regions, mass, 0.2, **settings, shares=shares)
+    for backend in ("native", "cvxpylayers"):
+        solution = solve(kind, X, y, regions, mass, backend, lam=0.2, **settings, label_shares=shares)
+        assert solution.objective.item() == pytest.approx(objective, abs=1e-6)
+    for wrong in (shares[1:], 0 * shares):
+        with pytest.raises(ValueError, match="label_shares must"):
+            solve(kind, X, y, regions, mass, label_shares=wrong)
 
 
 def svm_dual(X, y, regions, mass, lam, C, corrected):

@@ -26,7 +26,7 @@ from torchrda.shift.findings import finding
 
 _ROUNDS = 4  # each starts from the frozen classifier on the features of that time
 _SHARPNESS = 2.0  # calibrated scores would leave every row pulling on the encoder
-_USUAL_WEIGHT = 0.02  # the root mean square of a transformer's weights
+_USUAL_WEIGHT = 0.04  # the root mean square of the weights for which `pretrained_lr` is the rate itself
 _WARM_UP = 0.05
 
 
