@@ -24,10 +24,23 @@ def pairs(names):
     return list(itertools.permutations(names, 2))
 
 
+SMALL = {"model.encoder": "resnet18.a1_in1k", "model.image_size": 96}
+SMALL_DINO = {"model.encoder": "dinov2", "model.image_size": 98}
+TUNED = SMALL | {"trainer.max_steps": 400}
+FORTH, BACK = [("amazon", "webcam")], [("webcam", "amazon")]
+
 # name: config, the path of a domain, the pairs of domains, overrides
 SUITES = {
-    "office": ("office", "office31/{}", [("amazon", "webcam")], {}),
-    "office-qp": ("office", "office31/{}", [("amazon", "webcam")], {"model.head": "qp"}),
+    "office": ("office", "office31/{}", FORTH, {}),
+    "office-qp": ("office", "office31/{}", FORTH, {"model.head": "qp"}),
+    "small": ("office", "office31/{}", FORTH, SMALL),
+    "small-back": ("office", "office31/{}", BACK, SMALL),
+    "small-dinov2": ("office", "office31/{}", FORTH, SMALL_DINO),
+    "tuned": ("office_finetune", "office31/{}", FORTH, TUNED),
+    "tuned-source-only": ("office_finetune", "office31/{}", FORTH, TUNED | {"model.source_only": True}),
+    "tuned-hinge": ("office_finetune", "office31/{}", FORTH, TUNED | {"model.row_loss": "hinge"}),
+    "tuned-back": ("office_finetune", "office31/{}", BACK, TUNED),
+    "tuned-dinov2": ("office_finetune", "office31/{}", FORTH, TUNED | SMALL_DINO),
     "features": ("features", "office31_resnet50/{}.npz", pairs(OFFICE), {}),
     "usps-mnist": ("digits", "{}", [DIGITS], {}),
     "mnist-usps": ("digits", "{}", [DIGITS[::-1]], {}),
@@ -85,7 +98,7 @@ def main():
         for score in ["rmse"] if "rmse" in found[0][0] else ["accuracy", "balanced_accuracy"]:
             scale, form, worst = (1, ".3f", np.max) if score == "rmse" else (100, ".1f", np.min)
             plain, adapted = (
-                scale * np.array([[each[name] for each in row] for row in found])
+                scale * np.array([[each.get(name, each[score]) for each in row] for row in found])
                 for name in (f"source_only_{score}", score)
             )
             cells = [f"{x.mean():{form}} ± {x.mean(1).std():{form}}" for x in (plain, adapted)]

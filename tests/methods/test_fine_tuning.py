@@ -33,9 +33,7 @@ def pretrained():
     """It lets the four columns that tell the classes apart through, but drowns them in the other eight."""
     module = nn.Sequential(nn.Linear(12, 4), nn.BatchNorm1d(4), nn.Tanh(), nn.Dropout(0.05))
     noise = torch.randn(4, 8, generator=torch.Generator().manual_seed(0))
-    module[0].load_state_dict(
-        {"weight": 0.1 * torch.cat([torch.eye(4), noise], 1), "bias": torch.zeros(4)}
-    )
+    module[0].load_state_dict({"weight": 0.1 * torch.cat([torch.eye(4), noise], 1), "bias": torch.zeros(4)})
     return module
 
 

@@ -1,4 +1,4 @@
-"""The loss of fine-tuning: the source's λ-shift risk, and agreement between neighbouring target rows."""
+"""The loss of fine-tuning: the source's, and agreement between neighbouring target rows."""
 
 import torch
 from torch import Generator, Tensor

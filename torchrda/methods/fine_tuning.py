@@ -1,5 +1,6 @@
 """Training a pretrained encoder: from the frozen classifier, and back to it on the new features."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +29,7 @@ _ROUNDS = 4  # each starts from the frozen classifier on the features of that ti
 _SHARPNESS = 2.0  # calibrated scores would leave every row pulling on the encoder
 _USUAL_WEIGHT = 0.04  # the root mean square of the weights for which `pretrained_lr` is the rate itself
 _WARM_UP = 0.05
+_CHANCE = 2.0  # standard errors by which the guard's evidence may fall without harm being done
 
 
 @dataclass(eq=False, kw_only=True)
@@ -75,7 +77,8 @@ class FineTuning(EndToEndClassifier):
         return outcome._replace(method=self.name)
 
     def criterion(self, training: Training, calls: int) -> Any:
-        source = ClassShiftLoss(training.outcome.lam, self.cell, self.row_loss)
+        # λ acts in the head, which is fitted on all rows. A batch has too few to show the worst class.
+        source = ClassShiftLoss(0.0, row_loss=self.row_loss)
         return NeighbourLoss(source, len(training.predictor.head.bias), calls, guard=self.guard)
 
     def optimizer(self, predictor: Predictor) -> torch.optim.Optimizer:
@@ -116,7 +119,7 @@ class FineTuning(EndToEndClassifier):
         outcome = self._solve(predictor, features := _encoded(training), training.outcome.geometry)
         if (after := self._merit(predictor, features)) is None:
             found = finding("tuned_unjudged")
-        elif after >= before:
+        elif after >= before - _CHANCE * math.sqrt(before * (1 - before) / len(features.labels)):
             found = finding("tuned", before=before, after=after)
         else:
             predictor.load_state_dict(training.state)
