@@ -44,7 +44,7 @@ SUITES = {
     "features": ("features", "office31_resnet50/{}.npz", pairs(OFFICE), {}),
     "usps-mnist": ("digits", "{}", [DIGITS], {}),
     "mnist-usps": ("digits", "{}", [DIGITS[::-1]], {}),
-    "usps-mnist-hinge": ("digits", "{}", [DIGITS], {"model.row_loss": "hinge"}),
+    "usps-mnist-cross-entropy": ("digits", "{}", [DIGITS], {"model.row_loss": "cross_entropy"}),
     "qp-hinge": ("digits_qp", "{}", [DIGITS], {"model.row_loss": "hinge"}),
     "qp": ("digits_qp", "{}", [DIGITS], {}),
     "qp-detached": ("digits_qp", "{}", [DIGITS], {"model.detach": True}),

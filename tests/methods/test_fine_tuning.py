@@ -17,7 +17,7 @@ from torchrda.losses.class_shift import ClassShiftLoss
 from torchrda.losses.neighbours import NeighbourLoss
 from torchrda.shift.evidence import reverse_accuracy
 
-RUIN = {"pretrained_lr": 1.0}
+RUIN = {"pretrained_lr": 100.0}
 
 
 def domain(rows, seed):
@@ -134,7 +134,7 @@ def test_a_run_has_a_frozen_reference_and_says_what_it_did(tmp_path):
     for name, (X, y) in {"source": SOURCE, "target": (TARGET, TRUTH)}.items():
         np.savez(tmp_path / name, X=X, y=y)
     settings = {f"data.{name}": tmp_path / f"{name}.npz" for name in ("source", "target")}
-    settings |= {"model.encoder": pretrained(), "model.fine_tune": True, "model.pretrained_lr": 1.0}
+    settings |= {"model.encoder": pretrained(), "model.fine_tune": True, "model.pretrained_lr": 100.0}
     runs.fit(None, settings | {"trainer.max_steps": 20}, out=tmp_path / "run")
     run = runs.load(tmp_path / "run", encoder=pretrained())
     assert run.reference.predictor.frozen and not run.metrics["warnings"]

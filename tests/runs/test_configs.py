@@ -23,7 +23,10 @@ CASES = {
     "table": (".csv", ""),
     "table regression": ("_prices.csv", "--data.task regression --data.label price"),
     "text sentence": ("_reviews.csv", "--model.encoder sentence"),
-    "text fine-tuned": ("_reviews.csv", "--model.fine_tune true --trainer.max_steps 8"),
+    "text fine-tuned": (
+        "_reviews.csv",
+        "--model.encoder sentence --model.freeze false --trainer.max_steps 8",
+    ),
     "text": ("_reviews.csv", ""),
 }
 

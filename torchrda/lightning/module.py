@@ -163,10 +163,11 @@ class LambdaShiftModule(LightningModule):
         if "criterion" in self._aside:
             checkpoint["criterion"] = self._aside["criterion"].state_dict()
         if self._unfinished:
-            training = deepcopy(state)
+            changing = "predictor." if self.predictor.tuned else _HEAD
+            training = deepcopy(take(state, changing, changing))
             self._finish()
-            checkpoint["state_dict"] = state = deepcopy(self._portable(self.state_dict()))
-            self.load_state_dict(training)
+            state.update(deepcopy(take(self._portable(self.state_dict()), changing, changing)))
+            self.load_state_dict(training, strict=False)
             checkpoint["training_head"] = {  # the encoder is among it only if the guard has put it back
                 name: x
                 for name, x in training.items()

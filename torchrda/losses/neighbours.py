@@ -7,11 +7,25 @@ from torch.nn.functional import normalize
 from torchrda._modules import DataSizedModule
 from torchrda._neighbours import Neighbours
 from torchrda._statistics import principal_axes, thinned
+from torchrda.functional import region_mass
 from torchrda.losses.class_shift import ClassShiftLoss
 from torchrda.losses.gather import gather_rows
 from torchrda.shift.guard import RunningGuard
 
 _NEIGHBOURS, _COMPONENTS = 3, 128
+
+
+def likelier_shares(labels: Tensor, beliefs: Tensor) -> Tensor:
+    """The class shares of the source's `labels` or equal ones, whichever fit the target's `beliefs` better.
+
+    Choose before training, which draws the beliefs toward the choice.
+
+    >>> [likelier_shares(torch.tensor([0, 0, 0, 1]), torch.tensor([[p, 1 - p]])).tolist() for p in (0.8, 0.6)]
+    [[0.75, 0.25], [0.5, 0.5]]
+    """
+    shares = region_mass(labels, beliefs.shape[1]).to(beliefs)
+    evidence = beliefs.sum(0) @ (len(shares) * shares).log()
+    return shares if evidence >= 0 else torch.full_like(shares, 1 / len(shares))
 
 
 class NeighbourLoss(DataSizedModule):
@@ -22,7 +36,7 @@ class NeighbourLoss(DataSizedModule):
       for all rows would please every neighbour.
 
     Attributes:
-        shares: The class shares to expect in the target, (V,). They are the source's, except as far as the
+        shares: The class shares to expect in the target, (V,). They are the prior, except as far as the
             guard finds that new ones explain the shift.
         nearest, beliefs: Each target row's neighbours, (M, 3), and its latest probabilities, (M, V).
         steps, calls: The number of calls so far, and in the whole training.
@@ -47,7 +61,7 @@ class NeighbourLoss(DataSizedModule):
         beliefs: Tensor,
         generator: Generator,
     ) -> None:
-        """Take in the present features, the source's class shares `prior`, and the target's probabilities."""
+        """Take in the present features, the `prior` class shares, and the target's probabilities."""
         self.shares, self.beliefs = prior, beliefs
         if len(target) < 2:
             return

@@ -12,10 +12,9 @@ from torchrda._modules import evaluating
 from torchrda._precision import device_of
 from torchrda.encoders import Encoder
 from torchrda.encoders.plain import Identity
-from torchrda.functional import region_mass
 from torchrda.losses.class_shift import ClassShiftLoss
 from torchrda.losses.gather import gather_rows, own_rows
-from torchrda.losses.neighbours import NeighbourLoss
+from torchrda.losses.neighbours import NeighbourLoss, likelier_shares
 from torchrda.methods.base import PARTS, Domains, Training, sample
 from torchrda.methods.batches import Batch
 from torchrda.methods.end_to_end import EndToEndClassifier
@@ -61,10 +60,11 @@ class FineTuning(EndToEndClassifier):
         features, rows = domains.map(predictor.encoder.encode), self._rows(predictor, domains)
         outcome = predictor.outcome = self._solve(predictor, features, predictor.encoder.geometry)
         state = {name: x.to("cpu", copy=True) for name, x in predictor.state_dict().items()}
+        batches, scores = self._batches(rows), self._view(predictor, features)[3]
+        prior = likelier_shares(batches.labels[batches.pool], (_SHARPNESS * scores).softmax(1))
         start: dict[str, Any] = {"features": features, "merit": self._merit(predictor, features)}
-        return _Tuning(
-            predictor, self._batches(rows), outcome, domains=domains, rows=rows, state=state, **start
-        )
+        start |= {"domains": domains, "rows": rows, "state": state}
+        return _Tuning(predictor, batches, outcome, weights=prior, **start)
 
     def _solve(self, predictor: Predictor, features: Domains, geometry: Any) -> Outcome:
         """Give `predictor` the frozen classifier of these `features`."""
@@ -98,9 +98,8 @@ class FineTuning(EndToEndClassifier):
         if step:
             self._solve(predictor, features, training.outcome.geometry)
         source, labels, target, scores = self._view(predictor, features)
-        prior = region_mass(training.batches.labels[training.batches.pool], scores.shape[1]).to(scores)
         beliefs, generator = (_SHARPNESS * scores).softmax(1), torch.Generator().manual_seed(self.seed)
-        criterion.survey(source, labels, prior, target, beliefs, generator)
+        criterion.survey(source, labels, training.weights.to(scores), target, beliefs, generator)
 
     def loss(self, training: Training, criterion: Any, batch: Batch) -> Tensor:
         predictor = training.predictor

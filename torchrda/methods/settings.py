@@ -116,7 +116,7 @@ def make_predictor(settings: Settings, encoder: Encoder, classes: list[Any] | No
     if tuned and not possible:
         raise ValueError(
             "`fine_tune` is for a classifier with learned regions, whose pretrained encoder has weights that "
-            "may change. Leave it out, or check `encoder`, `freeze`, `regions` and `literal`."
+            "may change. Leave it out, or check the encoder, `freeze`, `regions` and `literal`."
         )
     if frozen and settings["augment"]:
         raise ValueError("A frozen encoder sees each image once. To use `augment`, set `freeze` to false.")
