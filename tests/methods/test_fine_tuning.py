@@ -17,8 +17,6 @@ from torchrda.losses.class_shift import ClassShiftLoss
 from torchrda.losses.neighbours import NeighbourLoss
 from torchrda.shift.evidence import reverse_accuracy
 
-RUIN = {"pretrained_lr": 100.0}
-
 
 def domain(rows, seed):
     labels = np.arange(rows) % 4
@@ -37,8 +35,19 @@ def pretrained():
     return module
 
 
-def fit(settings, *callbacks, resume=None, **options):
-    model = LambdaShiftModule(pretrained(), **{"fine_tune": True, "pretrained_lr": 2e-3} | settings)
+class Brittle(nn.Module):
+    """Any training costs it the columns that tell the classes apart."""
+
+    def __init__(self):
+        super().__init__()
+        self.offset = nn.Parameter(torch.zeros(12))
+
+    def forward(self, rows):
+        return rows * ((torch.arange(12) >= 4) | ~self.offset.any()) + self.offset
+
+
+def fit(settings, *callbacks, encoder=pretrained, resume=None, **options):
+    model = LambdaShiftModule(encoder(), **{"fine_tune": True, "pretrained_lr": 2e-3} | settings)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
     options = (
         {"max_steps": 40, "accelerator": "cpu", "enable_checkpointing": bool(callbacks)} | quiet | options
@@ -73,21 +82,21 @@ def test_it_beats_the_frozen_start_and_is_the_frozen_classifier_of_its_features(
 
 
 def test_the_guard_keeps_the_start_if_training_ruins_the_encoder():
-    guarded, unguarded = fit(RUIN), fit(RUIN | {"guard": False})
+    guarded, unguarded = (fit({"guard": guard}, encoder=Brittle) for guard in (True, False))
     assert (verdict(guarded), verdict(unguarded)) == ("kept_start", "tuned_unjudged")
     assert guarded.predictor.outcome.method == "frozen classifier"
-    torch.testing.assert_close(guarded.predict(TARGET), frozen(pretrained()))
-    assert accuracy(unguarded.predict(TARGET)) < accuracy(guarded.predict(TARGET))
+    torch.testing.assert_close(guarded.predict(TARGET), frozen(Brittle()))
+    assert accuracy(unguarded.predict(TARGET)) < 0.5 < accuracy(guarded.predict(TARGET))
 
 
-@pytest.mark.parametrize("settings", [{}, RUIN])
-def test_a_checkpoint_is_the_finished_model_and_resumes_exactly(settings, tmp_path):
-    expected = fit(settings).predict(TARGET)
+@pytest.mark.parametrize("encoder", [pretrained, Brittle])
+def test_a_checkpoint_is_the_finished_model_and_resumes_exactly(encoder, tmp_path):
+    expected = fit({}, encoder=encoder).predict(TARGET)
     saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=8, save_top_k=-1)
-    assert torch.equal(fit(settings, saver).predict(TARGET), expected)
-    saved = LambdaShiftModule.load_from_checkpoint(tmp_path / "step=40.ckpt", encoder=pretrained())
+    assert torch.equal(fit({}, saver, encoder=encoder).predict(TARGET), expected)
+    saved = LambdaShiftModule.load_from_checkpoint(tmp_path / "step=40.ckpt", encoder=encoder())
     assert torch.equal(saved.predict(TARGET), expected)
-    assert torch.equal(fit(settings, resume=tmp_path / "step=16.ckpt").predict(TARGET), expected)
+    assert torch.equal(fit({}, encoder=encoder, resume=tmp_path / "step=16.ckpt").predict(TARGET), expected)
 
 
 def test_a_checkpoint_from_before_fine_tuning_goes_on_end_to_end(tmp_path):
@@ -134,9 +143,9 @@ def test_a_run_has_a_frozen_reference_and_says_what_it_did(tmp_path):
     for name, (X, y) in {"source": SOURCE, "target": (TARGET, TRUTH)}.items():
         np.savez(tmp_path / name, X=X, y=y)
     settings = {f"data.{name}": tmp_path / f"{name}.npz" for name in ("source", "target")}
-    settings |= {"model.encoder": pretrained(), "model.fine_tune": True, "model.pretrained_lr": 100.0}
+    settings |= {"model.encoder": Brittle(), "model.fine_tune": True}
     runs.fit(None, settings | {"trainer.max_steps": 20}, out=tmp_path / "run")
-    run = runs.load(tmp_path / "run", encoder=pretrained())
+    run = runs.load(tmp_path / "run", encoder=Brittle())
     assert run.reference.predictor.frozen and not run.metrics["warnings"]
     assert "done harm" in run.metrics["decisions"][0] and "frozen encoder" in run.metrics["decisions"][1]
 
