@@ -2,7 +2,8 @@
 
     python benchmarks/rare_classes.py [--configs ...] [--lams ...] [--seeds N] [--whole]
 
-The seed also decides which classes are rare. With --whole the source is not thinned, which shows λ's cost.
+Both train with cross-entropy. The seed also decides which classes are rare. With --whole none is, which shows
+what λ costs.
 """
 
 import argparse
@@ -23,7 +24,7 @@ RESULTS = results_folder("rare_classes")
 
 def scores(config, lam, whole, seed):
     torch.manual_seed(seed)
-    settings = resolve(config, {"model.lam": lam})
+    settings = resolve(config, {"model.lam": lam, "model.row_loss": "cross_entropy"})
     source, target = (read_domain(name, labelled=True) for name in ("usps", "mnist"))
     images, labels = torch.stack(list(source.inputs))[:, 0], torch.tensor(source.labels).long()
     source = tuple(each.numpy() for each in ((images, labels) if whole else thinned(images, labels)))

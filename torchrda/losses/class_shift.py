@@ -10,6 +10,7 @@ from torchrda.losses.terms import RowLoss, class_shift_risk, row_losses
 class ClassShiftLoss(nn.Module):
     """(1−λ) Σ_v σ_v l_v + λ max_v l_v, where l_v is the loss of class v and σ_v is its share.
 
+    >>> import torch
     >>> logits, labels = torch.tensor([[0.0, 0.0], [0.0, 30.0]]), torch.arange(2)
     >>> [round(float(ClassShiftLoss(lam)(logits, labels, torch.tensor([0.1, 0.9]))), 2) for lam in (0, 1)]
     [0.07, 0.69]
