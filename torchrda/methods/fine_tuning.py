@@ -62,9 +62,17 @@ class FineTuning(EndToEndClassifier):
         state = {name: x.to("cpu", copy=True) for name, x in predictor.state_dict().items()}
         batches, scores = self._batches(rows), self._view(predictor, features)[3]
         prior = likelier_shares(batches.labels[batches.pool], (_SHARPNESS * scores).softmax(1))
-        start: dict[str, Any] = {"features": features, "merit": self._merit(predictor, features)}
-        start |= {"domains": domains, "rows": rows, "state": state}
-        return _Tuning(predictor, batches, outcome, weights=prior, **start)
+        return _Tuning(
+            predictor,
+            batches,
+            outcome,
+            weights=prior,
+            domains=domains,
+            rows=rows,
+            state=state,
+            features=features,
+            merit=self._merit(predictor, features),
+        )
 
     def _solve(self, predictor: Predictor, features: Domains, geometry: Any) -> Outcome:
         """Give `predictor` the frozen classifier of these `features`."""
@@ -94,7 +102,7 @@ class FineTuning(EndToEndClassifier):
     def refresh(self, training: Any, criterion: NeighbourLoss) -> None:
         if (step := int(criterion.steps)) * _ROUNDS % criterion.calls >= _ROUNDS:
             return
-        predictor, features = training.predictor, _encoded(training) if step else training.features
+        predictor, features = training.predictor, _all_features(training) if step else training.features
         if step:
             self._solve(predictor, features, training.outcome.geometry)
         source, labels, target, scores = self._view(predictor, features)
@@ -115,7 +123,7 @@ class FineTuning(EndToEndClassifier):
 
     def finish(self, training: Any, criterion: Any) -> None:
         predictor, before = training.predictor, training.merit
-        outcome = self._solve(predictor, features := _encoded(training), training.outcome.geometry)
+        outcome = self._solve(predictor, features := _all_features(training), training.outcome.geometry)
         if (after := self._merit(predictor, features)) is None:
             found = finding("tuned_unjudged")
         elif after >= before - _CHANCE * math.sqrt(before * (1 - before) / len(features.labels)):
@@ -142,7 +150,7 @@ class FineTuning(EndToEndClassifier):
         return source, features.labels[kept].to(device), target, scores
 
 
-def _encoded(training: _Tuning) -> Domains:
+def _all_features(training: _Tuning) -> Domains:
     """The present features of all rows. Each rank encodes its share."""
     encoder, found = training.predictor.encoder, {}
     for name in PARTS:
