@@ -27,6 +27,7 @@ def pairs(names):
 SMALL = {"model.encoder": "resnet18.a1_in1k", "model.image_size": 96}
 SMALL_DINO = {"model.encoder": "dinov2", "model.image_size": 98}
 TUNED = SMALL | {"trainer.max_steps": 400}
+BF16 = {"trainer.precision": "bf16-mixed"}
 FORTH, BACK = [("amazon", "webcam")], [("webcam", "amazon")]
 
 # name: config, the path of a domain, the pairs of domains, overrides
@@ -38,9 +39,9 @@ SUITES = {
     "small-dinov2": ("office", "office31/{}", FORTH, SMALL_DINO),
     "tuned": ("office_finetune", "office31/{}", FORTH, TUNED),
     "tuned-source-only": ("office_finetune", "office31/{}", FORTH, TUNED | {"model.source_only": True}),
-    "tuned-hinge": ("office_finetune", "office31/{}", FORTH, TUNED | {"model.row_loss": "hinge"}),
+    "tuned-hinge": ("office_finetune", "office31/{}", FORTH, TUNED | BF16 | {"model.row_loss": "hinge"}),
     "tuned-back": ("office_finetune", "office31/{}", BACK, TUNED),
-    "tuned-dinov2": ("office_finetune", "office31/{}", FORTH, TUNED | SMALL_DINO),
+    "tuned-dinov2": ("office_finetune", "office31/{}", FORTH, TUNED | BF16 | SMALL_DINO),
     "features": ("features", "office31_resnet50/{}.npz", pairs(OFFICE), {}),
     "usps-mnist": ("digits", "{}", [DIGITS], {}),
     "mnist-usps": ("digits", "{}", [DIGITS[::-1]], {}),
