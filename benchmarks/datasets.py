@@ -165,7 +165,7 @@ def tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Tas
         pairs = [(domain, domain) for domain in dict.fromkeys(first for first, _ in pairs)]
     for first, second in pairs:
         (source, labels), (target, truth) = load(dataset, first), load(dataset, second)
-        if dataset == "tablets":  # both instruments measured the same tablets
+        if dataset == "tablets" and first != second:  # both instruments measured the same tablets
             test = np.load(data_path(f"tablets/{first}.npz"))["split"] == "test"
             source, labels, target, truth = source[~test], labels[~test], target[test], truth[test]
         if condition == "no-shift":

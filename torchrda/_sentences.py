@@ -1,4 +1,4 @@
-"""Findings in plain words. Only what speaks to a user calls this."""
+"""Findings and alarms in plain words. Only what speaks to a user calls this."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -59,6 +59,29 @@ CANDIDATES = {
     "aligned_source_model": f"the source model, {_ALIGNED}",
     "aligned_clusters": f"a model that follows the clusters, {_ALIGNED}",
 }
+
+ALARMS = {
+    "out_of_range": "{share:.0%} of the rows lie outside the source's range{where}. Check the units, and how "
+    "the rows were measured.",
+    "columns_do_not_fit": "The columns no longer fit together as they did in the source: {share:.0%} of the "
+    "rows look as if each value came from another row. Check how the data were joined and sorted.",
+    "weak_model": "The model gets {error:.0%} of the class {label!r} wrong in the source, and the target has "
+    "moved. Its predictions cannot tell how common that class is now, so the error may be far higher.",
+    "predictions_moved": "The model predicts {label!r} for {after:.0%} of these rows, against {before:.0%} "
+    "in the source, and new class shares alone do not explain how the rows have moved.",
+    "candidates_disagree": "Another plausible model of the target predicts a different class for {share:.0%} "
+    "of the rows. Only labels can show which of the two is right.",
+    "estimate_above_bound": "The best guess at the error lies above the bound, so the bound's assumption "
+    "probably does not hold.",
+    "near_duplicates": "{share:.0%} of the held-out source rows have a near-duplicate among the rows that "
+    "trained, against {target:.0%} of the target's, so the source's error looks too low. If several rows "
+    "come from one subject, name its column as the setting data.group, or save `groups` in the .npz file.",
+}
+
+
+def alarm(code: str, **values: Any) -> dict[str, str]:
+    """A reason to distrust a bound, as it stands in `metrics.json`."""
+    return {"code": code, "text": ALARMS[code].format(**values)}
 
 
 def describe(findings: Iterable[tuple[str, Any]], classes: Sequence[Any] | None = None) -> list[str]:

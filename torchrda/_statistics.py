@@ -75,6 +75,18 @@ def best_scale(logits: Tensor, cost: Callable[[Tensor], Tensor], low: float, hig
     return scales[torch.stack([cost(scale * logits) for scale in scales]).argmin()]
 
 
+def bias_toward(
+    logits: Tensor, shares: Tensor, strength: float = 100.0, *, weights: Tensor | None = None
+) -> Tensor:
+    """The bias b = strength · log(shares / mean softmax(logits + b)), as in unbalanced transport, (V,)."""
+    bias, floor = shares.new_zeros(len(shares)), 0.01 / len(shares)
+    weights = logits.new_ones(len(logits)) if weights is None else weights
+    for _ in range(10):
+        found = weights @ (logits + bias).softmax(1) / weights.sum()
+        bias = strength / (1 + strength) * (bias + ((shares + floor) / (found + floor)).log())
+    return bias
+
+
 def thinned(rows: Tensor, most: int = 4096) -> Tensor:
     """At most so many evenly spaced `rows`."""
     return rows[:: 1 + len(rows) // most]

@@ -12,11 +12,11 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import kneighbors_graph
 
 from torchrda import _neighbours as neighbours
-from torchrda._statistics import random_ranks, ranks_within
+from torchrda._statistics import bias_toward, random_ranks, ranks_within
 from torchrda.methods import base, components
 from torchrda.regions import LearnedRegions
 from torchrda.regions.metric import Metric, Moments, noise_ridge
-from torchrda.shift.class_shares import bias_toward, estimate_class_shares
+from torchrda.shift.class_shares import estimate_class_shares
 from torchrda.shift.evidence import domains_differ
 from torchrda.shift.source_model import fit_source_model
 

@@ -8,8 +8,10 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
+from torchrda._sentences import alarm
 from torchrda.bounds._inputs import check_delta
 from torchrda.bounds.limits import Floats, divide_level, mean_limit, realised_limit, weighted_limit
+from torchrda.bounds.shares import MOST_GROWTH, ClassCounts
 from torchrda.functional import check_choice, check_lam, worst_case_loss
 
 Scope = Literal["in_hand", "future"]
@@ -36,6 +38,14 @@ class Certificate:
     distribution, of which Σ T_i e_i is a sample mean. `limits.divide_level` makes the two hold together.
     With several `looks`, δ is divided evenly among them.
 
+    **Changed class shares.** For a classifier with few classes there is a second limit, from `bounds.shares`.
+    It assumes instead that each class looks as it did. `value` is the larger of the two, and so the claim
+    stands if either assumption holds.
+
+    **Groups.** If rows come in groups, a whole group is one source sample, with its mean loss. Of the target,
+    a group has a weight of at most 1 / n, where n is the number of rows divided by those of the largest
+    group. By Jensen's inequality, the limits for n independent losses in [0, 1] then hold.
+
     The limit never falls as λ grows, so you may choose λ after seeing the result.
 
     Attributes:
@@ -59,6 +69,9 @@ class Certificate:
     _source_totals: Floats
     _target_rows: Floats
     _names: tuple[tuple[str, int | None], ...]
+    _classes: ClassCounts | None = None
+    _group_rows: int | None = None  # of the target's largest group. With it, `_source_rows` counts groups
+    _alarms: tuple[dict[str, str], ...] = ()
 
     def __repr__(self) -> str:
         settings = f"lam={self.lam}, delta={self.delta}, rows={self.rows!r}"
@@ -72,7 +85,13 @@ class Certificate:
     @property
     def estimate(self) -> float:
         """The best guess at the target loss. It carries no guarantee."""
-        return min(self._guess, self.value)
+        return self._guess
+
+    @property
+    def alarms(self) -> list[dict[str, str]]:
+        """The reasons to distrust the bound, each with a `code` and a `text`. Only a run sees all of them."""
+        above = [alarm("estimate_above_bound")] if self.estimate > self.value else []
+        return [*self._alarms, *above]
 
     @property
     def vacuous(self) -> bool:
@@ -87,8 +106,12 @@ class Certificate:
     def at(self, lam: float) -> float:
         """The bound under another λ."""
         check_lam(lam)
-        limits, levels = self._limits
-        count = int(self._target_rows.sum())
+        by_regions = self._bound(lam, *self._limits)
+        return max(by_regions, self._bound(lam, *self._share_limit)) if self._share_limit else by_regions
+
+    def _bound(self, lam: float, limits: Floats, levels: Floats) -> float:
+        """From limits on the expected loss at λ = 0, each with the level that is left for the target."""
+        count = self._target_units
         if self.rows == "future":
             bounds = _shifted(mean_limit(count * limits, count, levels, binary=False), lam)
         else:
@@ -119,21 +142,24 @@ class Certificate:
 
         `source_error` is Σ T_i e_i as measured, and `unsupported` the cost M of the target rows whose
         region has no source rows. `source_sampling` lifts these to their limit, `shift` is what λ adds,
-        and `target_sampling` pays for the luck of the target rows.
+        and `target_sampling` pays for the luck of the target rows. `class_shares` is what it takes beyond
+        these to cover a change of class shares.
         """
         mass, totals, counts = self._supported
         measured = mass @ (totals / counts)
         limit = self._source_limit(np.array([self.delta / self.looks]))
         steps = [measured, measured + self._unsupported, limit[0], _shifted(limit, self.lam)[0]]
-        sizes = np.diff([0, *np.minimum(self.max_loss * np.array(steps), self.value), self.value])
-        names = "source_error", "unsupported", "source_sampling", "shift", "target_sampling"
+        by_regions = self._bound(self.lam, *self._limits)
+        sizes = np.diff([0, *np.minimum(self.max_loss * np.array(steps), by_regions), by_regions, self.value])
+        names = "source_error", "unsupported", "source_sampling", "shift", "target_sampling", "class_shares"
         return dict(zip(names, sizes.clip(min=0).tolist(), strict=True))
 
     @property
     def regions(self) -> list[dict[str, Any]]:
         """A table with one row for each region that holds any rows. `pandas.DataFrame` takes it as it is.
 
-        `predicted` is the index of the class that the region is confined to, or None.
+        `predicted` is the index of the class that the region is confined to, or None. If rows come in
+        groups, `source_rows` counts the groups.
         """
         return [
             {
@@ -152,17 +178,29 @@ class Certificate:
     @property
     def assumption(self) -> str:
         """The assumption, in plain words."""
-        if self.lam == 0:
-            return f"In each region, the model's {self.loss} is no higher on the target than on the source."
-        return (
-            f"In each region, at most {100 * self.lam:.3g}% of the target rows may behave in any way; on the "
-            f"rest, the model's {self.loss} is no higher than on the source rows of that region."
-        )
+        text = f"In each region, the model's {self.loss} is no higher on the target than on the source."
+        if self.lam:
+            text = (
+                f"In each region, at most {100 * self.lam:.3g}% of the target rows may behave in any way; on "
+                f"the rest, the model's {self.loss} is no higher than on the source rows of that region."
+            )
+        if self._share_limit:
+            text += (
+                " The bound also holds if the rest differ only in their class shares, and no class has "
+                f"become more than {MOST_GROWTH} times as common."
+            )
+        if self._group_rows:
+            text += (
+                f" The {self._source_rows.sum():,.0f} held-out groups count, not their rows, and no group of "
+                f"the target has more than {self._group_rows:,} rows."
+            )
+        return text
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain JSON values."""
         names = "value lam delta estimate vacuous rows looks loss max_loss assumption terms regions line"
-        return {name: getattr(self, name) for name in names.split()}
+        saved = {name: getattr(self, name) for name in (*names.split(), "alarms")}
+        return saved | {"classes": self._classes and self._classes.to_dict(), "group_rows": self._group_rows}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Certificate":
@@ -176,11 +214,19 @@ class Certificate:
             _source_totals=(counts * errors / saved["max_loss"]).round(6),
             _target_rows=target_rows,
             _names=tuple((row["region"], row["predicted"]) for row in saved["regions"]),
+            _classes=saved.get("classes") and ClassCounts.from_dict(saved["classes"]),
+            _group_rows=saved.get("group_rows"),
+            _alarms=tuple(each for each in saved.get("alarms", ()) if each["code"] != "estimate_above_bound"),
         )
 
     @property
     def _binary(self) -> bool:
-        return self.loss == "error rate"
+        return self.loss == "error rate" and not self._group_rows
+
+    @property
+    def _target_units(self) -> int:
+        """How many independent rows the target is worth."""
+        return max(int(self._target_rows.sum()) // (self._group_rows or 1), 1)
 
     @property
     def _mass(self) -> Floats:
@@ -208,9 +254,18 @@ class Certificate:
         mass, _, counts = self._supported
         # For future rows T is part of what is random, so it may not steer the division.
         variance = (mass**2 / counts).sum() if self.rows == "in_hand" else 1 / self._source_rows.sum()
-        spreads = variance**0.5, self._target_rows.sum() ** -0.5
+        spreads = variance**0.5, self._target_units**-0.5
         source_levels, target_levels = divide_level(self.delta / self.looks, *spreads)
         return self._source_limit(source_levels), target_levels
+
+    @cached_property
+    def _share_limit(self) -> tuple[Floats, Floats] | None:
+        """The same under changed class shares, where a quarter of δ is left for the target."""
+        if self._classes is None:
+            return None
+        level = self.delta / self.looks / 4
+        limit = self._classes.worst_error(3 * level, self._target_units, binary=self._binary)
+        return None if limit is None else (np.array([limit]), np.array([level]))
 
 
 def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss: float = 1.0) -> dict:

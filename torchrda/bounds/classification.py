@@ -7,10 +7,11 @@ from torch import Tensor
 
 from torchrda.bounds._inputs import Array, as_indices, as_logits, check_not_empty, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
-from torchrda.bounds.estimate import adapted_estimate
-from torchrda.bounds.scores import certify_scores
+from torchrda.bounds.estimate import estimate_error
+from torchrda.bounds.groups import as_groups
+from torchrda.bounds.scores import FEW_CLASSES, certify_scores
+from torchrda.bounds.shares import ClassCounts
 
-_ESTIMATE_ROWS = 200_000
 _CHUNK = 1 << 20  # numbers, so that a chunk stays in the cache
 
 
@@ -25,6 +26,10 @@ def certify(
     reference_target_logits: Array | None = None,
     rows: Scope = "in_hand",
     looks: int = 1,
+    source_groups: Array | None = None,
+    target_groups: Array | None = None,
+    class_shares: bool = True,
+    calibrated: bool = False,
 ) -> Certificate:
     """Bound the target error of any classifier, without target labels.
 
@@ -34,6 +39,7 @@ def certify(
         target error  ≤  λ + (1−λ) Σ_i T_i e_i  +  sampling terms,
 
     where T_i is the region's share of the target and e_i its source error. See `Certificate` for the proof.
+    Up to 10 classes, the bound is raised where need be to cover a change of class shares as well.
 
     A model that was adapted to the target is overconfident there, and its own margins mislead. Give it a
     reference that was trained on the source alone: a row's margin is then the reference's, for the label
@@ -51,6 +57,11 @@ def certify(
         rows: "in_hand" bounds the error on these target rows. "future" bounds the expected error on new
             ones; the target rows must then be ones that neither model has seen.
         looks: If these source rows chose the model, the number of candidates, fixed before the first look.
+        source_groups, target_groups: The subject of each row, (N,) and (M,), if a subject has several. The
+            models must have seen no row of the source's subjects. Without `target_groups`, the target's are
+            taken to be no larger than the source's.
+        class_shares: Whether to cover a change of class shares.
+        calibrated: Whether the target's logits are calibrated there already. It affects only the estimate.
 
     >>> labels = torch.arange(5000) % 2
     >>> logits = torch.randn(5000, 2) + 3 * torch.eye(2)[labels]
@@ -75,14 +86,17 @@ def certify(
     source_margins, target_margins = _finite(source_margins, target_margins)
     wrong = predicted != labels.to(predicted.device)
     scores, classes = (source_margins, target_margins), (predicted, target_predicted)
-    certificate = certify_scores(wrong, scores, "margin", classes, source.shape[1], **settings)
-    if reference_source_logits is None:
-        return certificate
-    sample = target[:: 1 + len(target) // _ESTIMATE_ROWS]
-    left, right = _finite(margins(source, source)[1], margins(sample, sample)[1])
-    own = left.cpu().numpy(), right.cpu().numpy()
-    seen = source_margins.cpu().numpy(), target_margins.cpu().numpy()
-    return replace(certificate, _guess=adapted_estimate(certificate.source_error, own, seen))
+    count, groups = source.shape[1], as_groups(source_groups, target_groups, len(source), len(target))
+    certificate = certify_scores(wrong, scores, "margin", classes, count, groups, **settings)
+    counts = None
+    if class_shares and count <= FEW_CLASSES:
+        confusion = (count * labels.cpu() + predicted.cpu()).bincount(minlength=count**2).view(count, count)
+        block = groups[0].largest_by(labels, count) if groups else torch.ones(count)
+        parts = confusion, target_predicted.bincount(minlength=count), block
+        counts = ClassCounts(*(each.cpu().double().numpy() for each in parts))
+    contradicted = None if reference_target_logits is None else float((target_margins < 0).double().mean())
+    guess = estimate_error(source, labels, target, contradicted=contradicted, calibrated=calibrated)
+    return replace(certificate, loss="error rate", _guess=guess, _classes=counts)
 
 
 def margins(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:

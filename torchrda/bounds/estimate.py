@@ -1,28 +1,57 @@
-"""A best guess at the target error of an adapted model. It carries no guarantee."""
+"""A best guess at a classifier's target error. It carries no guarantee."""
 
-import numpy as np
+from functools import partial
 
-from torchrda.bounds.limits import Floats
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from torchrda._statistics import best_scale, bias_toward, thinned
+
+_NUMBERS = 500_000  # logits of each domain that are looked at
+_LEAST_ROWS = 1000
 
 
-def adapted_estimate(
-    source_error: float, own_margins: tuple[Floats, Floats], reference_margins: tuple[Floats, Floats]
+def estimate_error(
+    source: Tensor, labels: Tensor, target: Tensor, *, contradicted: float | None, calibrated: bool
 ) -> float:
-    """Count the rows that the model doubts, and of the others the share that it may have talked itself into.
+    """The geometric mean of two readings of the logits, raised where a reference disagrees.
 
-    The first part is average thresholded confidence (Garg et al. 2022) on the model's own margins: the
-    threshold has as many source rows under it as the model gets wrong. Training on the target inflates its
-    margins, so they are first scaled down to the source's median. The second part is how much more often
-    the model contradicts the reference on the target than on the source. Adapting hides its errors there;
-    but so it does its successes, and where it mends most of the reference's errors the guess is too high.
+    Each reading is the mean probability that the prediction is wrong. The first takes the predicted class
+    shares at their word. The second first moves the probabilities to the source's shares, and so counts the
+    rows that drifted into another class, as in Lu et al.'s confidence optimal transport (NeurIPS 2023).
+    A temperature that is fitted to the source makes the logits probabilities.
 
-    Each pair holds the source's margins and the target's.
+    Args:
+        contradicted: The share of target rows on which a reference predicts another class. A model
+            that has one trained on the target, so its margins there are first scaled down to the source's.
+        calibrated: Whether the model has calibrated itself on the target. The first reading then keeps that.
     """
-    source, target = own_margins
-    if np.median(target) > np.median(source) > 0:
-        target = target * (np.median(source) / np.median(target))
-    threshold = np.quantile(source, source_error, method="inverted_cdf")
-    tied = (source_error - np.mean(source < threshold)) / np.mean(source == threshold)
-    doubted = np.mean(target < threshold) + tied * np.mean(target == threshold)
-    on_source, on_target = (np.mean(margins < 0) for margins in reference_margins)
-    return float(doubted + (1 - doubted) * max(0, on_target - on_source))
+    most, count = max(_NUMBERS // source.shape[1], _LEAST_ROWS), source.shape[1]
+    shares = (labels.bincount(minlength=count).cpu().double() + 0.5) / (len(labels) + count / 2)
+    source, labels, target = (_sample(each, most) for each in (source, labels, target))
+    source, target = (each.double() - each.double().amax(1, keepdim=True) for each in (source, target))
+    lowest = min(float(each.nan_to_num(neginf=0).min()) for each in (source, target)) or -1.0
+    source, target = (each.clamp(min=2 * lowest) for each in (source, target))  # a probability of 0
+    unit = float(-source.mean()) or 1.0
+    usual, found = (float(-each.topk(2).values[:, 1].median()) for each in (source, target))
+    shrunk = target * usual / found if contradicted is not None and found > usual > 0 else target
+    # Platt's smoothing keeps the scale finite when no row is wrong.
+    loss = partial(cross_entropy, target=labels, label_smoothing=2 / (len(labels) + 2))
+    scaled = shrunk / unit * best_scale(source / unit, loss, -1, 2)
+    moved = scaled
+    for _ in range(3):
+        moved = moved + bias_toward(moved, shares)
+    predicted = target.argmax(1, keepdim=True)
+    first, second = (
+        1 - float(each.softmax(1).gather(1, predicted).mean())
+        for each in (target if calibrated else scaled, moved)
+    )
+    guess = (first * second) ** 0.5
+    return guess + guess * (1 - guess) * (contradicted or 0)
+
+
+def _sample(rows: Tensor, most: int) -> Tensor:
+    """Rows often take turns by class, so they are shuffled before some are picked."""
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))
+    return rows[thinned(order, most).to(rows.device)].cpu()

@@ -43,7 +43,7 @@ def mean_limit(total: ArrayLike, count: ArrayLike, level: ArrayLike, *, binary: 
         right = count - total
         return np.where(right > 0, special.betainccinv(total + 1, np.maximum(right, 1), level), 1.0)
     mean = total / count
-    hoeffding = _last_within(lambda limit: count * _divergence(mean, limit), mean, level)
+    hoeffding = last_within(lambda limit: count * _divergence(mean, limit), mean, level)
     return np.minimum(hoeffding, mean_limit(np.ceil(total), count, level / np.e, binary=True))
 
 
@@ -55,7 +55,7 @@ def realised_limit(mean: Floats, count: int, level: Floats, *, binary: bool) -> 
     """
     if binary:
         return np.maximum(stats.binom.isf(level, count, mean), np.ceil(count * mean)) / count
-    return _last_within(lambda limit: count * _divergence(limit, mean), mean, level)
+    return last_within(lambda limit: count * _divergence(limit, mean), mean, level)
 
 
 def weighted_limit(
@@ -102,7 +102,7 @@ def _divergence(p: Floats, q: Floats) -> Floats:
     return special.rel_entr(p, q) + special.rel_entr(1 - p, 1 - q)
 
 
-def _last_within(exponent: Callable[[Floats], Floats], start: Floats, level: Floats) -> Floats:
+def last_within(exponent: Callable[[Floats], Floats], start: Floats, level: Floats) -> Floats:
     """By bisection, the point of [start, 1] beyond which exp(−exponent) is below `level`, rounded up."""
     low, high, allowed = start, np.ones_like(start), -np.log(level)
     for _ in range(30):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from torchrda.bounds._inputs import Array, as_vector, check_not_empty, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
+from torchrda.bounds.groups import as_groups
 from torchrda.bounds.scores import certify_scores
 
 
@@ -17,6 +18,8 @@ def certify_regression(
     delta: float = DEFAULT_DELTA,
     rows: Scope = "in_hand",
     looks: int = 1,
+    source_groups: Array | None = None,
+    target_groups: Array | None = None,
 ) -> Certificate:
     """Bound the target's mean clipped absolute error, min(|prediction − label|, max_loss).
 
@@ -44,5 +47,6 @@ def certify_regression(
     check_same_rows(source_predictions=source, source_labels=labels)
     check_not_empty(source, target)
     losses = (source - labels).abs().clamp(max=max_loss)
-    certificate = certify_scores(losses, (source, target), "prediction", **settings)
+    groups = as_groups(source_groups, target_groups, len(source), len(target))
+    certificate = certify_scores(losses, (source, target), "prediction", groups=groups, **settings)
     return replace(certificate, loss=f"mean absolute error (clipped at {max_loss:.3g})")

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from torchrda.bounds.certificate import Certificate
+from torchrda.bounds.groups import Groups
 from torchrda.bounds.limits import Floats
 from torchrda.bounds.losses import certify_losses
 
 _FEWEST_RANGES, _MOST_RANGES = 3, 6
 _ROWS_A_REGION = 20
 _MOST_REGIONS = 30  # each costs about one source error of slack
-_FEW_CLASSES = 10
+FEW_CLASSES = 10
 _FEW_VALUES = 20
 _ROUNDING = 2e-5  # of a typical score; float32 models differ by about a tenth of that
 
@@ -48,31 +49,45 @@ def certify_scores(
     name: str,
     classes: tuple[Tensor, Tensor] | None = None,
     num_classes: int = 1,
+    groups: tuple[Groups, Groups | None] | None = None,
     **settings: Any,
 ) -> Certificate:
     """Certify `losses` over ranges of the score called `name`, each split by `classes` if those are few.
 
     Each pair holds the source's values and the target's. The `settings` go to `certify_losses`.
+    With `groups`, a whole group has the mean of its rows' scores, and falls into one region.
     """
+    fewest, sizes = _FEWEST_RANGES, None
+    if groups:
+        (source, target), fewest, classes = groups, 1, None
+        losses = source.mean(losses)
+        if target and len(losses) >= 2 * _ROWS_A_REGION:
+            scores, sizes = (source.mean(scores[0]), target.mean(scores[1])), target.sizes
+        else:
+            scores, name = (0 * losses, losses.new_zeros(len(scores[1]))), ""
     cutting: Tensor | slice = slice(None)
     counted, count = cutting, len(scores[1])
-    if (
-        settings["rows"] == "future" and count > 1
-    ):  # the rows that place the edges cannot also measure the mass
+    if settings["rows"] == "future" and count > 1 and name:  # rows that place edges cannot measure the mass
         order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
         cutting, counted = order.tensor_split([max(1, count // 4)])
-    classes = classes if num_classes <= _FEW_CLASSES else None
+    classes = classes if num_classes <= FEW_CLASSES else None
     labels = [None] if classes is None else range(num_classes)
     affordable = min(len(losses) // _ROWS_A_REGION, _MOST_REGIONS) // len(labels)
-    edges = cut_points(scores[1][cutting].cpu().numpy(), min(max(affordable, _FEWEST_RANGES), _MOST_RANGES))
+    edges = cut_points(scores[1][cutting].cpu().numpy(), min(max(affordable, fewest), _MOST_RANGES))
     regions = [torch.bucketize(part.contiguous(), part.new_tensor(edges), right=True) for part in scores]
     if classes is not None:
         regions = [band * len(labels) + part for band, part in zip(regions, classes, strict=True)]
-    certificate = certify_losses(losses, regions[0], regions[1][counted], **settings)
-    return replace(certificate, _names=tuple(product(_range_names(name, edges), labels)))
+    measured = regions[1][counted] if sizes is None else regions[1][counted].repeat_interleave(sizes[counted])
+    return replace(
+        certify_losses(losses, regions[0], measured, **settings),
+        _names=tuple(product(_range_names(name, edges), labels)),
+        _group_rows=groups and int((groups[1] or groups[0]).sizes.max()),
+    )
 
 
 def _range_names(name: str, edges: Floats) -> list[str]:
+    if not name:
+        return ["all rows"] * (len(edges) + 1)
     shown = [f"{edge:.3g}" for edge in edges]
     inner = (f"{name} {low}" if low == high else f"{name} {low} to {high}" for low, high in pairwise(shown))
     return [f"{name} below {shown[0]}", *inner, f"{name} above {shown[-1]}"]

@@ -1,69 +1,16 @@
-"""`torchrda fit`, `predict` and `certify`. Nothing heavy is imported until a command runs."""
+"""What each command does. Nothing heavy is imported until one runs."""
 
 import argparse
 import importlib
-import math
 import sys
-import warnings
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from torchrda.cli import summary
+from torchrda.cli.flags import make_parser, parse_settings
 from torchrda.cli.process import TOLERANCE_MISSED, exit_status
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
-
-
-def _parser() -> _Parser:
-    parser = _Parser(prog="torchrda", description="Adapt a model to new data, and bound its error there.")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    add = partial(commands.add_parser, allow_abbrev=False)
-    fit = add("fit", help="train, certify and write a run's folder", add_help=False)
-    fit.add_argument("--config", "-c", help="a YAML file, or the name of a shipped config, such as demo.yaml")
-    fit.add_argument("--out", help="the run's folder (default: a new one under runs/)")
-    fit.add_argument("--source-only", "--source_only", action="store_true", help="train without the target")
-    fit.add_argument("--resume", action="store_true", help="go on with an interrupted run")
-    fit.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
-    fit.add_argument("--help", "-h", action="store_true", help="list these flags and every setting")
-    fit.set_defaults(action=_fit, parser=fit)
-
-    reading = "Settings for reading tables, such as --data.separator, replace the run's."
-    status = "The exit status is 0 if the tolerance holds, 1 if not, and higher for an error."
-    predict = add("predict", help="predict new rows with a run's model", epilog=reading)
-    certify = add("certify", help="bound a run's error on new rows", epilog=f"{reading} {status}")
-    for command, action in (predict, _predict), (certify, _certify):
-        command.add_argument("run", metavar="RUN", help="the run's folder")
-        command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's target")
-        command.set_defaults(action=action)
-    for command in fit, predict, certify:
-        command.add_argument("--plugin", action="append", help="a Python file with your alignment or regions")
-    predict.add_argument("--out", default="predictions.csv", help="the file to write (default: %(default)s)")
-    predict.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
-    for command in fit, predict:
-        command.add_argument("--probabilities", action="store_true", help="write each class's probability")
-    certify.add_argument("--tolerance", type=float, help="the largest acceptable error, such as 0.2")
-    certify.add_argument("--lam", "--bound.lam", type=float, help="the λ to assume (default: the run's)")
-    certify.add_argument("--delta", "--bound.delta", type=float, help="the bound's chance of failing")
-    certify.add_argument("--future", action="store_true", help="bound further rows like NEW, if it is unseen")
-    return parser
-
-
-def _settings(words: list[str]) -> dict[str, str]:
-    """`--name value` and `--name=value` pairs."""
-    settings, rest = {}, iter(words)
-    for word in rest:
-        name, equals, value = word.partition("=")
-        if not name.startswith("--"):
-            raise ValueError(f"{word!r} is not a setting. Write settings as --name value, and quote spaces.")
-        if not equals and (value := next(rest, "--")).startswith("--"):
-            raise ValueError(f"{name} needs a value, or is a misspelt flag. See --help.")
-        settings[name[2:]] = value
-    return settings
 
 
 def _import(plugin: Path) -> None:
@@ -105,34 +52,65 @@ def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     predictions = run.predict(arguments.new, probabilities=arguments.probabilities, **read_options(settings))
     write_predictions(out, dict(predictions.items()))
     print(f"Wrote {len(predictions):,} predictions to {out}.")
+    if alarms := predictions.attrs["alarms"]:
+        print(summary.of_alarms(alarms))
     return 0
-
-
-def _check_tolerance(tolerance: float, max_loss: float | None) -> None:
-    """`max_loss` is where a regression's errors are clipped. An error rate has none."""
-    if max_loss is None and not 0 <= tolerance <= 1:
-        raise ValueError(f"--tolerance is a share from 0 to 1, but is {tolerance:g}. Write 20% as 0.2.")
-    if not 0 <= tolerance < math.inf:
-        raise ValueError(f"--tolerance is an error of 0 or more in the labels' unit, but is {tolerance:g}.")
-    if tolerance >= (max_loss or 1):
-        remedy = "it is 100%. Write 1% as 0.01"
-        if max_loss:
-            remedy = f"errors are clipped at {max_loss:.4g}. Fit with a higher --bound.max_loss"
-        warnings.warn(f"Any model meets this tolerance, since {remedy}.", stacklevel=1)
 
 
 def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda import runs
+    from torchrda.runs.auditing import check_tolerance
     from torchrda.runs.keys import read_options
 
     rows: Any = "future" if arguments.future else "in_hand"
     options = {"lam": arguments.lam, "delta": arguments.delta, **read_options(settings)}
     run, tolerance = runs.load(arguments.run), arguments.tolerance
-    if tolerance is not None:
-        _check_tolerance(tolerance, run._bound.get("max_loss"))
+    check_tolerance(tolerance, run._bound.get("max_loss"))
     certificate = run.certify(arguments.new, rows=rows, **options)
-    print(summary.of_certificate(certificate, tolerance))
-    return TOLERANCE_MISSED if tolerance is not None and certificate.value > tolerance else 0
+    trusted = arguments.ignore_alarms or not certificate.alarms
+    held = tolerance is None or (certificate.value <= tolerance and trusted)
+    print(summary.of_certificate(certificate, tolerance, held=held))
+    return 0 if held else TOLERANCE_MISSED
+
+
+def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    from torchrda import runs
+    from torchrda.runs.keys import read_options
+
+    options = {name: getattr(arguments, name) for name in ("rows", "purpose", "out")}
+    sheet = runs.load(arguments.run).ask(arguments.new, **options, **read_options(settings))
+    print(f"Wrote {len(sheet):,} rows to {arguments.out}. Fill in the column 'label' of every row.")
+    if sheet.attrs["page"]:
+        print(f"Or open {sheet.attrs['page']} in a browser, which shows the rows and saves the sheet.")
+    if arguments.purpose == "audit":
+        print(f"Then run: torchrda audit {arguments.run} {arguments.out}")
+    else:
+        print(f"Then fit again with --data.labelled_target {arguments.out}")
+    return 0
+
+
+def _audit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    from torchrda import runs
+    from torchrda.runs.keys import read_options
+
+    run = runs.load(arguments.run)
+    result = run.audit(arguments.sheet, tolerance=arguments.tolerance, **read_options(settings))
+    print(summary.of_audit(asdict(result), run.metrics["bound"]))
+    return 0 if result.verdict in (None, "holds") else TOLERANCE_MISSED
+
+
+def _assess(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    from torchrda import runs
+    from torchrda.runs.keys import read_options
+
+    names = "out", "overwrite", "label", "id", "group", "lam", "delta"
+    given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    run = runs.assess(arguments.source, arguments.target, **read_options(settings) | given)
+    print(summary.of_run(run.metrics, run.folder))
+    return 0
+
+
+_ACTIONS = {each.__name__[1:]: each for each in (_fit, _predict, _certify, _ask, _audit, _assess)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -140,9 +118,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
 
     def command() -> int:
-        arguments, rest = _parser().parse_known_args(words)
-        for plugin in arguments.plugin or ():
+        arguments, rest = make_parser().parse_known_args(words)
+        for plugin in getattr(arguments, "plugin", None) or ():
             _import(Path(plugin).expanduser())
-        return arguments.action(arguments, _settings(rest))
+        return _ACTIONS[arguments.command](arguments, parse_settings(rest))
 
     return exit_status(command, hint=" To go on, run it again with --resume." * (words[:1] == ["fit"]))

@@ -4,17 +4,27 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torchrda.report.advice import amount, concerns, next_step
+
 if TYPE_CHECKING:
     from torchrda.bounds import Certificate
+
+Lines = list[tuple[str, str]]
+_MOST_CLASSES = 12
 
 
 def of_run(metrics: dict[str, Any], folder: Path) -> str:
     """The summary of a finished run."""
-    bound, oracle = metrics["bound"], metrics.get("oracle")
-    held_out = f"{_figure(metrics['source_error'], bound)} on {metrics['rows']['held_out']:,} held-out rows"
-    lines = [("Source error", held_out), *_bound_lines(bound)]
+    bound, oracle, assessed = metrics["bound"], metrics.get("oracle"), metrics["method"]["name"] == "assessed"
+    held_out = f"{amount(metrics['source_error'], bound)} on {metrics['rows']['held_out']:,} held-out rows"
+    guessing = f"always guessing gives {amount(metrics['held_out']['guess_error'], bound)}"
+    lines = [
+        ("Source error", f"{held_out}; {guessing}"),
+        *(("Weak point", each) for each in concerns(metrics)),
+    ]
     method = [metrics["method"]["name"], *([f"{x} geometry"] if (x := metrics["method"]["geometry"]) else [])]
-    lines += [("Method", ", ".join(method))] + [("Decision", decision) for decision in metrics["decisions"]]
+    lines += _bound_lines(bound) + [("Method", ", ".join(method))] * (not assessed)
+    lines += [("Note" if assessed else "Decision", decision) for decision in metrics["decisions"]]
     if oracle:
         name, form = ("rmse", "{:.4g}") if "rmse" in oracle else ("accuracy", "{:.1%}")
         text = f"target {name.replace('rmse', 'RMSE')} {form.format(oracle[name])}"
@@ -22,36 +32,72 @@ def of_run(metrics: dict[str, Any], folder: Path) -> str:
             text += f", source-only {form.format(oracle[f'source_only_{name}'])}"
         held = "held" if oracle["bound_holds"] else "did NOT hold"
         lines.append(("True score", f"{text}; the bound {held} (by target labels that training never saw)"))
-    lines.append(("Written to", f"{folder} (open report.html)"))
-    return f"\n{'Adapted' if metrics['adapted'] else 'Source-only'} model\n{_table(lines)}"
+    lines += [("Next", next_step(metrics)), ("Written to", f"{folder} (open report.html)")]
+    title = "Assessed" if assessed else "Adapted" if metrics["adapted"] else "Source-only"
+    return f"\n{title} model\n{_table(lines)}"
 
 
-def of_certificate(certificate: "Certificate", tolerance: float | None) -> str:
-    """The bound on new rows, and whether `tolerance` holds."""
+def of_certificate(certificate: "Certificate", tolerance: float | None, *, held: bool) -> str:
+    """The bound on new rows, and whether `tolerance` counts as `held`."""
     bound = certificate.to_dict()
     lines = _bound_lines(bound)
     if tolerance is not None:
         largest = certificate.largest_lam(tolerance)
-        verdict = "holds" if certificate.value <= tolerance else "does NOT hold"
         reach = "not even at λ = 0" if largest is None else f"it holds up to λ = {largest:.3f}"
-        lines.append(("Tolerance", f"{_figure(tolerance, bound)} {verdict}; {reach}"))
+        verdict = f"{'holds' if held else 'does NOT hold'}; {reach}"
+        if certificate.value <= tolerance and not held:
+            verdict = (
+                "does NOT count as held, because of the alarm. Label some rows with `torchrda ask`, or add "
+                "--ignore-alarms."
+            )
+        lines.append(("Tolerance", f"{amount(tolerance, bound)} {verdict}"))
     return _table(lines)
 
 
-def _bound_lines(bound: dict[str, Any]) -> list[tuple[str, str]]:
+def of_alarms(alarms: list[dict[str, str]]) -> str:
+    return _table([("ALARM", each["text"]) for each in alarms])
+
+
+def of_audit(audit: dict[str, Any], bound: dict[str, Any]) -> str:
+    """`bound` is the run's, and gives the unit."""
+    span = f"{amount(audit['low'], bound, 'down')} to {amount(audit['high'], bound, 'up')}"
+    confidence = f"each limit with {100 * (1 - audit['delta']):g}% confidence, and no assumption"
+    measured = f"{amount(audit['error'], bound)} on {audit['rows']:,} of the {audit['population']:,} rows"
+    blank = f", of which {audit['blank']:,} are blank and count against the model" * bool(audit["blank"])
+    lines = [
+        ("Error", f"{bound['loss']} from {span} ({confidence})"),
+        ("Measured", f"{measured}{blank}; always guessing gives {amount(audit['guess_error'], bound)}"),
+    ]
+    classes = sorted(audit["classes"], key=lambda each: each["recall"]["high"])
+    for each in classes[:_MOST_CLASSES]:
+        shares = ", ".join(f"{name} {_share(each[name])}" for name in ("recall", "precision"))
+        lines.append(("Class", f"{each['label']}: {shares}"))
+    if classes[_MOST_CLASSES:]:
+        lines.append(("", f"The other {len(classes) - _MOST_CLASSES:,} classes are in metrics.json."))
+    metrics = {"audit": audit, "bound": bound}
+    lines += [("Weak point", each) for each in concerns(metrics)]
+    if audit["verdict"]:
+        verdict = "is undecided" if audit["verdict"] == "undecided" else audit["verdict"]
+        lines.append(("Tolerance", f"{amount(audit['tolerance'], bound)} {verdict}"))
+    return f"Audit of {audit['batch']}\n{_table([*lines, ('Next', next_step(metrics))])}"
+
+
+def _share(share: dict[str, Any]) -> str:
+    return "unknown" if share["value"] is None else "{value:.0%} ({low:.0%} to {high:.0%})".format(**share)
+
+
+def _bound_lines(bound: dict[str, Any]) -> Lines:
     settings = f"with {100 * (1 - bound['delta']):g}% confidence, assuming λ = {bound['lam']:g} as follows"
-    limit = f"{bound['loss']} at most {_figure(bound['value'], bound)} ({settings})"
+    limit = f"{bound['loss']} at most {amount(bound['value'], bound, 'up')} ({settings})"
+    limit = "not to be trusted under an alarm: " * bool(bound["alarms"]) + limit
     return [
-        ("Target error", f"about {_figure(bound['estimate'], bound)} (an estimate, with no guarantee)"),
+        *(("ALARM", each["text"]) for each in bound["alarms"]),
+        ("Target error", f"about {amount(bound['estimate'], bound)} (an estimate, with no guarantee)"),
         ("Bound", limit + ("; vacuous, so it says nothing" if bound["vacuous"] else "")),
         ("Assumption", f"{bound['assumption']} A region is a group of rows with similar predictions."),
     ]
 
 
-def _figure(value: float, bound: dict[str, Any]) -> str:
-    return f"{value:.1%}" if bound["loss"] == "error rate" else f"{value:.4g}"
-
-
-def _table(lines: list[tuple[str, str]]) -> str:
+def _table(lines: Lines) -> str:
     wrap = {"width": 100, "subsequent_indent": " " * 16, "break_long_words": False, "break_on_hyphens": False}
     return "\n".join(textwrap.fill(text, initial_indent=f"  {name:<14}", **wrap) for name, text in lines)  # type: ignore[arg-type]

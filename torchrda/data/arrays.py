@@ -3,6 +3,7 @@
 import io
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,12 @@ UNREADABLE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplement
 
 
 def read_npz(path: Path, *, labelled: bool) -> Domain:
-    """An archive of `X` and, if labelled, `y`."""
+    """An archive of `X`, of `y` if labelled, and perhaps of `groups`."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             names = archive.files
             inputs = archive["X"] if "X" in names else None
+            groups = archive["groups"] if "groups" in names else None
             try:
                 labels = archive["y"] if "y" in names else None
             except UNREADABLE:
@@ -35,7 +37,10 @@ def read_npz(path: Path, *, labelled: bool) -> Domain:
             f"{path} holds {names}, but no {'X' if inputs is None else 'y'}. "
             "Save it with numpy.savez(path, X=features, y=labels)."
         )
-    return from_arrays(inputs, labels, str(path), labelled=labelled)
+    domain = from_arrays(inputs, labels, str(path), labelled=labelled)
+    if groups is not None and groups.size != len(domain):
+        raise ValueError(f"{path} has {len(domain)} rows, but {groups.size} groups. Give one for each row.")
+    return domain if groups is None else replace(domain, groups=groups.ravel().astype(str))
 
 
 def read_npy(path: Path, *, labelled: bool) -> Domain:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from torchrda.data.datasets import Inputs
-from torchrda.data.domain import Domain
+from torchrda.data.domain import Domain, row_numbers
 from torchrda.data.images import Images
 
 DESCRIPTIONS = {"sparse": "sparse features", "table": "a table", "dataset": "a Dataset"}
@@ -43,7 +43,13 @@ def concatenate(domains: Sequence[Domain]) -> Domain:
     labels = [each.labels for each in domains if each.labels is not None]
     joined = np.concatenate(labels) if len(labels) == len(domains) else None
     ids, name = np.concatenate([each.ids for each in domains]), " + ".join(each.name for each in domains)
-    return Domain(_join(parts, first.kind), ids, joined, first.kind, name, joint_schema(domains))
+    groups = None
+    if any(each.groups is not None for each in domains):  # a row without one is a group of its own
+        own = [np.char.add(f"{place}: ", row_numbers(len(each))) for place, each in enumerate(domains)]
+        groups = np.concatenate(
+            [y if x.groups is None else x.groups for x, y in zip(domains, own, strict=True)]
+        )
+    return Domain(_join(parts, first.kind), ids, joined, first.kind, name, joint_schema(domains), groups)
 
 
 def joint_schema(domains: Sequence[Domain]) -> Any:

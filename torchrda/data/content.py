@@ -25,6 +25,8 @@ def row_keys(domain: Domain) -> Iterator[bytes]:
     elif domain.kind in ("images", "text"):
         keys = inputs if domain.kind == "text" else inputs.keys()
         yield from (key.encode(errors="replace") for key in keys)
+    elif domain.kind == "dataset":
+        yield from (inputs[row].float().numpy().tobytes() for row in range(len(inputs)))
     else:
         for start in range(0, len(inputs), CHUNK):
             yield from (row.tobytes() for row in np.asarray(inputs[start : start + CHUNK], np.float32))
@@ -36,6 +38,7 @@ def digest(domains: Iterable[Domain]) -> str:
     for domain in domains:
         for key in row_keys(domain):
             total.update(len(key).to_bytes(8) + key)
+        total.update(b"" if domain.groups is None else ascii(domain.groups.tolist()).encode())
         labels = [] if domain.labels is None else domain.labels.tolist()
         keys = {label: label_key(label) for label in set(labels)}
         total.update(ascii([keys[label] for label in labels]).encode())

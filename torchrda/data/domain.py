@@ -21,6 +21,8 @@ class Domain:
         labels: As the user wrote them; float64 for regression. A missing one is "" or NaN.
         name: What messages call the domain.
         schema: For a table, what each column is. Give it to `read_domain` to read another table alike.
+        groups: The subject of each row as a str, if a subject may have several.
+        headers: For a table, the name of each column as it was written, in the file's order.
     """
 
     inputs: Any
@@ -29,6 +31,8 @@ class Domain:
     kind: Kind
     name: str
     schema: Any = None
+    groups: np.ndarray | None = None
+    headers: dict[str, str] | None = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -50,8 +54,8 @@ class Domain:
             inputs = self.inputs.take(indices)
         else:
             inputs = self.inputs[rows]
-        labels = None if self.labels is None else self.labels[indices]
-        return replace(self, inputs=inputs, ids=self.ids[indices], labels=labels)
+        labels, groups = (None if each is None else each[indices] for each in (self.labels, self.groups))
+        return replace(self, inputs=inputs, ids=self.ids[indices], labels=labels, groups=groups)
 
     def unlabelled(self) -> Self:
         """The same rows without their labels."""

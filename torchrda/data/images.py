@@ -77,10 +77,10 @@ class Images:
         """A hash of each image's content, whatever its name."""
         return [_digest(x) + "f" * self.precise for x in progress(self.items, "Hashing images", unit="image")]
 
-    def thumbnail(self, index: int) -> bytes:
+    def thumbnail(self, index: int, size: int = THUMBNAIL_SIZE) -> bytes:
         """A small JPEG of one image."""
-        image, buffer = _picture(self.items[index], THUMBNAIL_SIZE), io.BytesIO()
-        image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+        image, buffer = _picture(self.items[index], size), io.BytesIO()
+        image.thumbnail((size, size))
         image.info.clear()
         image.save(buffer, "JPEG", quality=85)
         return buffer.getvalue()

@@ -23,6 +23,7 @@ class ReadOptions:
         day_first: Whether 01/02/2024 is the first of February, for files whose dates leave it open.
         quotes: Whether quotation marks enclose cells, for files that can be read either way.
         keep: Columns to use although they seem only to number the rows, as a year may.
+        group: The column that names each row's subject, such as a patient, if a subject has several rows.
     """
 
     label: str | int | None = None
@@ -38,6 +39,7 @@ class ReadOptions:
     day_first: bool | None = None
     quotes: bool | None = None
     keep: list[str | int] | str | int | None = None
+    group: str | int | None = None
 
     def __post_init__(self) -> None:
         if self.separator in ("\\t", "tab"):

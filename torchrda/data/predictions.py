@@ -23,8 +23,8 @@ def write_predictions(path: str | Path, columns: Mapping[str, Any]) -> None:
         partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
-        writer.writerow(map(_cell, columns))
-        writer.writerows(zip(*(map(_cell, _values(each)) for each in columns.values()), strict=True))
+        writer.writerow(map(as_cell, columns))
+        writer.writerows(zip(*(map(as_cell, _values(each)) for each in columns.values()), strict=True))
 
 
 def _values(column: Any) -> Any:
@@ -32,7 +32,8 @@ def _values(column: Any) -> Any:
     return column if isinstance(column, list | tuple) else np.asarray(column)
 
 
-def _cell(value: Any) -> str:
+def as_cell(value: Any) -> str:
+    """`value` as it is written into a CSV file."""
     if not isinstance(value, str):
         return "" if is_gap(value) else str(value)
     bare = value.strip()

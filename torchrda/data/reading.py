@@ -104,16 +104,21 @@ def _read_path(path: Path, options: ReadOptions, labelled: bool, regression: boo
         return ARRAY_READERS[suffix](path, labelled=labelled)
     if suffix in SUFFIXES:
         return Domain(image_files([path]), np.array([path.name]), None, "images", str(path))
-    suffix = Path(path.stem).suffix.lower() if suffix in COMPRESSED else suffix
+    from torchrda.data.files import read_sheet
+    from torchrda.data.tables import from_sheet
+
+    return from_sheet(*read_sheet(path, table_kind(path), options), labelled, regression, schema)
+
+
+def table_kind(path: Path) -> str:
+    """The format of a table, by its name."""
+    suffix = Path(path.stem).suffix.lower() if path.suffix.lower() in COMPRESSED else path.suffix.lower()
     if suffix not in TABLES:
         raise ValueError(
             f"Cannot read {path}: {suffix} files are not supported. Give an image folder or a .csv, .tsv, "
             ".xlsx, .parquet, .jsonl, .txt, .npz, .npy or .svmlight file."
         )
-    from torchrda.data.files import read_sheet
-    from torchrda.data.tables import from_sheet
-
-    return from_sheet(*read_sheet(path, TABLES[suffix], options), labelled, regression, schema)
+    return TABLES[suffix]
 
 
 def _read_object(what: Any, options: ReadOptions, labelled: bool, regression: bool, schema: Any) -> Domain:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from torchrda.data.cells import decimal_mark, read_cells, without_marks
-from torchrda.data.columns import listed
+from torchrda.data.columns import category_text, listed
 from torchrda.data.delimited import Sheet
 from torchrda.data.domain import Domain
 from torchrda.data.labels import fold
@@ -35,14 +35,14 @@ def from_sheet(
     Labels that are `given` beside the table replace its own.
     """
     name, frame = str(sheet.path or "the DataFrame"), sheet.cells
-    columns, known = _named_columns(frame, name, options), schema["columns"] if schema else {}
+    columns, known = named_columns(frame, name, options), schema["columns"] if schema else {}
     if not len(frame):
         raise ValueError(f"{name} has no rows. Give it some, or check `header`.")
     every, complete = dict(columns), labelled and given is None
 
     def pop(setting: str, value: Any, *, required: bool) -> pd.Series | None:
         if value is not None and required and fold(str(value)) not in columns:
-            raise ValueError(_no_column(name, setting, str(value), [str(each).strip() for each in frame]))
+            raise ValueError(no_column(name, setting, str(value), [str(each).strip() for each in frame]))
         column = None if value is None else columns.pop(fold(str(value)), None)
         return column if column is None or setting == "label" else strings(column).str.strip()
 
@@ -55,15 +55,17 @@ def from_sheet(
         labels = None if given is None else given[rest]
         return from_sheet(shorter, options, labelled, regression, schema, labels)
 
+    groups = group_column(columns, name, options, required=complete)
     labels = pop("label", "label" if options.label is None else options.label, required=complete)
     text, ids = pop("text", options.text, required=True), pop("id", options.id, required=False)
     if ids is None and options.id is not None:
         warnings.warn(f"{name} has no column {options.id!r} (`id`), so its rows are numbered.", stacklevel=2)
     for each in {fold(str(each)): each for each in as_list(options.drop)}.values():
         pop("drop", each, required=complete)
+    pop("group", options.group, required=False)
     for each in as_list(options.categorical):
         if complete and fold(str(each)) not in columns:
-            raise ValueError(_no_column(name, "categorical", str(each), list(columns)))
+            raise ValueError(no_column(name, "categorical", str(each), list(columns)))
     columns = {key: column for key, column in columns.items() if key in known} or columns
     # A row to predict is given up only for a word that the model would meet.
     for key, column in (every if labelled else columns if text is None else {}).items():
@@ -71,6 +73,7 @@ def from_sheet(
             return without(places)
 
     domain = Domain(None, sheet.numbers.astype(f"U{len(str(sheet.numbers[-1]))}"), None, "table", name)
+    domain = replace(domain, groups=groups)
     if text is not None:
         domain = replace(domain, inputs=text.str.normalize("NFC").tolist(), kind="text")
     elif (paths := next((each for each in columns.values() if names_images(each)), None)) is not None:
@@ -81,7 +84,8 @@ def from_sheet(
         raise ValueError(f"{name} has no column of features. Check `separator` and `drop`.")
     else:
         features, found = read_features(columns, name, options, sheet.separator, schema)
-        domain = replace(domain, inputs=features, schema=found)
+        headers = {key: str(column.name).strip() for key, column in columns.items()}
+        domain = replace(domain, inputs=features, schema=found, headers=headers)
     numbers = [domain.inputs.select_dtypes("float")] if domain.kind == "table" else []
     if regression and (values := labels if given is None else given) is not None:
         domain = replace(domain, labels=numeric_labels(values, domain, options, labelled, schema))
@@ -97,6 +101,18 @@ def from_sheet(
     if labelled and schema is None and domain.kind == "table":
         domain = replace(domain, inputs=_without_ids(domain.inputs, domain.schema, name, options))
     return domain if ids is None else replace(domain, ids=ids.to_numpy(object))
+
+
+def group_column(columns: dict[str, pd.Series], name: str, options: ReadOptions, *, required: bool) -> Any:
+    """The group of each row, or None. A row that names none is a group of its own."""
+    if options.group is None:
+        return None
+    if (key := fold(str(options.group))) not in columns:
+        if required:
+            raise ValueError(no_column(name, "group", str(options.group), list(columns)))
+        return None
+    names = strings(columns[key]).map(category_text)
+    return np.array([each or f"{name} {row}" for row, each in enumerate(names)])
 
 
 def numeric_labels(
@@ -134,7 +150,7 @@ def _without_ids(features: pd.DataFrame, schema: Schema, name: str, options: Rea
     return features.drop(columns=left)
 
 
-def _named_columns(frame: pd.DataFrame, name: str, options: ReadOptions) -> dict[str, pd.Series]:
+def named_columns(frame: pd.DataFrame, name: str, options: ReadOptions) -> dict[str, pd.Series]:
     """The columns by their folded names. One without a name is a saved index or a trailing separator."""
     if frame.shape[1] > MAX_COLUMNS:
         raise ValueError(
@@ -154,7 +170,7 @@ def _named_columns(frame: pd.DataFrame, name: str, options: ReadOptions) -> dict
     return columns
 
 
-def _no_column(name: str, setting: str, value: str, written: list[str]) -> str:
+def no_column(name: str, setting: str, value: str, written: list[str]) -> str:
     close = difflib.get_close_matches(value, written, n=1)
     remedy = f"Did you mean `{setting}` {close[0]!r}?" if close else f"Name one with `{setting}`"
     layout = "" if close else ", or set `header` or `separator` if those are not the columns."

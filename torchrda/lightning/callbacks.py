@@ -17,6 +17,7 @@ from torchrda.bounds import Certificate, diagnostics, papers
 from torchrda.bounds._inputs import as_indices, as_logits
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Scope, check_settings
 from torchrda.bounds.outputs import certify_outputs
+from torchrda.bounds.selection import selection_score
 from torchrda.lightning.callbacks_base import Columns, Data, DomainMonitor, Forward
 from torchrda.regions.kmeans import KMeansRegions
 
@@ -26,10 +27,11 @@ _DISTANCES = 0.25, 0.5, 1.0  # in units of the source's spread
 class BoundMonitor(DomainMonitor):
     """Log a bound on the target error during training, without changing the run.
 
-    It logs `bound/value`, `bound/estimate` and each of `Certificate.terms`. Stop early or choose a
-    checkpoint on `bound/value`. The lowest of many values is too hopeful, though, so report
-    `bound/certified` or `best`. There the t-th look spends δ / (t (t+1)). These shares add up to less than
-    δ, so all looks hold together, however a checkpoint is chosen and whenever training stops.
+    It logs `bound/value`, `bound/estimate` and each of `Certificate.terms`. Stop early or choose a checkpoint
+    on `bound/selection`. The bound is unfit for that: with a `reference`, it favours the checkpoints that
+    have adapted least. The lowest of many values is too hopeful, so report `bound/certified` or
+    `selected`. There the t-th look spends δ / (t (t+1)). These shares add up to less than δ, so all
+    looks hold together, however a checkpoint is chosen and whenever training stops.
 
     Args:
         source: Labelled source rows that training never sees: a `Dataset` or `DataLoader` of
@@ -42,7 +44,7 @@ class BoundMonitor(DomainMonitor):
         name: What the logged names start with.
     """
 
-    essential = "value", "estimate", "certified"
+    essential = "value", "estimate", "certified", "selection"
 
     def __init__(
         self,
@@ -65,6 +67,7 @@ class BoundMonitor(DomainMonitor):
         self._settings: dict[str, Any] = {"lam": lam, "delta": delta, "rows": rows}
         self._certificates: dict[int, Certificate] = {}
         self._values: dict[int, float] = {}
+        self._scores: dict[int, float] = {}
         self._looks = 0
         # Under ddp_fork and ddp_spawn the looks happen in copies of this monitor, which leave them in a file.
         self._home, self._letter = os.getpid(), Path(tempfile.gettempdir(), f"torchrda-{uuid.uuid4().hex}.pt")
@@ -96,9 +99,18 @@ class BoundMonitor(DomainMonitor):
     @property
     def best(self) -> Certificate:
         """The certificate of the checkpoint with the lowest `bound/value`. It pays for that choice."""
-        if not self.certificates:
+        return self._lowest("_values")
+
+    @property
+    def selected(self) -> Certificate:
+        """The certificate of the checkpoint with the lowest `bound/selection`. It pays for that choice."""
+        return self._lowest("_scores")
+
+    def _lowest(self, name: str) -> Certificate:
+        certificates = self.certificates  # which may fetch the looks of another process
+        if not (figures := getattr(self, name)):
             raise RuntimeError("There is no certificate yet; fit for at least one epoch.")
-        return self.certificates[min(self._values, key=self._values.__getitem__)]
+        return certificates[min(figures, key=figures.__getitem__)]
 
     def compute(self, module: LightningModule, inputs: Any) -> list[Tensor]:
         if self.reference is None:
@@ -110,19 +122,31 @@ class BoundMonitor(DomainMonitor):
         plain = certify_outputs(source, labels, target, max_loss=self.max_loss, **self._settings)
         look = self._looks + 1
         paid = replace(plain, looks=look * (look + 1))
+        score = plain.estimate
+        if self.max_loss is None:
+            logits = (as_logits(each[0], "The module's output") for each in (source, target))
+            score = selection_score(next(logits), as_indices(labels, "The source's labels"), next(logits))
         if trainer.state.fn == "fit":
-            self._looks = look
+            self._looks, self._scores[trainer.global_step] = look, score
             self._certificates[trainer.global_step], self._values[trainer.global_step] = paid, plain.value
-        return {"value": plain.value, "estimate": plain.estimate, "certified": paid.value, **plain.terms}
+        return (
+            dict(zip(self.essential, (plain.value, plain.estimate, paid.value, score), strict=True))
+            | plain.terms
+        )
 
     def state_dict(self) -> dict[str, Any]:
         saved = {step: {**paid.to_dict(), "line": None} for step, paid in self.certificates.items()}
-        return {"looks": self._looks, "values": dict(self._values), "certificates": saved}
+        return {
+            "looks": self._looks,
+            "values": dict(self._values),
+            "scores": dict(self._scores),
+            "certificates": saved,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict["looks"] >= self._looks:  # loading an earlier checkpoint does not undo later looks
             self._looks, self._values = state_dict["looks"], dict(state_dict["values"])
-            saved = state_dict["certificates"]
+            saved, self._scores = state_dict["certificates"], dict(state_dict.get("scores", {}))
             self._certificates = {step: Certificate.from_dict(saved[step]) for step in saved}
 
 

@@ -30,7 +30,8 @@ class DomainDataModule(LightningDataModule):
         target: The unlabelled rows, in the same form. Images may lie in one flat folder.
         labelled_target: A few target rows with labels. They are used in training, and never scored.
         task: Whether the labels are classes or numbers.
-        holdout: The share of the source that is kept out of training, to certify the model.
+        holdout: The share of the source that is kept out of training, to certify the model. If rows come in
+            groups, it is a share of the groups.
         batch_size: Source rows in a batch, over all devices. By default it suits the model.
         target_batch_size: Target rows in a batch. By default as many.
         num_workers: Processes that load batches.
@@ -74,7 +75,7 @@ class DomainDataModule(LightningDataModule):
             self.labelled_target = align(whole, read(labelled_target, labelled=True))
             self.labels(self.labelled_target)  # refuses unknown classes now, not after the encoding
 
-        held = self._held_out(self.labels(whole), holdout)
+        held = self._held_out(self.labels(whole), whole.groups, holdout)
         self.source, self.held_out = whole.take(~held), whole.take(held)
         self.groups = np.repeat(np.arange(len(sources)), [len(each) for each in sources])[~held]
         if whole.kind == "table":
@@ -92,15 +93,14 @@ class DomainDataModule(LightningDataModule):
             raise ValueError(f"{domain.name} has the class {unknown!r}, which the source lacks. Correct it.")
         return torch.from_numpy(indices)
 
-    def _held_out(self, labels: Tensor, share: float) -> np.ndarray:
-        """A random share of the rows, as a mask. Each class keeps a row to train on."""
-        order = np.random.default_rng(self.seed).permutation(len(labels))
-        held = np.zeros(len(labels), bool)
-        held[order[: math.ceil(share * len(labels))]] = True
-        classes = labels.numpy() if self.classes else np.zeros(len(labels))
-        last = np.unique(classes[order[::-1]], return_index=True)[1]
-        held[order[::-1][last]] = False
-        return held
+    def _held_out(self, labels: Tensor, groups: np.ndarray | None, share: float) -> np.ndarray:
+        """The rows of a random share of the groups, as a mask. Each class keeps a group to train on."""
+        index = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
+        ranks = np.random.default_rng(self.seed).permutation(index.max() + 1).argsort()[index]
+        classes = labels.numpy() if self.classes else np.zeros(len(labels), int)
+        last = np.zeros(classes.max() + 1, int)
+        np.maximum.at(last, classes, ranks)
+        return (ranks < math.ceil(share * (index.max() + 1))) & ~np.isin(ranks, last[classes])
 
     def _domains(self, source_only: bool) -> Domains:
         """What a method may learn from."""

@@ -54,7 +54,8 @@ class Candidates(nn.Module):
         features = alignment(features) if alignment is not None and alignment.active else features
         return self.kernel(self.components(features))
 
-    def forward(self, features: Tensor) -> Tensor:
+    def candidates(self, features: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """The weight and the scores of each rule that counts."""
         found = []
         for view in self.views:
             rows = self.project(features, view.alignment)
@@ -63,7 +64,10 @@ class Candidates(nn.Module):
                 for x, rule in zip(view.weights, view.rules, strict=True)
                 if rule.num_regions
             ]
-        if len(found) == 1:
+        return found
+
+    def forward(self, features: Tensor) -> Tensor:
+        if len(found := self.candidates(features)) == 1:
             return found[0][1]
         return torch.stack([weight.log() + scores.log_softmax(1) for weight, scores in found]).logsumexp(0)
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from torchrda._matrix import map_rows, read, stack
 from torchrda._precision import device_of, on_float64_device
-from torchrda._statistics import equalised, sum_by, thinned
+from torchrda._statistics import bias_toward, equalised, sum_by, thinned
 from torchrda.functional import region_mass
 from torchrda.losses.class_shift import ClassShiftLoss
 from torchrda.losses.heads import ScoreHead
@@ -20,7 +20,7 @@ from torchrda.methods.placing import Placer
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import Partition
 from torchrda.shift.alignment import reading
-from torchrda.shift.class_shares import bias_toward, class_factors
+from torchrda.shift.class_shares import class_factors
 from torchrda.shift.findings import finding
 
 _ALIGN: dict[Any, bool | None] = {"auto": None, "always": True}

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from torchrda._statistics import best_scale, sum_by, thinned
+from torchrda._statistics import best_scale, bias_toward, sum_by, thinned
 from torchrda.regions.clusters import ClusterRegions
-from torchrda.shift.class_shares import bias_toward, estimate_class_shares
+from torchrda.shift.class_shares import estimate_class_shares
 from torchrda.shift.evidence import nearest_mean_kappa, ramp
 from torchrda.shift.source_model import SourceModel
 

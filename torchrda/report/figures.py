@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # report.css uses the same colours.
-SOURCE, TARGET, BOUND, MUTED, RULE = "#3b7dc4", "#e07b28", "#14645a", "#5b6570", "#dfe3e6"
+SOURCE, TARGET, BOUND, MUTED, RULE = "#3b7dc4", "#e07b28", "#33415c", "#5b6570", "#dfe3e6"
 
 _MAP_ROWS = 600
 _CURVE_POINTS = 200

@@ -1,12 +1,12 @@
 """Fill the page's template."""
 
+import re
 from collections.abc import Mapping
-from decimal import ROUND_CEILING, Context, Decimal
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from torchrda.report import figures
+from torchrda.report import advice, figures
 from torchrda.report.data import ReportData
 from torchrda.report.doubtful import doubtful_rows
 
@@ -21,32 +21,36 @@ def render_report(data: ReportData) -> str:
     It runs no script and loads nothing. Its size does not grow with the number of rows, and all text from
     the user's data is escaped.
     """
-    from jinja2 import Environment, PackageLoader, StrictUndefined
+    return render_page(data, "")
 
-    if "bound" not in data.metrics:
+
+def render_page(data: ReportData, kept: str) -> str:
+    """`kept` holds the `row_sections` of an earlier page, for `data` that has no rows to draw them from."""
+    metrics = data.metrics
+    if "bound" not in metrics:
         raise ValueError("metrics has no 'bound'; put the result of Certificate.to_dict() there.")
-    bound = data.metrics["bound"]
+    bound = metrics["bound"]
     classification = bound["loss"] == "error rate"
-
-    def amount(value: float, up: bool = False) -> str:
-        """A loss in its unit. A limit is rounded up, so that it stays true."""
-        exact = Decimal(f"{value:.12g}")
-        if classification:
-            return f"{exact.quantize(Decimal('0.001'), ROUND_CEILING if up else None):.1%}"
-        return f"{float(Context(3, ROUND_CEILING if up else None).plus(exact)):,g}"
-
-    layout: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
-    environment = Environment(loader=PackageLoader(__package__, "templates"), autoescape=True, **layout)
-    environment.filters.update(amount=amount, share=lambda value: f"{100 * value:.4g}%", count="{:,}".format)
     reason, rows = doubtful_rows(data, classification=classification)
     mapped = all(x is not None and x.shape[0] for x in (data.source_features, data.target_features))
     curves = [(name, points) for name, points in data.curves.items() if len(points[0])][:_MOST_CURVES]
     split = [region for region in bound["regions"] if region["predicted"] is not None]
-    page = environment.get_template("report.html").render(
+    return fill(
+        "report.html",
+        lambda value, side=None: advice.amount(value, bound, side),
+        tone=_tone(metrics),
+        next_step=advice.next_step(metrics),
+        concerns=advice.concerns(metrics),
+        alarms=bound.get("alarms"),
+        audit=metrics.get("audit"),
+        batches=list(metrics.get("batch_audits", {}).values()),
+        held_out=metrics.get("held_out"),
+        assessed=metrics.get("method", {}).get("name") == "assessed",
+        kept=kept,
         data=data,
         bound=bound,
         classification=classification,
-        source_error=data.metrics.get("source_error"),
+        source_error=metrics.get("source_error"),
         line=figures.bound_line(bound, percent=classification),
         tolerances=_tolerances(bound),
         ranges=_pooled(bound["regions"], "region"),
@@ -55,9 +59,34 @@ def render_report(data: ReportData) -> str:
         curves={name: figures.curve(*points) for name, points in curves},
         reason=reason,
         rows=rows,
-        oracle=_oracle_rows(data.metrics.get("oracle") or {}, classification),
+        oracle=_oracle_rows(metrics.get("oracle") or {}, classification),
     )
+
+
+def row_sections(page: str) -> str:
+    """The sections of a `page` that show rows or training. Users' text in them is escaped."""
+    return "\n".join(re.findall(r'<section id="(?:map|curves|rows)">.*?</section>', page, re.DOTALL))
+
+
+def fill(template: str, amount: Any = None, **values: Any) -> str:
+    """A page, with all `values` escaped. The filter `amount` writes a loss."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    layout: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
+    environment = Environment(loader=PackageLoader(__package__, "templates"), autoescape=True, **layout)
+    environment.filters.update(amount=amount, share=lambda value: f"{100 * value:.4g}%", count="{:,}".format)
+    environment.tests["poor"] = advice.is_poor
+    page = environment.get_template(template).render(**values)
     return page.encode(errors="replace").decode()  # a file name may hold bytes that are no text
+
+
+def _tone(metrics: Mapping[str, Any]) -> str:
+    """Only labels can show that a model is good."""
+    if not (audit := metrics.get("audit")):
+        return "bad" if metrics["bound"].get("alarms") or metrics["bound"]["vacuous"] else "plain"
+    if audit["verdict"] == "holds" and audit["high"] < audit["guess_error"] and not advice.concerns(metrics):
+        return "good"
+    return "bad" if audit["verdict"] == "fails" else "plain"
 
 
 def _tolerances(bound: Mapping[str, Any]) -> list[tuple[float, float | None]]:

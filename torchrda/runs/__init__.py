@@ -1,18 +1,21 @@
 """A run from start to end, and its folder."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from torchrda.runs.run import Run, load
+from torchrda.runs.run import Run
+from torchrda.runs.storing import load
 
 if TYPE_CHECKING:
+    from torchrda.runs.assessing import assess
+    from torchrda.runs.auditing import AuditResult
     from torchrda.runs.fitting import fit
 
-__all__ = ["Run", "fit", "load"]
+__all__ = ["AuditResult", "Run", "assess", "fit", "load"]
+_LAZY = {"AuditResult": "auditing", "assess": "assessing", "fit": "fitting"}
 
 
 def __getattr__(name: str) -> Any:
-    if name == "fit":  # only fitting needs Lightning, which is slow to import
-        from torchrda.runs.fitting import fit
-
-        return fit
+    if name in _LAZY:  # only these need Lightning or pandas, which are slow to import
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'torchrda.runs' has no attribute {name!r}")

@@ -7,26 +7,21 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from lightning.pytorch import seed_everything
 from lightning.pytorch.utilities import rank_zero_only
-from torch import Tensor
 
 from torchrda._progress import progress_bars
-from torchrda.data import Domain, ReadOptions, read_domain
-from torchrda.data.combining import joint_schema
-from torchrda.data.options import as_list
-from torchrda.data.reading import ARRAY_READERS, read_sources
 from torchrda.encoders.base import fingerprint
-from torchrda.lightning import DomainDataModule, LambdaShiftModule
+from torchrda.lightning import LambdaShiftModule
 from torchrda.methods.saving import is_tuned
 from torchrda.methods.settings import reference_changes
 from torchrda.runs import folder as folders
 from torchrda.runs.checkpoints import load_checkpoint
 from torchrda.runs.config import Config, find_config, own_encoder, resolve, trainer_options
-from torchrda.runs.keys import READ_OPTIONS, name_keys
-from torchrda.runs.results import write_results
-from torchrda.runs.run import Outputs, Run, used_schema
+from torchrda.runs.finishing import make_run, write_fit
+from torchrda.runs.inputs import read_inputs
+from torchrda.runs.keys import name_keys
+from torchrda.runs.run import Run
 from torchrda.runs.training import check_identity, identity_of, train
 
 
@@ -62,7 +57,7 @@ def fit(
 def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: bool) -> Run:
     notes: list[str] = []
     with _noting(notes, show=leader):
-        data, target, options = _read(settings)
+        data = (inputs := read_inputs(settings)).data
     identity, paths = identity_of(settings, data), [folder / name for name in folders.CHECKPOINTS]
     if own:
         identity["encoder"] = fingerprint(own["encoder"]) if settings["model"]["freeze"] else None
@@ -93,23 +88,9 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
         reference = plain.predictor
     trainer, curves = train(model, data, settings, paths[not alone], identity, resume=resume)
 
-    bound = {name: settings["bound"][name] for name in ("lam", "delta")}
-    if data.classes is None:
-        bound["max_loss"] = settings["bound"]["max_loss"] or 2 * float(np.std(data.source.labels)) or 1.0  # type: ignore[arg-type]
-    run = Run(
-        folder=trainer.strategy.broadcast(folder),
-        predictor=model.predictor,
-        _reference=reference,
-        _settings=dict(model.hparams),
-        _held_out=Outputs(Tensor(), None),
-        _labels=data.labels(data.held_out),
-        _bound=bound,
-        _options=options,
-        _schema=used_schema(model.predictor, data.source.schema),
-    )
-    run.model, run._held_out = model.eval(), run._outputs(data.held_out, "source")
+    run = make_run(trainer.strategy.broadcast(folder), model, reference, inputs, settings)
     if trainer.is_global_zero:
-        write_results(run, settings, data, target, curves, notes)
+        write_fit(run, inputs, settings, curves, notes)
     trainer.strategy.barrier()
     return run
 
@@ -140,28 +121,3 @@ def _noting(notes: list[str], *, show: bool) -> Iterator[None]:
             notes.append(note)
             if show:
                 warnings.warn(note, stacklevel=5)
-
-
-def _read(settings: Config) -> tuple[DomainDataModule, Domain, ReadOptions]:
-    """The data, the target with any labels that it has, and the reading options."""
-    arguments = dict(settings["data"])
-    options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
-    sources = read_sources(as_list(arguments.pop("source")), options, task := arguments["task"])
-    schema = joint_schema(sources)
-    target = read_domain(arguments.pop("target"), options, labelled=False, task=task, schema=schema)
-    data = DomainDataModule(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
-    if not len(data.held_out):
-        raise ValueError("The source has too few rows to hold any out for the bound. Give it more.")
-    if not any(map(_is_table, filter(None, [*sources, target, data.labelled_target]))):
-        for name in (name for name in READ_OPTIONS if getattr(options, name) is not None):
-            warnings.warn(f"`{name}` has no effect, because no input is a table.", stacklevel=1)
-    if data.classes is not None and settings["bound"]["max_loss"] is not None:
-        warnings.warn("`bound.max_loss` has no effect, because the task is not regression.", stacklevel=1)
-    if data.classes is None and settings["probabilities"]:
-        warnings.warn("`probabilities` has no effect, because the task is regression.", stacklevel=1)
-    return data, target, options
-
-
-def _is_table(domain: Domain) -> bool:
-    """A list of images is one too."""
-    return (path := Path(domain.name)).is_file() and path.suffix.lower() not in ARRAY_READERS

@@ -21,8 +21,10 @@ DOMAINS = ("source", "target", "labelled_target")
 UNFINISHED = "unfinished"  # the subfolder of checkpoints to resume from
 CHECKPOINTS = (f"{UNFINISHED}/reference.ckpt", f"{UNFINISHED}/adapted.ckpt")
 RESULTS = ("model.ckpt", "metrics.json", "predictions.csv", "report.html", "config.yaml")
+AUDITS, AUDITS_MARK = "audits.json", "torchrda_audits"
 SECTIONS = {"seed", "data", "model", "bound", "checkpoint_every", "trainer"}
 MARKS = {"predictions.csv": b"id,prediction,confidence", "report.html": b"torchrda"}
+MARKS[AUDITS] = AUDITS_MARK.encode()
 LOCK = ".torchrda.lock"
 CLUTTER = (LOCK, ".DS_Store", ".gitkeep", ".gitignore", "Thumbs.db", "desktop.ini")
 
@@ -50,29 +52,34 @@ def claim(folder: Path, *, overwrite: bool, resume: bool) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(_remove_empty, new)
         folder.mkdir(parents=True, exist_ok=True)
-        try:
-            stack.enter_context(_locked(folder / LOCK))
-        except Timeout:
-            raise FileExistsError(f"Another fit is writing {folder}. Wait for it, or change `out`.") from None
+        stack.enter_context(hold(folder))
         _check_free(folder, overwrite=overwrite, resume=resume)
         yield
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """The system frees this lock when its holder dies, so a killed fit blocks nobody."""
-    with FileLock(path, timeout=0):
+def hold(folder: Path) -> Iterator[None]:
+    """Be the only one to write `folder`. The system frees this lock when its holder dies."""
+    try:
+        held = FileLock(folder / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise FileExistsError(
+            f"Another fit or audit is writing {folder}. Wait for it, or change `out`."
+        ) from None
+    with held:
         try:
             yield
         finally:
             with suppress(OSError):  # Windows deletes it on release
-                path.unlink()
+                (folder / LOCK).unlink()
 
 
 def _check_free(folder: Path, *, overwrite: bool, resume: bool) -> None:
     unfinished, finished = _is_unfinished(folder), _is_finished(folder)
     if unfinished or finished:  # a finished run vouches for its results, even for damaged ones
-        paths = [folder / name for name in (*CHECKPOINTS, *(["config.yaml"] if finished else RESULTS))]
+        paths = [
+            folder / name for name in (*CHECKPOINTS, AUDITS, *(["config.yaml"] if finished else RESULTS))
+        ]
         others = [path for path in paths if path.exists() and not _is_ours(path)]
     else:
         harmless = {*_partials(folder), *(folder / name for name in CLUTTER)}
@@ -89,6 +96,12 @@ def _check_free(folder: Path, *, overwrite: bool, resume: bool) -> None:
         raise FileExistsError(f"{folder} already holds a finished run. Change `out`, or add `overwrite`.")
 
 
+def check_ours(path: Path) -> None:
+    """Refuse to replace a file of a run's folder that no run wrote."""
+    if path.exists() and not _is_ours(path):
+        raise FileExistsError(f"No run wrote {path}, which would be replaced. Move it away.")
+
+
 def _is_ours(path: Path) -> bool:
     """Whether a run wrote `path`, by its content. A checkpoint of the user's own Trainer is not ours."""
     with suppress(ValueError, OSError):
@@ -96,7 +109,7 @@ def _is_ours(path: Path) -> bool:
             checkpoint = load_checkpoint(path)
             return "run" in checkpoint or saved_identity(checkpoint) is not None
         if path.name == "config.yaml":
-            return _saved_settings(path.parent) is not None
+            return saved_settings(path.parent) is not None
         return path.name in MARKS and MARKS[path.name] in path.read_bytes()
     return False
 
@@ -107,7 +120,7 @@ def _is_unfinished(folder: Path) -> bool:
     return any(_is_ours(folder / name) for name in names)
 
 
-def _saved_settings(folder: Path) -> dict[str, Any] | None:
+def saved_settings(folder: Path) -> dict[str, Any] | None:
     """The content of `config.yaml`, if a run wrote it: it then lists every section."""
     with suppress(OSError, yaml.YAMLError):
         settings = yaml.safe_load((folder / "config.yaml").read_bytes())
@@ -124,7 +137,7 @@ def _is_finished(folder: Path) -> bool:
 
 def _partials(folder: Path) -> list[Path]:
     """What a killed fit was writing."""
-    return [path for name in (*RESULTS, *CHECKPOINTS) for path in partial_files(folder / name)]
+    return [path for name in (*RESULTS, AUDITS, *CHECKPOINTS) for path in partial_files(folder / name)]
 
 
 def _remove_empty(folders: Iterable[Path]) -> None:
@@ -147,13 +160,17 @@ def check_output(out: Path, inputs: Iterable[Path]) -> None:
 
 def check_predictions_file(out: Path, run: Path, new: Path) -> None:
     """Refuse to write predictions over the `new` rows, the `run`'s data, an image or array, or any run."""
-    settings = _saved_settings(run)
+    settings = saved_settings(run)
     check_output(out, [new, *(data_files(settings) if settings else [])])
-    real = out.resolve()
-    if real.name.lower() in RESULTS and (_is_finished(real.parent) or _is_unfinished(real.parent)):
-        raise FileExistsError(f"{out} is part of a run. Give another file with `out`.")
+    check_not_of_a_run(out)
     if out.exists() and out.suffix.lower() in (*SUFFIXES, ".npy", ".npz", ".ckpt"):
         raise FileExistsError(f"{out} holds data or a model, not predictions. Give another file with `out`.")
+
+
+def check_not_of_a_run(out: Path) -> None:
+    real = out.resolve()
+    if real.name.lower() in (*RESULTS, AUDITS) and (_is_finished(real.parent) or _is_unfinished(real.parent)):
+        raise FileExistsError(f"{out} is part of a run. Give another file with `out`.")
 
 
 def write_text(path: Path, text: str) -> None:
@@ -161,11 +178,22 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
-def finish_folder(folder: Path, settings: dict[str, Any], metrics: dict[str, Any]) -> None:
-    """Write the last files of a run, and only then give up the checkpoints."""
-    write_text(folder / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
-    write_text(folder / "metrics.json", json.dumps(metrics, indent=2, ensure_ascii=False) + "\n")
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
+
+
+def finish_folder(folder: Path, settings: dict[str, Any] | None, metrics: dict[str, Any]) -> None:
+    """Write the last files of a run, and only then give up the checkpoints. Only a fit has `settings`."""
+    if settings:
+        write_text(folder / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
+    else:
+        (folder / "config.yaml").unlink(missing_ok=True)
+    write_json(folder / "metrics.json", metrics)
     discard_checkpoints(folder)
+
+
+def discard_audits(folder: Path) -> None:
+    (folder / AUDITS).unlink(missing_ok=True)
 
 
 def discard_checkpoints(folder: Path) -> None:

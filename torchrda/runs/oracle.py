@@ -7,38 +7,33 @@ import torch
 from torch import Tensor
 
 from torchrda.bounds import Certificate
-from torchrda.data import label_indices
-from torchrda.data.content import row_keys
+from torchrda.data import Domain, label_indices
 from torchrda.data.labels import is_missing, label_key
-from torchrda.lightning import DomainDataModule
-from torchrda.runs.run import Outputs
+from torchrda.runs.run import Outputs, Run
 
 
-def score(
-    labels: np.ndarray | None, data: DomainDataModule, outputs: Outputs, bound: Certificate
-) -> dict[str, Any]:
+def score(run: Run, target: Domain, outputs: Outputs, bound: Certificate) -> dict[str, Any]:
     """The model's scores beside its source-only reference's. Empty if the target has no usable labels.
 
     Rows without a label, and rows that were also handed over as labelled, are left out. A class that the
     source lacks counts as an error.
     """
-    if labels is None:
+    if (labels := target.labels) is None:
         return {}
-    truth = torch.tensor(labels if data.classes is None else label_indices(labels, data.classes))
+    truth = torch.tensor(labels if run._classes is None else label_indices(labels, run._classes))
     scored = ~is_missing(labels)
-    if data.labelled_target is not None:
-        seen = set(row_keys(data.labelled_target))
-        scored &= np.array([key not in seen for key in row_keys(data.target)])
+    if run._seen and len(run._seen.labelled):
+        scored &= ~run._seen.trained(run._hashes(target), run._seen.batch)
     truth = truth[scored]
-    if not len(truth) or (data.classes is not None and (truth < 0).all()):  # folders that are no classes
+    if not len(truth) or (run._classes is not None and (truth < 0).all()):  # folders that are no classes
         return {}
     scores: dict[str, Any] = {"rows": len(truth)}
     for prefix, output in ("", outputs.model), ("source_only_", outputs.reference):
         if output is not None:
             pair = output[scored], truth
-            found = _errors(*pair, bound) if data.classes is None else _accuracies(*pair, labels[scored])
+            found = _errors(*pair, bound) if run._classes is None else _accuracies(*pair, labels[scored])
             scores |= {prefix + name: float(value) for name, value in found.items()}
-    loss = scores["clipped_error"] if data.classes is None else 1 - scores["accuracy"]
+    loss = scores["clipped_error"] if run._classes is None else 1 - scores["accuracy"]
     return scores | {"bound_holds": loss <= bound.value}
 
 

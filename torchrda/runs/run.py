@@ -1,21 +1,19 @@
-"""A finished run: saved, loaded and put to use."""
+"""A finished run, and what it can do."""
 
 import json
-from copy import deepcopy
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
-from torch import Tensor, nn
+import torch
+from torch import Tensor
 
-from torchrda._modules import take
 from torchrda.data import Domain, ReadOptions, read_domain
-from torchrda.methods import Predictor, saving
-from torchrda.methods.settings import complete, reference_changes
-from torchrda.runs.checkpoints import load_checkpoint, save_checkpoint
+from torchrda.methods import Predictor
+from torchrda.methods.settings import reference_changes
+from torchrda.runs.seen import Seen, row_hashes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +21,8 @@ if TYPE_CHECKING:
     from torchrda.bounds import Certificate
     from torchrda.bounds.certificate import Scope
     from torchrda.lightning import LambdaShiftModule
+    from torchrda.runs.alarms import Watch
+    from torchrda.runs.auditing import AuditResult
 
 
 class Outputs(NamedTuple):
@@ -34,7 +34,9 @@ class Outputs(NamedTuple):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Run:
-    """A trained model, with all that it needs to predict and to certify. `fit` and `load` make one.
+    """A model, with all that it needs to predict, to certify and to be audited.
+
+    `fit`, `assess` and `load` make one.
 
     Attributes:
         folder: Where its files are.
@@ -43,13 +45,20 @@ class Run:
 
     folder: Path
     predictor: Predictor
-    _reference: Predictor | None
-    _settings: dict[str, Any]
+    _reference: Predictor | None = None
+    _settings: dict[str, Any] = field(default_factory=dict)
     _held_out: Outputs
     _labels: Tensor
+    _groups: Tensor | None = None  # of the held-out rows
     _bound: dict[str, Any]
     _options: ReadOptions
-    _schema: Any
+    _schema: Any = None
+    # Runs up to format 5 have none of these.
+    _whole_schema: Any = None
+    _names: Any = None  # of the source and the target
+    _target: str | None = None  # its path
+    _watch: "Watch | None" = None
+    _seen: Seen | None = None
 
     @cached_property
     def model(self) -> "LambdaShiftModule":
@@ -59,8 +68,9 @@ class Run:
     @cached_property
     def reference(self) -> "LambdaShiftModule | None":
         """The same method on the source alone, but not fine-tuned. None if the run was that model itself."""
-        settings = self._settings | reference_changes(self.predictor)
-        return _module(self._reference, settings) if self._reference else None
+        if self._reference is None:
+            return None
+        return _module(self._reference, self._settings | reference_changes(self.predictor))
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -71,14 +81,18 @@ class Run:
         """The columns of `predictions.csv` for `new` rows, in any form that a target may have.
 
         With `probabilities`, each class gets a column such as "probability_yes". `options` replace the run's
-        settings for reading tables, such as `separator`.
+        settings for reading tables, such as `separator`. The result's `attrs["alarms"]` lists any reasons to
+        distrust the model on these rows.
         """
         import pandas as pd
 
-        if probabilities and self.predictor.classes is None:
+        if probabilities and self._classes is None:
             raise ValueError("A regression has no classes, and so no probabilities. Do not ask for them.")
         domain = self._read(new, options)
-        return pd.DataFrame(self._columns(domain, self.predictor.predict(domain.inputs), probabilities))
+        outputs = self._outputs(domain)
+        predictions = pd.DataFrame(self._columns(domain, outputs.model, probabilities))
+        predictions.attrs["alarms"] = self._certify(domain, outputs).alarms
+        return predictions
 
     def certify(
         self,
@@ -89,18 +103,65 @@ class Run:
         rows: "Scope" = "in_hand",
         **options: Any,
     ) -> "Certificate":
-        """Bound the error on `new` rows, by default with the run's λ and δ.
+        """Bound the error on `new` rows, by default with the run's λ and δ. Heed the result's `alarms`.
 
         With rows="future" it bounds the expected error on further rows like them. Then `new` must be a random
-        sample that the run has not seen.
+        sample, and is refused if the run has seen it.
         """
         changes = {name: value for name, value in {"lam": lam, "delta": delta}.items() if value is not None}
-        return self._certify(self._outputs(self._read(new, options)), rows=rows, **changes)
+        domain = self._read(new, options)
+        if rows == "future" and self._seen:
+            self._seen.check_unseen(self._hashes(domain), domain.name)
+        return self._certify(domain, self._outputs(domain), rows=rows, **changes)
 
-    def _read(self, new: Any, options: dict[str, Any]) -> Domain:
-        task: Any = "regression" if self.predictor.classes is None else "classification"
+    def ask(
+        self,
+        new: Any = None,
+        *,
+        rows: int | None = None,
+        purpose: Literal["audit", "training"] = "audit",
+        out: str | Path | None = None,
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """A sheet of rows to label: their `id`, an empty `label`, and what a person needs to judge them.
+
+        Args:
+            new: The rows to draw from. By default they are the run's target.
+            rows: How many. By default 60 for an audit, and 3 for each class, but at least 20, for training.
+            purpose: An "audit" draws at random, and goes on where the last audited sheet ended. For
+                "training", each row is the most typical one of a cluster.
+            out: A CSV file to write the sheet to. For images and text, a page to label in is put beside it.
+        """
+        from torchrda.runs.asking import ask
+
+        return ask(self, new, rows, purpose, out, options)
+
+    def audit(self, sheet: Any, *, tolerance: float | None = None, **options: Any) -> "AuditResult":
+        """Measure the error by a filled `sheet` from `ask`, a file or a DataFrame, and by all earlier ones.
+
+        The result enters `metrics.json` and the report. `options` say how to read the file.
+        """
+        from torchrda.runs.auditing import audit
+
+        return audit(self, sheet, tolerance, ReadOptions(**options))
+
+    @property
+    def _classes(self) -> list[Any] | None:
+        return self.predictor.classes
+
+    def _read(self, new: Any, options: dict[str, Any], *, whole: bool = False) -> Domain:
+        """A table is read for the columns that the model uses or, if `whole`, as the run's target was."""
+        task: Any = "regression" if self._classes is None else "classification"
         reading = ReadOptions(**asdict(self._options) | options)
-        return read_domain(new, reading, labelled=False, task=task, schema=self._schema)
+        schema = (whole and self._whole_schema) or self._schema
+        return read_domain(new, reading, labelled=False, task=task, schema=schema)
+
+    def _hashes(self, domain: Domain) -> np.ndarray:
+        return row_hashes(domain, self._schema)
+
+    def _shown(self, domain: Domain) -> Domain:
+        """The rows as a person may see them."""
+        return domain
 
     def _outputs(self, rows: Domain, domain: str = "target") -> Outputs:
         adapted = getattr(self.predictor.outcome, "adapted", True)  # if not, the reference is the model
@@ -108,36 +169,38 @@ class Run:
         return Outputs(self.predictor.predict(rows.inputs, domain=domain), reference)
 
     def _columns(self, domain: Domain, outputs: Tensor, probabilities: bool = False) -> dict[str, Any]:
-        if self.predictor.classes is None:
+        if self._classes is None:
             return {
                 "id": domain.ids,
                 "prediction": outputs.numpy(),
                 "confidence": np.full(len(domain), np.nan),
             }
         chances, index = (each.numpy() for each in outputs.softmax(1).topk(2, dim=1))
-        best, second = np.array(self.predictor.classes, dtype=object)[index].T
+        first = outputs.argmax(1).numpy()  # of equal scores, the one that the bound takes
+        other = np.where(index[:, 0] == first, index[:, 1], index[:, 0])
+        best, second = np.array(self._classes, dtype=object)[[first, other]]
         confidence = chances[:, 0].astype(float).round(4)
         columns = {"id": domain.ids, "prediction": best, "confidence": confidence, "runner_up": second}
         if probabilities:
-            names = (f"probability_{label}" for label in self.predictor.classes)
+            names = (f"probability_{label}" for label in self._classes)
             columns |= zip(names, outputs.softmax(1).T.numpy(), strict=True)
         return columns
 
-    def _certify(self, target: Outputs, **changes: Any) -> "Certificate":
+    def _certify(self, domain: Domain, outputs: Outputs, **changes: Any) -> "Certificate":
         from torchrda.bounds.outputs import certify_outputs
+        from torchrda.runs.alarms import with_alarms
 
-        return certify_outputs(self._held_out, self._labels, target, **self._bound | changes)
+        if self._groups is not None:
+            changes |= {"source_groups": self._groups, "target_groups": domain.groups}
+        certificate = certify_outputs(self._held_out, self._labels, outputs, **self._bound | changes)
+        return with_alarms(certificate, self, domain, outputs)
 
-    def _save(self) -> None:
-        run = {
-            "reference": self.reference and _pack(self.reference),
-            "held_out": list(self._held_out),
-            "labels": self._labels,
-            "bound": self._bound,
-            "options": asdict(self._options),
-            "schema": self._schema,
-        }
-        save_checkpoint(_pack(self.model) | {"run": run}, self.folder / "model.ckpt")
+
+def group_indices(domain: Domain) -> Tensor | None:
+    """A number for each row's group, so that a run keeps no subject's name."""
+    return (
+        None if domain.groups is None else torch.from_numpy(np.unique(domain.groups, return_inverse=True)[1])
+    )
 
 
 def used_schema(model: Predictor, source: Any) -> Any:
@@ -152,58 +215,9 @@ def used_schema(model: Predictor, source: Any) -> Any:
     return source | {"columns": {name: source["columns"][name] for name in used}}
 
 
-def load(folder: str | Path, *, encoder: nn.Module | None = None) -> Run:
-    """Open the run in `folder`. That needs only its `model.ckpt`, and no network.
-
-    Args:
-        encoder: If the run trained a module of your own, one of the same architecture. It is not changed.
-    """
-    path = Path(folder).expanduser()
-    path = path if path.is_file() else path / "model.ckpt"
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no {path}. Give the folder of a finished run.")
-    checkpoint = load_checkpoint(path)
-    if "run" not in checkpoint:
-        raise ValueError(f"{path} is a checkpoint from the middle of training. Finish the run with `resume`.")
-    run, predictor = checkpoint["run"], _unpack(checkpoint, encoder)
-    return Run(
-        folder=path.parent,
-        predictor=predictor,
-        _reference=run["reference"] and _unpack(run["reference"], encoder),
-        _settings=checkpoint["hyper_parameters"],
-        _held_out=Outputs(*run["held_out"]),
-        _labels=run["labels"],
-        _bound=run["bound"],
-        _options=ReadOptions(**run["options"]),
-        _schema=run["schema"] if "schema" in run else used_schema(predictor, None),
-    )
-
-
 def _module(predictor: Predictor, settings: dict[str, Any]) -> "LambdaShiftModule":
     from torchrda.lightning import LambdaShiftModule
 
     module = LambdaShiftModule(**settings)
     module.predictor = predictor
     return module.eval()
-
-
-def _pack(model: "LambdaShiftModule") -> dict[str, Any]:
-    """A checkpoint that `LambdaShiftModule.load_from_checkpoint` reads too."""
-    checkpoint = {"hyper_parameters": dict(model.hparams), "state_dict": model.cpu().state_dict()}
-    model.on_save_checkpoint(checkpoint)
-    checkpoint.pop("criterion", None)  # it remembers rows, and only training needs them
-    return checkpoint | {"pytorch-lightning_version": version("lightning")}
-
-
-def _unpack(checkpoint: dict[str, Any], encoder: nn.Module | None) -> Predictor:
-    predictor = saving.rebuild(checkpoint, complete(checkpoint["hyper_parameters"]), deepcopy(encoder))
-    state = checkpoint["state_dict"]
-    saving.upgrade_state(state)
-    try:
-        predictor.load_state_dict(take(state, "predictor."))
-    except RuntimeError as error:
-        raise ValueError(
-            "The run's weights do not fit its encoder. Pass a module like the one that it trained, or "
-            "install the versions of timm and transformers that trained it, or newer ones."
-        ) from error
-    return predictor.eval()

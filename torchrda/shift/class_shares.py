@@ -1,4 +1,4 @@
-"""Estimating the target's class shares, and holding predictions to them."""
+"""Estimating the target's class shares, and weighing classes."""
 
 from typing import Any
 
@@ -17,18 +17,6 @@ def estimate_class_shares(logits: Tensor, source_shares: Tensor, *, steps: int =
     for _ in range(steps):
         shares = (logits + (shares / source_shares).log()).softmax(1).mean(0)
     return shares
-
-
-def bias_toward(
-    logits: Tensor, shares: Tensor, strength: float = 100.0, *, weights: Tensor | None = None
-) -> Tensor:
-    """The bias b = strength · log(shares / mean softmax(logits + b)), as in unbalanced transport, (V,)."""
-    bias, floor = shares.new_zeros(len(shares)), 0.01 / len(shares)
-    weights = logits.new_ones(len(logits)) if weights is None else weights
-    for _ in range(10):
-        found = weights @ (logits + bias).softmax(1) / weights.sum()
-        bias = strength / (1 + strength) * (bias + ((shares + floor) / (found + floor)).log())
-    return bias
 
 
 def share_doubt(error: float, sizes: Tensor, target_rows: int) -> float:

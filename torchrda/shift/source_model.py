@@ -8,8 +8,7 @@ from torch import Generator, Tensor
 from torch.nn.functional import cross_entropy, pad
 from torch.optim import LBFGS
 
-from torchrda._statistics import best_scale, random_ranks, sum_by
-from torchrda.shift.class_shares import bias_toward
+from torchrda._statistics import best_scale, bias_toward, random_ranks, sum_by
 
 _C = 10.0  # scikit-learn's inverse penalty, for rows of about unit length
 _FOLDS, _ENOUGH_ROWS = 4, 600

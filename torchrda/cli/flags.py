@@ -1,0 +1,84 @@
+"""The commands and their flags."""
+
+import argparse
+from functools import partial
+from typing import NoReturn
+
+_READING = "Settings for reading tables, such as --data.separator, replace the run's."
+_STATUS = "The exit status is 0 if the tolerance holds, 1 if not, and higher for an error."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message[0].upper()}{message[1:]}. See {self.prog} --help.")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="torchrda", description="Adapt a model to new data, and bound its error there.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    add = partial(commands.add_parser, allow_abbrev=False)
+    fit = add("fit", help="train, certify and write a run's folder", add_help=False)
+    predict = add("predict", help="predict new rows with a run's model", epilog=_READING)
+    certify = add("certify", help="bound a run's error on new rows", epilog=f"{_READING} {_STATUS}")
+    ask = add("ask", help="write a sheet of rows for a person to label", epilog=_READING)
+    saved = "Settings such as --data.encoding say how the sheet was saved."
+    audit = add("audit", help="measure a run's error by a filled sheet", epilog=f"{saved} {_STATUS}")
+    other = "Settings for reading tables, such as --data.separator, work too."
+    assess = add("assess", help="make a run from any model's class probabilities", epilog=other)
+
+    fit.add_argument("--config", "-c", help="a YAML file, or the name of a shipped config, such as demo.yaml")
+    fit.add_argument("--source-only", "--source_only", action="store_true", help="train without the target")
+    fit.add_argument("--resume", action="store_true", help="go on with an interrupted run")
+    fit.add_argument("--help", "-h", action="store_true", help="list these flags and every setting")
+    fit.set_defaults(parser=fit)
+
+    assess.add_argument("--source", required=True, help="labelled rows that the model never saw, as a table")
+    assess.add_argument("--target", required=True, help="the same for the rows without labels")
+    assess.add_argument("--label", help="the source's column of labels (default: label)")
+    assess.add_argument("--id", help="the column that names each row (default: id, if there is one)")
+    assess.add_argument("--group", help="the column that names each row's subject")
+    for command in fit, assess:
+        command.add_argument("--out", help="the run's folder (default: a new one under runs/)")
+        command.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
+
+    for command in predict, certify, ask, audit:
+        command.add_argument("run", metavar="RUN", help="the run's folder")
+    for command in predict, certify:
+        command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's target")
+    for command in fit, predict, certify, ask, audit:
+        command.add_argument("--plugin", action="append", help="a Python file with your alignment or regions")
+    predict.add_argument("--out", default="predictions.csv", help="the file to write (default: %(default)s)")
+    predict.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
+    for command in fit, predict:
+        command.add_argument("--probabilities", action="store_true", help="write each class's probability")
+
+    ask.add_argument("new", metavar="NEW", nargs="?", help="a new batch, in place of the run's target")
+    ask.add_argument(
+        "--rows", type=int, help="how many (default: 60, or for training 3 a class and at least 20)"
+    )
+    purposes = "an audit draws at random; training picks the rows that teach most (default: audit)"
+    ask.add_argument("--purpose", choices=("audit", "training"), default="audit", help=purposes)
+    ask.add_argument("--out", default="sheet.csv", help="the file to write (default: %(default)s)")
+    audit.add_argument("sheet", metavar="SHEET", help="a sheet from `ask`, with its labels filled in")
+
+    for command in certify, audit:
+        command.add_argument("--tolerance", type=float, help="the largest acceptable error, such as 0.2")
+    for command in certify, assess:
+        command.add_argument("--lam", "--bound.lam", type=float, help="the λ for the bound to assume")
+        command.add_argument("--delta", "--bound.delta", type=float, help="the bound's chance of failing")
+    certify.add_argument("--future", action="store_true", help="bound further rows like NEW, if it is unseen")
+    certify.add_argument("--ignore-alarms", action="store_true", help="let the tolerance hold under an alarm")
+    return parser
+
+
+def parse_settings(words: list[str]) -> dict[str, str]:
+    """`--name value` and `--name=value` pairs."""
+    settings, rest = {}, iter(words)
+    for word in rest:
+        name, equals, value = word.partition("=")
+        if not name.startswith("--"):
+            raise ValueError(f"{word!r} is not a setting. Write settings as --name value, and quote spaces.")
+        if not equals and (value := next(rest, "--")).startswith("--"):
+            raise ValueError(f"{name} needs a value, or is a misspelt flag. See --help.")
+        settings[name[2:]] = value
+    return settings

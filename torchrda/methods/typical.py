@@ -1,0 +1,41 @@
+"""The target rows whose labels teach most: the most typical row of each cluster."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from torchrda._matrix import map_rows, read
+from torchrda._precision import device_of
+from torchrda.methods.candidates import Candidates
+from torchrda.methods.components import Components
+from torchrda.methods.predictor import Predictor
+
+_COMPONENTS = 64
+
+
+def typical_rows(model: Predictor | None, inputs: Any, outputs: Tensor, count: int) -> np.ndarray:
+    """The places of `count` rows, each the nearest to a centre of k-means among the `inputs`.
+
+    Rows are compared as the `model` sees them, and without one by its `outputs`.
+    """
+    from sklearn.cluster import KMeans
+
+    points = outputs.softmax(1) if model is None else _points(model, model.encoder.encode(inputs))
+    # A little noise parts rows that are equal, so that there are always enough clusters.
+    points = points + 1e-4 * torch.randn(points.shape, generator=torch.Generator().manual_seed(0))
+    clusters = KMeans(count, n_init=3, random_state=0)
+    distances = clusters.fit_transform(points.double().numpy())
+    return np.sort(np.where(clusters.labels_[:, None] == np.arange(count), distances, np.inf).argmin(0))
+
+
+def _points(model: Predictor, features: Any) -> Tensor:
+    if isinstance(body := model.body, Candidates):
+        view = max(body.views, key=lambda each: float(each.weights.sum()))
+        points = map_rows(lambda rows: body.project(rows, view.alignment), features, device_of(model)).cpu()
+        return normalize(points[:, :_COMPONENTS]) if body.components.cosine else points[:, :_COMPONENTS]
+    rows, generator = read(features, slice(None), torch.device("cpu")), torch.Generator().manual_seed(0)
+    geometry = "table" if model.encoder.geometry == "auto" else model.encoder.geometry
+    return Components().fit(rows, len(rows), geometry, generator, most=_COMPONENTS)(rows)

@@ -1,0 +1,80 @@
+"""What a run's figures mean for a decision, in sentences. The page and the summary both say this."""
+
+import math
+from collections.abc import Mapping
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from typing import Any
+
+_POOR_RECALL = 0.5
+_NAMED = 3  # classes
+_ASK = "`torchrda ask` draws them, and `torchrda audit` then measures the error with no assumption."
+
+
+def amount(value: float, bound: Mapping[str, Any], side: str | None = None) -> str:
+    """A loss in the unit of this `bound`. A limit is rounded "up" or "down", so that it stays true."""
+    exact, rounding = Decimal(f"{value:.12g}"), {"up": ROUND_CEILING, "down": ROUND_FLOOR}.get(side or "")
+    if bound["loss"] == "error rate":
+        return f"{exact.quantize(Decimal('0.001'), rounding):.1%}"
+    return f"{float(Context(3, rounding).plus(exact)):,g}"
+
+
+def is_poor(recall: Mapping[str, Any]) -> bool:
+    """Whether the model misses most rows of a class."""
+    return recall["value"] is not None and recall["value"] < _POOR_RECALL
+
+
+def concerns(metrics: Mapping[str, Any]) -> list[str]:
+    """What a low error can hide: by the audit if there is one, and else by the held-out source rows."""
+    audit, bound = metrics.get("audit"), metrics["bound"]
+    if not (measured := audit or metrics.get("held_out")):
+        return []
+    where, found = "the audited rows" if audit else "the held-out source rows", []
+    if (audit["error"] if audit else metrics["source_error"]) >= measured["guess_error"] > 0:
+        guess = "the commonest class" if bound["loss"] == "error rate" else "the median"
+        error = amount(measured["guess_error"], bound)
+        found.append(
+            f"On {where} the model is no better than always guessing {guess}, whose error is {error}."
+        )
+    poor = [each for each in measured.get("classes", ()) if is_poor(each["recall"])]
+    # Among many classes with a row or two each, some are missed by chance. So the clearest come first.
+    poor.sort(key=lambda each: each["recall"]["high"])
+    if poor:
+        named = ", ".join(
+            f"{x['recall']['value']:.0%} of {x['label']!r} ({x['recall']['rows']:,} rows)"
+            for x in poor[:_NAMED]
+        )
+        more = f", and under half of {len(poor) - _NAMED} more classes" if poor[_NAMED:] else ""
+        found.append(f"On {where} the model finds only {named}{more}.")
+    return found
+
+
+def next_step(metrics: Mapping[str, Any]) -> str:
+    """What to do now. Commands stand in backticks."""
+    audit, bound = metrics.get("audit"), metrics["bound"]
+    if audit is None:
+        if bound.get("alarms") or bound["vacuous"]:
+            return f"Label 60 target rows before you rely on this model. {_ASK}"
+        if bound["value"] >= metrics.get("held_out", {}).get("guess_error", math.inf):
+            return f"The bound cannot show that the model beats guessing, so label 60 target rows. {_ASK}"
+        return (
+            f"If an error of up to {amount(bound['value'], bound, 'up')} is acceptable and the assumption is "
+            f"plausible, use the model. To be sure, or for a tighter figure, label 60 target rows. {_ASK}"
+        )
+    if audit["verdict"] == "holds":
+        caveat = ", if its weak points are acceptable" * bool(concerns(metrics))
+        return f"Use the model on these rows{caveat}. Audit again when the data change."
+    if audit["verdict"] == "fails":
+        return (
+            "Do not use the model as it is. Train on the labels that you now have, by giving the sheet to "
+            "`torchrda fit` as the labelled target. Then audit the new model on fresh rows."
+        )
+    if audit["blank"]:
+        return f"Fill in the {audit['blank']:,} rows that are blank or missing, and audit the sheet again."
+    if audit["verdict"] == "undecided":
+        return (
+            f"Label about {audit['more_labels']:,} more rows from `torchrda ask`, and audit that sheet too."
+        )
+    return (
+        f"If an error of up to {amount(audit['high'], bound, 'up')} is acceptable, use the model. For a "
+        "verdict, give `torchrda audit` a tolerance. For a narrower range, ask for more rows."
+    )

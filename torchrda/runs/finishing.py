@@ -1,0 +1,85 @@
+"""From trained models to a run."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torchrda._sentences import describe
+from torchrda.data import Domain
+from torchrda.lightning import LambdaShiftModule
+from torchrda.methods import Predictor
+from torchrda.methods.candidates import Candidates
+from torchrda.runs.alarms import Watch, some_rows
+from torchrda.runs.config import Config
+from torchrda.runs.inputs import Inputs
+from torchrda.runs.results import write_results
+from torchrda.runs.run import Outputs, Run, group_indices, used_schema
+from torchrda.runs.seen import Seen, batch_code
+from torchrda.shift.findings import finding
+
+
+def make_run(
+    folder: Path, model: LambdaShiftModule, reference: Predictor | None, inputs: Inputs, settings: Config
+) -> Run:
+    (data, target, options, places), predictor = inputs, model.predictor
+    adapted = bool(predictor.outcome and predictor.outcome.adapted)
+    bound = {name: settings["bound"][name] for name in ("lam", "delta")}
+    if data.classes is None:
+        bound["max_loss"] = settings["bound"]["max_loss"] or 2 * float(np.std(data.source.labels)) or 1.0  # type: ignore[arg-type]
+    else:
+        bound["calibrated"] = adapted and isinstance(predictor.body, Candidates)
+    run = Run(
+        folder=folder,
+        predictor=predictor,
+        _reference=reference,
+        _settings=dict(model.hparams),
+        _held_out=Outputs(Tensor(), None),
+        _labels=data.labels(data.held_out),
+        _groups=group_indices(data.held_out),
+        _bound=bound,
+        _options=options,
+        _schema=used_schema(predictor, data.source.schema),
+        _whole_schema=data.source.schema,
+        _names={"source": data.source.name, "target": target.name},
+        _target=settings["data"]["target"],
+        _watch=Watch.of(predictor, data.source, data.labels(data.source), data.held_out, data.target),
+    )
+    run.model, run._held_out = model.eval(), run._outputs(data.held_out, "source")
+
+    def hashes(*domains: Domain | None) -> np.ndarray:
+        return np.concatenate([np.empty(0, np.int64), *(run._hashes(each) for each in domains if each)])
+
+    few = None if settings["model"]["source_only"] else data.labelled_target
+    run._seen = Seen(
+        source=hashes(data.source, data.held_out),
+        target=hashes(target if adapted else None),
+        labelled=hashes(few),
+        batch=batch_code(target),
+        places=places,
+    )
+    return run
+
+
+def write_fit(run: Run, inputs: Inputs, settings: Config, curves: Any, notes: list[str]) -> None:
+    data = inputs.data
+    outcome: Any = run.predictor.outcome
+    findings = list(outcome.findings)
+    if run._reference and run.predictor.tuned:
+        findings.insert(1, finding("frozen_reference"))
+    facts = {
+        "task": data.task,
+        "adapted": outcome.adapted,
+        "method": {"name": outcome.method, "lam": outcome.lam, "geometry": outcome.geometry},
+        "rows": {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target)},
+        "decisions": describe(findings, data.classes),
+        "findings": [{"code": code, **values} for code, values in findings],
+        "warnings": notes,
+    }
+    source, target = (
+        run.predictor.encoder.encode(x.take(some_rows(x)).inputs) for x in (data.source, data.target)
+    )
+    write_results(
+        run, inputs.target, facts, settings, source_features=source, target_features=target, curves=curves
+    )

@@ -1,0 +1,96 @@
+"""The domains of a fit, from its settings."""
+
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchrda.data import Domain, ReadOptions, label_indices, read_domain
+from torchrda.data.columns import listed
+from torchrda.data.combining import joint_schema
+from torchrda.data.options import as_list
+from torchrda.data.reading import ARRAY_READERS, read_sources
+from torchrda.data.sheets import Answers, id_key, is_sheet, labelled_rows, read_answers
+from torchrda.lightning import DomainDataModule
+from torchrda.runs.config import Config
+from torchrda.runs.keys import READ_OPTIONS
+from torchrda.runs.seen import batch_code
+
+
+class Inputs(NamedTuple):
+    """What a fit has read.
+
+    Attributes:
+        target: With any labels that it has, which `data` lacks.
+        places: Where the labelled target rows stand in it, if a sheet named them.
+    """
+
+    data: DomainDataModule
+    target: Domain
+    options: ReadOptions
+    places: list[int]
+
+
+def read_inputs(settings: Config) -> Inputs:
+    arguments = dict(settings["data"])
+    options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
+    sources = read_sources(as_list(arguments.pop("source")), options, task := arguments["task"])
+    schema = joint_schema(sources)
+    target = read_domain(arguments.pop("target"), options, labelled=False, task=task, schema=schema)
+    places: list[int] = []
+    if sheet := _as_sheet(arguments["labelled_target"], options, target, regression=task == "regression"):
+        arguments["labelled_target"], places = _rows_of(sheet, sources, target, task)
+    data = DomainDataModule(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
+    if not len(data.held_out):
+        units = "rows" if data.source.groups is None else "groups"
+        raise ValueError(f"The source has too few {units} to hold any out for the bound. Give it more.")
+    if not any(map(_is_table, filter(None, [*sources, target, data.labelled_target]))):
+        for name in (name for name in READ_OPTIONS if getattr(options, name) is not None):
+            warnings.warn(f"`{name}` has no effect, because no input is a table.", stacklevel=1)
+    if data.classes is not None and settings["bound"]["max_loss"] is not None:
+        warnings.warn("`bound.max_loss` has no effect, because the task is not regression.", stacklevel=1)
+    if data.classes is None and settings["probabilities"]:
+        warnings.warn("`probabilities` has no effect, because the task is regression.", stacklevel=1)
+    return Inputs(data, target, options, places)
+
+
+def _as_sheet(path: Any, options: ReadOptions, target: Domain, *, regression: bool) -> Answers | None:
+    """A sheet has a layout of its own, but may have been saved in the encoding of the user's other files."""
+    for own in (ReadOptions(), ReadOptions(encoding=options.encoding)) if path else ():
+        if is_sheet(path, own):
+            answers = read_answers(path, regression=regression, options=replace(own, decimal=options.decimal))
+            # Without its last column it may be a list of images, or of rows whose one feature is called id.
+            if answers.batch or (target.kind != "images" and "id" not in (target.headers or ())):
+                return answers
+            return answers if answers.labels.keys() <= set(map(id_key, target.ids)) else None
+    return None
+
+
+def _rows_of(sheet: Answers, sources: list[Domain], target: Domain, task: str) -> tuple[Domain, list[int]]:
+    """The rows that a `sheet` labels. An audit may find classes that no model of this source can learn."""
+    rows, places = labelled_rows(sheet, target.unlabelled(), batch_code(target))
+    if blank := len(sheet.labels) - len(rows):
+        warnings.warn(f"{blank} rows of {sheet.name} have no label and were left out.", stacklevel=1)
+    if task == "classification":
+        known = (
+            label_indices(
+                rows.labels, list({x for each in sources for x in np.asarray(each.labels).tolist()})
+            )
+            >= 0
+        )
+        if not known.all():
+            new = listed(sorted(set(np.asarray(rows.labels)[~known].tolist())))
+            if not known.any():
+                raise ValueError(f"{sheet.name} has only classes that the source lacks: {new}. Correct them.")
+            warnings.warn(
+                f"The source has no class {new}, so those rows of {sheet.name} were left out.", stacklevel=1
+            )
+        return rows.take(known), np.array(places)[known].tolist()
+    return rows, places
+
+
+def _is_table(domain: Domain) -> bool:
+    """A list of images is one too."""
+    return (path := Path(domain.name)).is_file() and path.suffix.lower() not in ARRAY_READERS

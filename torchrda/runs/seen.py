@@ -1,0 +1,84 @@
+"""Which rows a run has seen. It keeps a 64-bit hash of each, and not the row."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchrda.data import Domain
+from torchrda.data.content import row_keys
+
+_CHANCE = 1e-3
+
+
+def row_hashes(domain: Domain, schema: Any) -> np.ndarray:
+    """Of each row's content. Of a table, only the columns in the run's `schema` count."""
+    if domain.kind == "table" and schema:
+        names = [name for name in sorted(schema["columns"]) if name in domain.inputs]
+        domain = Domain(domain.inputs[names], domain.ids, None, "table", domain.name)
+    return np.frombuffer(bytearray().join(map(_hash, row_keys(domain))), "<i8")
+
+
+def batch_code(domain: Domain) -> str:
+    """A name for these rows with these ids, in this order. No spreadsheet takes it for a number."""
+    content = row_hashes(domain, None).tobytes() + ascii(list(map(str, domain.ids))).encode()
+    return f"batch-{_hash(content).hex()[:10]}"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Hashes of rows.
+
+    Attributes:
+        source: All its rows, the held-out ones too.
+        target: Its rows, if they shaped the model.
+        labelled: The target rows whose labels trained the model.
+        batch: The `batch_code` of the target.
+        places: Where those labelled rows stand in the target, if a sheet said so.
+    """
+
+    source: np.ndarray
+    target: np.ndarray
+    labelled: np.ndarray
+    batch: str
+    places: list[int]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: torch.tensor(x) if isinstance(x, np.ndarray) else x for name, x in vars(self).items()}
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> "Seen":
+        hashes = (saved[name].numpy() for name in ("source", "target", "labelled"))
+        return cls(next(hashes), next(hashes), next(hashes), saved["batch"], saved["places"])
+
+    def trained(self, hashes: np.ndarray, batch: str) -> np.ndarray:
+        """Which rows of a batch trained the model with their labels."""
+        if self.places and batch == self.batch:
+            return np.isin(np.arange(len(hashes)), self.places)
+        return np.isin(hashes, self.labelled)
+
+    def check_unseen(self, hashes: np.ndarray, name: str) -> None:
+        """Refuse rows that the run has seen, unless they recur no more often than its own rows do."""
+        from scipy.stats import binom
+
+        count = int(np.isin(hashes, np.concatenate([self.source, self.target, self.labelled])).sum())
+        if (
+            count
+            and binom.sf(count - 1, len(hashes), max(map(_repeats, (self.source, self.target)))) < _CHANCE
+        ):
+            raise ValueError(
+                f"The run has already seen {count:,} of the {len(hashes):,} rows of {name}, so they say "
+                "nothing of future rows. Give a sample of new rows, or bound the rows in hand instead."
+            )
+
+
+def _hash(content: bytes) -> bytes:
+    return hashlib.blake2b(content, digest_size=8).digest()
+
+
+def _repeats(hashes: np.ndarray) -> float:
+    """The share of rows that occur twice or more, which is Good and Turing's chance of a known row."""
+    counts = np.unique(hashes, return_counts=True)[1]
+    return float(counts[counts > 1].sum() / max(len(hashes), 1))
