@@ -1,4 +1,4 @@
-"""Add a bound on the target error to an ordinary LightningModule, and stop early on it.
+"""Add a bound on the target error to an ordinary LightningModule, and stop early without target labels.
 
 python examples/bound_monitor.py      # the curves go to lightning_logs/
 """
@@ -40,7 +40,7 @@ target = 0.6 * images[1200:] + 0.1 * torch.randn(597, 64)  # a dim, noisy scanne
 model = Classifier()
 
 monitor = BoundMonitor(held_out, target)  # 2
-callbacks = [monitor, EarlyStopping("bound/value")]  # 3
+callbacks = [monitor, EarlyStopping("bound/selection")]  # 3
 trainer = L.Trainer(max_epochs=100, log_every_n_steps=10, callbacks=callbacks)
 trainer.fit(model, DataLoader(training, batch_size=64, shuffle=True))
 

@@ -112,9 +112,20 @@ def test_estimate_of_an_adapted_model_ignores_inflated_margins_and_counts_contra
     error, adapted = float((source.argmax(1) != labels).float().mean()), 4 * target
     references = {"reference_source_logits": source, "reference_target_logits": target}
     assert certify(source, labels, adapted, **references).estimate == pytest.approx(error, abs=0.03)
-    adapted[:800] = adapted[:800].roll(1, 1)
-    expected = error + 0.2 * (1 - error)
-    assert certify(source, labels, adapted, **references).estimate == pytest.approx(expected, abs=0.03)
+    before = certify(source, labels, adapted, **references).estimate
+    adapted[:2000] = adapted[:2000].roll(1, 1)
+    expected = before + 0.5 * before * (1 - before)
+    assert certify(source, labels, adapted, **references).estimate == pytest.approx(expected, abs=0.02)
+
+
+def test_the_estimate_counts_rows_that_drifted_into_a_class_and_is_not_capped():
+    (source, labels), (target, truth) = sample(4000, gap=4), sample(4000, gap=4)
+    target[:, 0] += 4
+    result, error = certify(source, labels, target, lam=0), (target.argmax(1) != truth).float().mean()
+    doubt = 1 - (4 * target).softmax(1).amax(1).mean()  # the calibrated model's own
+    assert result.source_error < 0.02 and 1.3 * doubt < result.estimate < error
+    lower = Certificate.from_dict(certify(source, labels, source).to_dict() | {"estimate": 0.9})
+    assert lower.estimate == 0.9 and [each["code"] for each in lower.alarms] == ["estimate_above_bound"]
 
 
 def test_tied_margins_do_not_hide_a_change_of_mix():

@@ -9,6 +9,7 @@ import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger
+from scipy import stats
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
@@ -99,6 +100,19 @@ def test_stopping_and_checkpoint_choice_are_paid_for(tmp_path, options, steps):
     chosen = Model.load_from_checkpoint(saver.best_model_path, map_location="cpu")
     assert float(saver.best_model_score) == pytest.approx(direct(chosen).value)
     assert monitor.best.value == direct(chosen, looks=look * (look + 1)).value > direct(chosen).value
+
+
+def test_the_selected_certificate_is_that_of_the_kept_checkpoint(tmp_path):
+    reference = fit(max_steps=1).lightning_module
+    monitor = BoundMonitor(SOURCE, TARGET, reference=reference)
+    saver = ModelCheckpoint(tmp_path, monitor="bound/selection")
+    fit(monitor, saver, max_epochs=8)
+    chosen = Model.load_from_checkpoint(saver.best_model_path, map_location="cpu").eval()
+    assert monitor.selected is monitor.certificates[torch.load(saver.best_model_path)["global_step"]]
+    chances = chosen(TARGET).softmax(1).detach()
+    vague = stats.entropy(chances, axis=1).mean() + stats.entropy(chances.mean(0), SOURCE[1].bincount())
+    expected = direct(chosen).source_error + vague / np.log(3)
+    assert float(saver.best_model_score) == pytest.approx(expected, abs=1e-3)
 
 
 def test_a_resumed_run_remembers_its_looks(tmp_path):

@@ -1,5 +1,4 @@
 import io
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -41,16 +40,6 @@ def regression():
     return ReportData(
         metrics=metrics, predictions=target, reference_predictions=target + np.arange(300) / 100
     )
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    executable = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if not executable:
-        pytest.skip("needs Chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=executable)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, normalize
 
 from torchrda._statistics import best_scale, bias_toward, thinned
 
@@ -18,9 +18,9 @@ def estimate_error(
     """The geometric mean of two readings of the logits, raised where a reference disagrees.
 
     Each reading is the mean probability that the prediction is wrong. The first takes the predicted class
-    shares at their word. The second first moves the probabilities to the source's shares, and so counts the
-    rows that drifted into another class, as in Lu et al.'s confidence optimal transport (NeurIPS 2023).
-    A temperature that is fitted to the source makes the logits probabilities.
+    shares at their word. The second first moves the probabilities to within a standard error of the source's
+    shares, and so counts the rows that drifted into another class, as in Lu et al.'s confidence optimal
+    transport (NeurIPS 2023). A temperature that is fitted to the source makes the logits probabilities.
 
     Args:
         contradicted: The share of target rows on which a reference predicts another class. A model
@@ -39,7 +39,8 @@ def estimate_error(
     # Platt's smoothing keeps the scale finite when no row is wrong.
     loss = partial(cross_entropy, target=labels, label_smoothing=2 / (len(labels) + 2))
     scaled = shrunk / unit * best_scale(source / unit, loss, -1, 2)
-    moved = scaled
+    noise = (shares * (1 - shares) * (1 / len(labels) + 1 / len(target))).sqrt()
+    moved, shares = scaled, normalize(scaled.softmax(1).mean(0).clamp(shares - noise, shares + noise), 1, 0)
     for _ in range(3):
         moved = moved + bias_toward(moved, shares)
     predicted = target.argmax(1, keepdim=True)

@@ -5,6 +5,10 @@ target's error is 1 − Σ π_y C_yy, and the share of its rows that are predict
 held-out rows give a lower limit L on each C_yr, and the target's predictions an upper limit Q on each q_r. If
 all of them hold, π is a solution of Σ π_y L_yr ≤ Q_r, and a linear program finds the worst one. If there is
 no solution, the predictions refute the assumption.
+
+That lets every class be unlucky at once. So there is also a limit U on the error of all held-out rows, whose
+class shares are σ. With e_y = 1 − C_yy it says that Σ σ_y e_y ≤ U, and the program heeds it through
+π_y e_y ≤ P_y e_y, where P_y is the largest share that class y can have.
 """
 
 from dataclasses import dataclass
@@ -41,21 +45,35 @@ class ClassCounts:
     def worst_error(self, level: float, target_units: int, *, binary: bool) -> float | None:
         """An upper limit on the expected error, or None if no class shares can explain the predictions.
 
-        It fails with probability at most `level`. Most of that is spent on the diagonal of C.
+        It fails with probability at most `level`. Half of that is spent on the diagonal of C, and a sixth
+        each on the rest of C, on Q and on U.
         """
         from scipy.optimize import linprog
 
-        count, sizes = len(self.predicted), self.confusion.sum(1, keepdims=True)
-        units = np.maximum(sizes // self.block[:, None], 1)
-        levels = level * np.where(np.eye(count), 2 / 3, 1 / (6 * (count - 1))) / count
-        low = 1 - mean_limit(_part(sizes - self.confusion, sizes, units), units, levels, binary=binary)
-        seen = _part(self.predicted, self.predicted.sum(), target_units)
-        high = mean_limit(seen, target_units, level / (6 * count), binary=binary)
-        allowed = [(0, MOST_GROWTH * share) for share in sizes[:, 0] / sizes.sum()]
-        found = linprog(low.diagonal(), low.T, high, np.ones((1, count)), [1], allowed)
-        return float(np.clip(1 - found.fun, 0, 1)) if found.success else None
+        count, sizes = len(self.predicted), self.confusion.sum(1)
+        eye, zeros, shares = np.eye(count), np.zeros((count, count)), sizes / sizes.sum()
 
+        def limit(rows: Any, total: Any, units: Any, part: Any) -> Floats:
+            """On the share of these `rows` in a `total`, which is worth so many independent `units`."""
+            units = np.maximum(units, 1)
+            return mean_limit(rows * units / np.maximum(total, 1), units, part * level, binary=binary)
 
-def _part(rows: Floats, total: Any, units: Any) -> Floats:
-    """So many `rows` of a `total`, as a part of its independent `units`."""
-    return rows * units / np.maximum(total, 1)
+        parts = np.where(eye, 1 / 2, 1 / (6 * (count - 1))) / count
+        low = 1 - limit(sizes - self.confusion.T, sizes, sizes // self.block, parts)  # L, transposed
+        high = limit(self.predicted, self.predicted.sum(), target_units, 1 / (6 * count))
+        units = sizes.sum() // (1 if binary else self.block.sum())
+        pooled = limit(sizes.sum() - self.confusion.trace(), sizes.sum(), units, 1 / 6)
+        most = np.minimum(MOST_GROWTH * shares, (high[:, None] / low.clip(min=1e-9)).min(0))
+        # The unknowns are π, e and the products π_y e_y, whose sum is the error.
+        inequalities = [
+            [low, zeros, zeros],
+            [-eye * (1 - low), zeros, eye],
+            [zeros, -eye * most, eye],
+            [0 * shares, shares, 0 * shares],
+        ]
+        gains, total = np.repeat([[0, 0, -1], [1, 0, 0]], count, 1)
+        ranges = [(0, x) for x in (*most, *np.ones(2 * count))]
+        found = linprog(
+            gains, np.block(inequalities), [*high, *np.zeros(2 * count), pooled], [total], [1], ranges
+        )
+        return float(np.clip(-found.fun, 0, 1)) if found.success else None

@@ -1,7 +1,7 @@
 """Reasons to distrust a run's bound on some rows.
 
-A sign must stand out from chance, and must concern enough rows to break the bound. Most signs are measured
-against the *room* between the estimate and the bound.
+A sign must stand out from chance, and must concern enough rows to matter. The *room* is the share of rows
+that may go wrong beyond the estimate before the bound breaks.
 """
 
 from collections.abc import Iterator
@@ -30,7 +30,8 @@ Alarms = Iterator[dict[str, str]]
 
 _ROWS, _SOURCE_ROWS, _SPARSE_COLUMNS = 1000, 20_000, 512  # the most that are looked at
 _LEVEL = 0.002  # of each test
-_MOST_ROOM = 0.25  # a loose bound must not hide a broken input
+_OUTSIDE = 0.25  # so many rows count in any case, lest a loose bound hide a broken input
+_MOVED, _DISAGREEMENT = 0.2, 0.4  # fewer never count
 _DRIFT = 0.25  # standard deviations
 _MOST = 0.5
 _CPU = torch.device("cpu")
@@ -86,7 +87,7 @@ def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any
     room = max(certificate.value - certificate.estimate, 0) / certificate.max_loss
     if watch:
         rows = _dense(_features(run.predictor, sample, watch.columns), watch.columns)
-        found += [*watch.standing, *_input_alarms(watch, rows, sample, min(room, _MOST_ROOM), block)]
+        found += [*watch.standing, *_input_alarms(watch, rows, sample, min(room, _OUTSIDE), block)]
         noise = (block / watch.profile.rows[0] + block / len(rows)) ** 0.5
         moved = watch.profile.drift(rows) > max(_DRIFT, -special.ndtri(_LEVEL / 2 / rows.shape[1]) * noise)
     else:  # the run knows nothing of the source but its outputs
@@ -98,7 +99,7 @@ def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any
         rivals += _candidates(run.predictor, sample)
         predicted = outputs.model[kept].argmax(1)
         share = max((float((each != predicted).float().mean()) for each in rivals), default=0)
-        if _excess(share, len(kept) / block) > min(room, _MOST):
+        if _excess(share, len(kept) / block) > _DISAGREEMENT:
             found.append(alarm("candidates_disagree", share=share))
     return replace(certificate, _alarms=tuple(found))
 
@@ -113,10 +114,10 @@ def _input_alarms(watch: Watch, rows: Tensor, sample: Domain, room: float, block
         where = f", mostly in the column {(sample.headers or {}).get(name, name)!r}"
         named = isinstance(name, str) or sample.kind == "features"
         yield alarm("out_of_range", share=share, where=where * named)
-    elif _excess(share := float(profile.unrelated(rows).float().mean()), count, unrelated, held) > max(
-        _MOST * (shuffled - unrelated), room / 2
-    ):
-        yield alarm("columns_do_not_fit", share=share)
+    elif profile.rows[0] > rows.shape[1]:  # fewer rows cannot show how the columns fit together
+        share = float(profile.unrelated(rows).float().mean())
+        if _excess(share, count, unrelated, held) > max(_MOST * (shuffled - unrelated), room / 2):
+            yield alarm("columns_do_not_fit", share=share)
 
 
 def _share_alarms(certificate: Certificate, classes: list[Any], room: float) -> Alarms:
@@ -131,7 +132,7 @@ def _share_alarms(certificate: Certificate, classes: list[Any], room: float) -> 
             "weak_model", label=classes[worst], error=1 - counts.confusion[worst, worst] / sizes[worst]
         )
     before, after = counts.confusion.sum(0) / sizes.sum(), counts.predicted / counts.predicted.sum()
-    if np.abs(after - before).sum() / 2 > room:
+    if np.abs(after - before).sum() / 2 > max(room, _MOVED):
         most = int((after - before).argmax())
         yield alarm("predictions_moved", label=classes[most], before=before[most], after=after[most])
 

@@ -39,7 +39,8 @@ def ask(
         raise ValueError(f"{domain.name} has changed since the run. Restore it, or give it as a new batch.")
     free = np.flatnonzero(~_trained(run, run._hashes(domain), code))
     page = _check_out(Path(out).expanduser(), domain) if out else None
-    order = np.random.default_rng(list(code.encode())).permutation(free)
+    # The held-out labels differ with the run's seed, and so does the draw.
+    order = np.random.default_rng([*code.encode(), *run._labels.numpy().tobytes()[:512]]).permutation(free)
 
     with ledger(run.folder) as batches:
         if purpose == "audit":

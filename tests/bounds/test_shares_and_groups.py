@@ -1,0 +1,80 @@
+"""What the bound covers besides a λ-shift: new class shares, and rows that come in groups."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+from torchrda.bounds import Certificate, certify, certify_regression
+from torchrda.bounds.shares import ClassCounts
+
+
+def draw(rng, rows, shares, gap):
+    """The logits of the source's Bayes rule, where class 0 is the commonest."""
+    count = len(shares)
+    labels = rng.choice(count, rows, p=shares)
+    points = rng.normal(size=(rows, count)) + gap * np.eye(count)[labels]
+    return gap * points + np.log([6, *[1] * (count - 1)]), labels
+
+
+@pytest.mark.parametrize(
+    "before, after", [((6 / 7, 1 / 7), (0.2, 0.8)), ((0.75, 0.125, 0.125), (0.1, 0.2, 0.7))]
+)
+def test_new_class_shares_break_the_regions_but_not_the_bound(before, after):
+    rng, slack = np.random.default_rng(0), []
+    for _ in range(20):
+        source, (target, truth) = draw(rng, 4000, before, 1), draw(rng, 2000, after, 1)
+        both = (certify(*source, target, lam=0, class_shares=each).value for each in (False, True))
+        slack.append(np.array([*both]) - np.mean(target.argmax(1) != truth))
+    regions, whole = np.transpose(slack)
+    assert regions.max() < 0 and np.mean(whole < 0) <= 0.1 and whole.mean() < 0.25
+
+
+def test_with_endless_rows_the_program_finds_the_true_error():
+    rng = np.random.default_rng(0)
+    rates, shares = softmax(rng.normal(size=(4, 4)) + 3 * np.eye(4), axis=1), np.array([0.1, 0.2, 0.3, 0.4])
+    counts = ClassCounts(1e9 * rates, 1e9 * shares @ rates, np.ones(4))
+    assert counts.worst_error(0.05, 10**9, binary=True) == pytest.approx(
+        1 - shares @ rates.diagonal(), abs=1e-3
+    )
+    impossible = ClassCounts(1e9 * rates, np.array([1e9, 0, 0, 0]), np.ones(4))
+    assert impossible.worst_error(0.05, 10**9, binary=True) is None
+
+
+def test_a_class_with_hardly_any_rows_does_not_void_the_bound():
+    rng = np.random.default_rng(0)
+    source, target = (draw(rng, 3000, (0.5, 0.499, 0.001, 0), 4) for _ in range(2))
+    assert certify(*source, target[0], lam=0).value < 0.05
+
+
+@pytest.mark.parametrize("rows", ["in_hand", "future"])
+@pytest.mark.parametrize("subjects, named", [(15, True), (15, False), (90, True)])
+def test_subjects_are_counted_and_not_their_rows(subjects, named, rows):
+    """The model is wrong on all rows of three subjects in ten."""
+    rng, groups, slack = np.random.default_rng(0), np.arange(40 * subjects) // 40, []
+    for _ in range(30):
+        wrong, other = (rng.random((2, subjects)) < 0.3)[:, groups]
+        source, target = np.eye(2)[0] * (1 + rng.random((2, len(groups), 1)))
+        settings = {"lam": 0, "delta": 0.1, "rows": rows, "class_shares": False}
+        counted = certify(
+            source, wrong, target, source_groups=groups, target_groups=groups if named else None, **settings
+        )
+        truth = other.mean() if rows == "in_hand" else 0.3
+        slack.append([certify(source, wrong, target, **settings).value - truth, counted.value - truth])
+    by_rows, by_subjects = (np.array(slack) < 0).mean(0)
+    assert by_subjects <= 0.1 < by_rows and not counted.vacuous
+    assert f"{subjects} held-out groups" in counted.assumption
+    assert Certificate.from_dict(json.loads(json.dumps(counted.to_dict()))).line == counted.line
+
+
+def test_a_regression_counts_subjects_too_and_bad_groups_are_named():
+    values, groups = np.random.default_rng(0).normal(size=600), np.arange(600) // 20
+    data = values, values + 0.1, values
+    assert (
+        certify_regression(*data, max_loss=1, source_groups=groups).value
+        > certify_regression(*data, max_loss=1).value + 0.1
+    )
+    for wrong in {"source_groups": groups[1:]}, {"target_groups": groups}:
+        with pytest.raises(ValueError, match="source_groups"):
+            certify_regression(*data, max_loss=1, **wrong)
