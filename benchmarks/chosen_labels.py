@@ -5,6 +5,8 @@
 Each sheet has 3 rows a class, and at least 20. Both models are scored on the rows that are in neither sheet.
 """
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from datasets import REGRESSION
@@ -26,6 +28,7 @@ def measure(pair: Pair) -> dict[str, float]:
 
 def main() -> None:
     options = arguments(__doc__)
+    warnings.simplefilter("ignore")
     found = pd.DataFrame(
         {"data": name, **measure(pair)}
         for name in options.datasets

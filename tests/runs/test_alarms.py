@@ -70,8 +70,8 @@ def test_predictions_that_move_with_the_columns_and_candidates_that_disagree():
     run, batch = fit(table(2000, 0), table(1000, 1)), table(1000, 2, share=0.95)
     batch[["pH", "b", "c", "d"]] += 0.15
     assert codes(run.certify(batch).alarms) == {"predictions_moved"}
-    target = table(1000, 1)
-    run = fit(table(2000, 0), target.assign(x=target.x + 6), **{"model.alignment": "always"})
+    target = table(1000, 1, share=0.3)
+    run = fit(table(2000, 0, share=0.3), target.assign(x=target.x + 6), **{"model.alignment": "always"})
     assert "candidates_disagree" in codes(run.metrics["alarms"])
 
 

@@ -47,7 +47,7 @@ def test_the_commands_of_a_guide(guide, files, cli):
 
 
 @pytest.mark.parametrize(
-    "page", ["command-line", "lightning", "estimators", "programs", "loss", "architecture"]
+    "page", ["command-line", "audit", "lightning", "estimators", "programs", "loss", "architecture"]
 )
 def test_the_python_of_a_page(page):
     names = {}

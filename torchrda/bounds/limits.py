@@ -18,7 +18,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import special, stats
+from scipy import special
 
 Floats = NDArray[np.float64]
 
@@ -54,7 +54,13 @@ def realised_limit(mean: Floats, count: int, level: Floats, *, binary: bool) -> 
     tail of all such sums (Hoeffding 1956, Theorem 4). Losses in [0, 1] get Hoeffding's bound of 1963.
     """
     if binary:
-        return np.maximum(stats.binom.isf(level, count, mean), np.ceil(count * mean)) / count
+        # Bisection for the binomial's quantile, since scipy.stats is slow to import.
+        low, high = np.ceil(count * mean) - 1, np.full_like(mean * level, count)
+        while (high - low > 1).any():
+            middle = np.ceil((low + high) / 2)
+            enough = special.bdtrc(middle, count, mean) <= level
+            low, high = np.where(enough, low, middle), np.where(enough, middle, high)
+        return high / count
     return last_within(lambda limit: count * _divergence(limit, mean), mean, level)
 
 

@@ -31,14 +31,14 @@ def count_limit(wrong: Floats, population: int, first: int, delta: float) -> flo
     grid = np.unique(np.round(population * _TOTALS))
     kept = grid[grid <= population * seen[-1] / len(seen)][-1]  # the limit never lies below what was seen
     totals, counts = grid[grid > kept, None], np.arange(seen[-1] + 1)
-    chances = np.exp(stats.hypergeom.logpmf(counts, population, totals, first))
-    spent = np.zeros_like(totals)
+    chances, spent = np.zeros((len(totals), len(counts))), np.zeros_like(totals)
+    chances[:, : first + 1] = np.exp(stats.hypergeom.logpmf(counts[: first + 1], population, totals, first))
     for n in range(first, len(seen) + 1):
         rejects = spent + chances.cumsum(1) <= delta * n / (n + first)
         spent += (chances * rejects).sum(1, keepdims=True)
         left = ~rejects[:, seen[n - 1]]
         totals, spent, chances = totals[left], spent[left], (chances * ~rejects)[left]
-        moving = chances * (totals - counts) / max(population - n, 1)
+        moving = chances * ((totals - counts) / max(population - n, 1)).clip(0, 1)
         chances -= moving
         chances[:, 1:] += moving[:, :-1]
     limit = np.min(grid[grid > np.max(totals, initial=kept)], initial=population + 1) - 1

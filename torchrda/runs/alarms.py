@@ -19,6 +19,7 @@ from torchrda._precision import device_of
 from torchrda._sentences import alarm
 from torchrda.bounds import Certificate
 from torchrda.bounds.limits import mean_limit
+from torchrda.bounds.scores import FEW_CLASSES
 from torchrda.data import Domain
 from torchrda.methods import Predictor
 from torchrda.methods.candidates import Candidates
@@ -31,7 +32,7 @@ Alarms = Iterator[dict[str, str]]
 _ROWS, _SOURCE_ROWS, _SPARSE_COLUMNS = 1000, 20_000, 512  # the most that are looked at
 _LEVEL = 0.002  # of each test
 _OUTSIDE = 0.25  # so many rows count in any case, lest a loose bound hide a broken input
-_MOVED, _DISAGREEMENT = 0.2, 0.4  # fewer never count
+_MOVED, _DISAGREEMENT = 0.2, 0.5  # fewer never count
 _DRIFT = 0.25  # standard deviations
 _MOST = 0.5
 _CPU = torch.device("cpu")
@@ -54,8 +55,8 @@ class Watch:
     def of(
         cls, model: Predictor, source: Domain, labels: Tensor, held_out: Domain, target: Domain
     ) -> "Watch":
-        kept = some_rows(source, _SOURCE_ROWS)
-        source, classes = source.take(kept), labels[kept] if model.classes else torch.zeros(len(kept)).long()
+        kept, judged = some_rows(source, _SOURCE_ROWS), 0 < len(model.classes or ()) <= FEW_CLASSES
+        source, classes = source.take(kept), labels[kept] if judged else torch.zeros(len(kept)).long()
         numbers = model.encoder.spec()
         numbers = numbers.get("front", numbers).get("numbers", {})  # but dates, which always move on
         columns: Any = [name for name in numbers if name not in source.inputs.attrs.get("dates", ())] or None

@@ -1,6 +1,7 @@
 """Choosing the rows that a person is asked to label."""
 
 import warnings
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def ask(
     # The held-out labels differ with the run's seed, and so does the draw.
     order = np.random.default_rng([*code.encode(), *run._labels.numpy().tobytes()[:512]]).permutation(free)
 
-    with ledger(run.folder) as batches:
+    with ledger(run.folder) if purpose == "audit" else nullcontext({}) as batches:
         if purpose == "audit":
             draws = batches.setdefault(code, Draws(domain.name, False, len(free)))
             draws.is_target |= new is None or bool(run._seen and code == run._seen.batch)

@@ -51,13 +51,13 @@ def make_run(
     def hashes(*domains: Domain | None) -> np.ndarray:
         return np.concatenate([np.empty(0, np.int64), *(run._hashes(each) for each in domains if each)])
 
-    few = None if settings["model"]["source_only"] else data.labelled_target
+    alone = settings["model"]["source_only"]
     run._seen = Seen(
         source=hashes(data.source, data.held_out),
-        target=hashes(target if adapted else None),
-        labelled=hashes(few),
+        target=hashes(None if alone else target),
+        labelled=hashes(None if alone else data.labelled_target),
         batch=batch_code(target),
-        places=places,
+        places=[] if alone else places,
     )
     return run
 

@@ -20,7 +20,7 @@ class Profile(NamedTuple):
         low, high, mean, deviation: Of each column's ordinary values.
         centre, spread: The same two moments after the column's tails have been drawn in.
         axes, variances: The leading principal components of those columns, and last the variance of the rest.
-        class_means: In the same units, (V, D). A regression has one class.
+        class_means: In the same units, (V, D). Where shares are not judged, all rows are one class.
         reach: The distance from the range that 99% of the held-out rows stay within.
         usual: The shares of the held-out rows that are `outside`, that are `unrelated`, and that are
             `unrelated` once each column is shuffled.
