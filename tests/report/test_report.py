@@ -7,6 +7,7 @@ from PIL import Image
 from scipy import sparse
 
 from torchrda.bounds import certify, certify_regression
+from torchrda.bounds.verdict import share_interval
 from torchrda.report import ReportData, render_report
 
 MARKUP = '<b id=planted>$x^$ & "quotes" {{ 7*7 }}</b>'
@@ -126,3 +127,20 @@ def test_page_repeats_and_does_not_grow_with_the_rows():
     page = render_report(classification(rows=1000))
     assert page == render_report(classification(rows=1000))
     assert len(render_report(classification(rows=200_000))) < 1.2 * len(page) < 500_000
+
+
+def test_a_page_is_not_green_while_a_rare_class_is_missed_or_guessing_does_as_well():
+    def page(recall, guess_error):
+        def rare(hits, misses):
+            share = share_interval(hits, misses, 0, 0, 0.05)
+            return [{"label": "rare", "recall": share, "precision": share}]
+
+        audit = {"low": 0, "high": 0.06, "error": 0, "delta": 0.05, "rows": 60, "blank": 0, "population": 900}
+        audit |= {"tolerance": 0.1, "verdict": "holds", "classes": rare(0, 0), "guess_error": guess_error}
+        held_out = {"guess_error": 0.3, "commonest": "usual", "classes": rare(recall, 100 - recall)}
+        return render_report(
+            ReportData(metrics=classification().metrics | {"audit": audit, "held_out": held_out})
+        )
+
+    assert 'class="good"' in page(90, 0.3) and 'class="good"' not in page(90, 0.05) + page(7, 0.3)
+    assert "finds only 7% of" in page(7, 0.3)

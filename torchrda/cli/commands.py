@@ -95,7 +95,7 @@ def _audit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
     run = runs.load(arguments.run)
     result = run.audit(arguments.sheet, tolerance=arguments.tolerance, **read_options(settings))
-    print(summary.of_audit(asdict(result), run.metrics["bound"]))
+    print(summary.of_audit(asdict(result), run.metrics))
     return 0 if result.verdict in (None, "holds") else TOLERANCE_MISSED
 
 

@@ -58,8 +58,9 @@ def of_alarms(alarms: list[dict[str, str]]) -> str:
     return _table([("ALARM", each["text"]) for each in alarms])
 
 
-def of_audit(audit: dict[str, Any], bound: dict[str, Any]) -> str:
-    """`bound` is the run's, and gives the unit."""
+def of_audit(audit: dict[str, Any], metrics: dict[str, Any]) -> str:
+    """`metrics` are the run's, and the `audit` may be of a later batch."""
+    bound, metrics = metrics["bound"], metrics | {"audit": audit}
     span = f"{amount(audit['low'], bound, 'down')} to {amount(audit['high'], bound, 'up')}"
     confidence = f"each limit with {100 * (1 - audit['delta']):g}% confidence, and no assumption"
     measured = f"{amount(audit['error'], bound)} on {audit['rows']:,} of the {audit['population']:,} rows"
@@ -74,7 +75,6 @@ def of_audit(audit: dict[str, Any], bound: dict[str, Any]) -> str:
         lines.append(("Class", f"{each['label']}: {shares}"))
     if classes[_MOST_CLASSES:]:
         lines.append(("", f"The other {len(classes) - _MOST_CLASSES:,} classes are in metrics.json."))
-    metrics = {"audit": audit, "bound": bound}
     lines += [("Weak point", each) for each in concerns(metrics)]
     if audit["verdict"]:
         verdict = "is undecided" if audit["verdict"] == "undecided" else audit["verdict"]

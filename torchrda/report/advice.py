@@ -7,6 +7,8 @@ from typing import Any
 
 _POOR_RECALL = 0.5
 _NAMED = 3  # classes
+_MANY_LABELS = 3000
+_HELD_OUT = "the held-out source rows"
 _ASK = "`torchrda ask` draws them, and `torchrda audit` then measures the error with no assumption."
 
 
@@ -24,28 +26,34 @@ def is_poor(recall: Mapping[str, Any]) -> bool:
 
 
 def concerns(metrics: Mapping[str, Any]) -> list[str]:
-    """What a low error can hide: by the audit if there is one, and else by the held-out source rows."""
+    """What a low error can hide: by the audit, and where that is silent by the held-out source rows."""
     audit, bound = metrics.get("audit"), metrics["bound"]
     if not (measured := audit or metrics.get("held_out")):
         return []
-    where, found = "the audited rows" if audit else "the held-out source rows", []
+    where, found = "the audited rows" if audit else _HELD_OUT, []
     if (audit["error"] if audit else metrics["source_error"]) >= measured["guess_error"] > 0:
         guess = "the commonest class" if bound["loss"] == "error rate" else "the median"
         error = amount(measured["guess_error"], bound)
         found.append(
             f"On {where} the model is no better than always guessing {guess}, whose error is {error}."
         )
-    poor = [each for each in measured.get("classes", ()) if is_poor(each["recall"])]
-    # Among many classes with a row or two each, some are missed by chance. So the clearest come first.
-    poor.sort(key=lambda each: each["recall"]["high"])
-    if poor:
-        named = ", ".join(
-            f"{x['recall']['value']:.0%} of {x['label']!r} ({x['recall']['rows']:,} rows)"
-            for x in poor[:_NAMED]
-        )
-        more = f", and under half of {len(poor) - _NAMED} more classes" if poor[_NAMED:] else ""
-        found.append(f"On {where} the model finds only {named}{more}.")
+    found += _missed(measured.get("classes", ()), where)
+    if audit:  # it may have met too few rows of a rare class to say anything
+        recalls = {each["label"]: each["recall"] for each in audit["classes"]}
+        known = [x for x, recall in recalls.items() if is_poor(recall) or recall["low"] >= _POOR_RECALL]
+        others = [
+            each for each in metrics.get("held_out", {}).get("classes", ()) if each["label"] not in known
+        ]
+        found += _missed(others, _HELD_OUT)
     return found
+
+
+def _missed(classes: Any, where: str) -> list[str]:
+    """Among many classes with a row or two each, some are missed by chance. So the clearest come first."""
+    poor = sorted((x for x in classes if is_poor(x["recall"])), key=lambda each: each["recall"]["high"])
+    named = ("{value:.0%} of {0!r} (n = {rows:,})".format(x["label"], **x["recall"]) for x in poor[:_NAMED])
+    more = f", and under half of {len(poor) - _NAMED} more" if poor[_NAMED:] else ""
+    return [f"On {where} the model finds only {', '.join(named)}{more}."] if poor else []
 
 
 def next_step(metrics: Mapping[str, Any]) -> str:
@@ -70,6 +78,11 @@ def next_step(metrics: Mapping[str, Any]) -> str:
         )
     if audit["blank"]:
         return f"Fill in the {audit['blank']:,} rows that are blank or missing, and audit the sheet again."
+    if audit["verdict"] == "undecided" and audit["more_labels"] > _MANY_LABELS:
+        return (
+            "The measured error is so near the tolerance that thousands more labels may not decide. Ask for "
+            "more rows to see whether it stays there, or improve the model."
+        )
     if audit["verdict"] == "undecided":
         return (
             f"Label about {audit['more_labels']:,} more rows from `torchrda ask`, and audit that sheet too."

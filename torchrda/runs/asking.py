@@ -1,7 +1,7 @@
 """Choosing the rows that a person is asked to label."""
 
 import warnings
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -43,8 +43,9 @@ def ask(
     # The held-out labels differ with the run's seed, and so does the draw.
     order = np.random.default_rng([*code.encode(), *run._labels.numpy().tobytes()[:512]]).permutation(free)
 
-    with ledger(run.folder) if purpose == "audit" else nullcontext({}) as batches:
+    with ExitStack() as stack:  # the draw is recorded only if the sheet is written
         if purpose == "audit":
+            batches = stack.enter_context(ledger(run.folder))
             draws = batches.setdefault(code, Draws(domain.name, False, len(free)))
             draws.is_target |= new is None or bool(run._seen and code == run._seen.batch)
             chosen = _draw(run, draws, domain, ids, order, int(rows))
