@@ -87,6 +87,7 @@ def measure(name, pair, seed):
     def fit(ramp, *callbacks):
         model = Model(network, source[kept], labels[kept], target, ramp)
         quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        quiet["enable_model_summary"] = False
         L.Trainer(max_epochs=epochs, callbacks=[*callbacks], accelerator="cpu", **quiet).fit(
             model, range(steps)
         )

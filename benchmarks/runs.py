@@ -86,15 +86,16 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
     print(
-        "| suite | score | source-only | adapted | worst pair | worst change | bound held |\n"
-        + "|---" * 7
+        "| suite | score | source-only | adapted | worst pair | worst change | bound held | alarms |\n"
+        + "|---" * 8
         + "|"
     )
     for suite in arguments.suites:
         found = [
-            [run(suite, *pair, seed).metrics["oracle"] for pair in SUITES[suite][2]]
-            for seed in range(arguments.seeds)
+            [run(suite, *pair, seed).metrics for pair in SUITES[suite][2]] for seed in range(arguments.seeds)
         ]
+        alarms = sum(bool(each["alarms"]) for row in found for each in row)
+        found = [[each["oracle"] for each in row] for row in found]
         held = [each["bound_holds"] for row in found for each in row]
         for score in ["rmse"] if "rmse" in found[0][0] else ["accuracy", "balanced_accuracy"]:
             scale, form, worst = (1, ".3f", np.max) if score == "rmse" else (100, ".1f", np.min)
@@ -105,10 +106,8 @@ def main():
             cells = [f"{x.mean():{form}} ± {x.mean(1).std():{form}}" for x in (plain, adapted)]
             cells.append(f"{worst(adapted.mean(0)):{form}}")
             change = worst((adapted - plain).mean(0))
-            print(
-                f"| {suite} | {score} | {' | '.join(cells)} | {change:+{form}} | {sum(held)}/{len(held)} |",
-                flush=True,
-            )
+            cells += [f"{change:+{form}}", f"{sum(held)}/{len(held)}", str(alarms)]
+            print(f"| {suite} | {score} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ ALARMS = {
     "estimate_above_bound": "The best guess at the error lies above the bound, so the bound's assumption "
     "probably does not hold.",
     "near_duplicates": "{share:.0%} of the held-out source rows have a near-duplicate among the rows that "
-    "trained, against {target:.0%} of the target's, so the source's error looks too low. If several rows "
+    "trained, against {target:.0%} of the target's, so the source's error may look too low. If several rows "
     "come from one subject, name its column as the setting data.group, or save `groups` in the .npz file.",
 }
 

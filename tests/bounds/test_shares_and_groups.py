@@ -78,3 +78,14 @@ def test_a_regression_counts_subjects_too_and_bad_groups_are_named():
     for wrong in {"source_groups": groups[1:]}, {"target_groups": groups}:
         with pytest.raises(ValueError, match="source_groups"):
             certify_regression(*data, max_loss=1, **wrong)
+
+
+def test_large_groups_count_by_their_rows():
+    """One group in ten has 40 hard rows, and the others have 2 easy ones."""
+    sizes = np.where(np.arange(600) % 10, 2, 40)
+    groups, hard = np.repeat(np.arange(600), sizes), np.repeat(sizes > 2, sizes)
+    values = np.random.default_rng(0).normal(size=len(groups))
+    found = certify_regression(
+        values, values + hard, values, max_loss=1, source_groups=groups, target_groups=groups
+    )
+    assert found.source_error == pytest.approx(hard.mean()) and hard.mean() < found.value < 1

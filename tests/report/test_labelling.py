@@ -16,7 +16,7 @@ def make(kind, folder):
     for domain in "source", "target":
         rows = pd.DataFrame({"label": names * 20, "name": [f"={row} {MARKUP}" for row in range(40)]})
         if kind == "text":
-            rows["text"] = [f"{['purr', 'bark'][row % 2]}\n{MARKUP} {row}" for row in range(40)]
+            rows["text"] = [f"{['purr', 'bark'][row % 2]}\n{MARKUP} {domain}" for row in range(40)]
         else:
             rows["path"] = [f"{domain}{row}.png" for row in range(40)]
             for row, path in enumerate(rows.path):

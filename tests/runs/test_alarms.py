@@ -135,3 +135,12 @@ def test_future_rows_must_be_new(cli):
     assert "already seen" in cli("certify run target.csv --future", status=2).err
     coarse = [each.round() for each in (source, target, new)]  # such rows recur by chance
     assert fit(*coarse[:2]).certify(coarse[2], rows="future").rows == "future"
+
+
+def test_small_classes_do_not_pass_for_subjects():
+    rng = np.random.default_rng(0)
+    centres, labels = rng.normal(size=(10, 30)), np.arange(200) % 10
+    source, target = (
+        pd.DataFrame(centres[labels] + x * rng.normal(size=(200, 30))).add_prefix("c") for x in (0.3, 1)
+    )
+    assert "near_duplicates" not in codes(fit(source.assign(label=labels), target).metrics["alarms"])

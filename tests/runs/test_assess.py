@@ -85,3 +85,16 @@ def test_bad_tables_are_named_and_leave_nothing(spoil, message, name, cli):
         (spoil(scored(50, 0)) if each == name else scored(50, 1)).to_csv(each, index=False)
     error = cli(ASSESS, status=2).err
     assert message in error and name in error and not Path("mine").exists()
+
+
+def test_features_do_not_pass_for_probabilities_and_predictions_stay_hidden():
+    tables = [
+        x.assign(
+            p1=0.5, disease=1 * (x.disease == "yes"), out=1 * x.prediction, y_pred=0, problem="cough"
+        ).rename(columns={"probability_no": "0", "probability_yes": "1"})
+        for x in (scored(200, 0), scored(100, 1))
+    ]
+    with pytest.warns(UserWarning, match="no column 'nope'"):
+        run = runs.assess(*tables, label="disease", drop="nope")
+        assert list(run.ask())[2:-1] == ["Age", "p1", "problem"]
+    assert run.metrics["source_error"] < 0.2 and "'0', '1'" in run.metrics["decisions"][-1]

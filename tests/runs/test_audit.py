@@ -254,3 +254,23 @@ def test_a_released_run_can_be_audited():
     assert run.audit(sheet.assign(label=truth)).error == 0
     page = Path("run/report.html").read_text(encoding="utf-8")
     assert "The audit finds" in page and 'id="rows"' in page
+
+
+def test_rows_of_the_source_are_not_drawn(run):
+    batch = pd.concat([patients(400, 0).assign(patient=lambda x: "old" + x.patient), patients(30, 1)])
+    with pytest.warns(UserWarning, match="400 rows .* are the source's"):
+        assert not run.ask(batch, rows=30)["id"].str.startswith("old").any()
+
+
+def test_a_sheet_has_the_columns_by_which_to_look_a_row_up():
+    for name, seed in ("source", 0), ("target", 1):
+        table = patients(200, seed).assign(Ward=np.arange(200) // 5, patient=lambda x: "p" + x.patient)
+        table.assign(**{"old_score": np.arange(200) / 999} if seed else {}).to_csv(f"{name}.csv", index=False)
+    files = {"data.source": "source.csv", "data.target": "target.csv", "data.label": "disease"}
+    with pytest.warns(UserWarning, match="only numbers or names the rows"):
+        sheet = runs.fit("table", files | {"data.group": "ward"} | QUICK).ask()
+    rows = sheet["id"].astype(int)
+    assert list(sheet.patient) == list(table.patient[rows]) and list(sheet.Ward.astype(int)) == list(
+        rows // 5
+    )
+    assert not {"disease", "old_score"} & set(sheet)

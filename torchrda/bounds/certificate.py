@@ -42,9 +42,10 @@ class Certificate:
     It assumes instead that each class looks as it did. `value` is the larger of the two, and so the claim
     stands if either assumption holds.
 
-    **Groups.** If rows come in groups, a whole group is one source sample, with its mean loss. Of the target,
-    a group has a weight of at most 1 / n, where n is the number of rows divided by those of the largest
-    group. By Jensen's inequality, the limits for n independent losses in [0, 1] then hold.
+    **Groups.** If rows come in groups, each group lies in one region, and the claim is for groups of the
+    sizes that were seen. A group's weight in a mean over rows is at most 1 / n, where n is the number of rows
+    divided by those of the largest group. By Jensen's inequality, the limits for n independent losses in
+    [0, 1] then hold.
 
     The limit never falls as λ grows, so you may choose λ after seeing the result.
 
@@ -70,7 +71,8 @@ class Certificate:
     _target_rows: Floats
     _names: tuple[tuple[str, int | None], ...]
     _classes: ClassCounts | None = None
-    _group_rows: int | None = None  # of the target's largest group. With it, `_source_rows` counts groups
+    # The number of "held_out" groups, and the rows of the largest group of the "source" and of the "target".
+    _groups: dict[str, int] | None = None
     _alarms: tuple[dict[str, str], ...] = ()
 
     def __repr__(self) -> str:
@@ -158,8 +160,7 @@ class Certificate:
     def regions(self) -> list[dict[str, Any]]:
         """A table with one row for each region that holds any rows. `pandas.DataFrame` takes it as it is.
 
-        `predicted` is the index of the class that the region is confined to, or None. If rows come in
-        groups, `source_rows` counts the groups.
+        `predicted` is the index of the class that the region is confined to, or None.
         """
         return [
             {
@@ -185,14 +186,15 @@ class Certificate:
                 f"the rest, the model's {self.loss} is no higher than on the source rows of that region."
             )
         if self._share_limit:
+            labels = f", and at most {100 * self.lam:.3g}% of the labels differ" * bool(self.lam)
             text += (
-                " The bound also holds if the rest differ only in their class shares, and no class has "
-                f"become more than {MOST_GROWTH} times as common."
+                " The bound also holds if instead each class looks as it did, none has become more than "
+                f"{MOST_GROWTH} times as common{labels}."
             )
-        if self._group_rows:
+        if self._groups:
             text += (
-                f" The {self._source_rows.sum():,.0f} held-out groups count, not their rows, and no group of "
-                f"the target has more than {self._group_rows:,} rows."
+                f" The {self._groups['held_out']:,} held-out groups count, not their rows, and no group of "
+                f"the target has more than {self._groups['target']:,} rows."
             )
         return text
 
@@ -200,7 +202,7 @@ class Certificate:
         """Everything, as plain JSON values."""
         names = "value lam delta estimate vacuous rows looks loss max_loss assumption terms regions line"
         saved = {name: getattr(self, name) for name in (*names.split(), "alarms")}
-        return saved | {"classes": self._classes and self._classes.to_dict(), "group_rows": self._group_rows}
+        return saved | {"classes": self._classes and self._classes.to_dict(), "groups": self._groups}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Certificate":
@@ -215,18 +217,22 @@ class Certificate:
             _target_rows=target_rows,
             _names=tuple((row["region"], row["predicted"]) for row in saved["regions"]),
             _classes=saved.get("classes") and ClassCounts.from_dict(saved["classes"]),
-            _group_rows=saved.get("group_rows"),
+            _groups=saved.get("groups"),
             _alarms=tuple(each for each in saved.get("alarms", ()) if each["code"] != "estimate_above_bound"),
         )
 
     @property
     def _binary(self) -> bool:
-        return self.loss == "error rate" and not self._group_rows
+        return self.loss == "error rate" and not self._groups
 
     @property
     def _target_units(self) -> int:
         """How many independent rows the target is worth."""
-        return max(int(self._target_rows.sum()) // (self._group_rows or 1), 1)
+        return max(int(self._target_rows.sum()) // self._block("target"), 1)
+
+    def _block(self, domain: str) -> int:
+        """How many rows of a domain may behave as one."""
+        return self._groups[domain] if self._groups else 1
 
     @property
     def _mass(self) -> Floats:
@@ -239,7 +245,9 @@ class Certificate:
     @property
     def _supported(self) -> tuple[Floats, Floats, Floats]:
         used = (self._source_rows > 0) & (self._target_rows > 0)
-        return self._mass[used], self._source_totals[used], self._source_rows[used]
+        rows = self._source_rows[used]
+        units = np.maximum(rows // self._block("source"), 1)
+        return self._mass[used], self._source_totals[used] * (units / rows), units
 
     def _source_limit(self, levels: Floats) -> Floats:
         mass, totals, counts = self._supported
@@ -253,7 +261,11 @@ class Certificate:
         """For each way to divide δ: the limit on Σ T_i e_i, and the level that is left for the target."""
         mass, _, counts = self._supported
         # For future rows T is part of what is random, so it may not steer the division.
-        variance = (mass**2 / counts).sum() if self.rows == "in_hand" else 1 / self._source_rows.sum()
+        variance = (
+            (mass**2 / counts).sum()
+            if self.rows == "in_hand"
+            else self._block("source") / self._source_rows.sum()
+        )
         spreads = variance**0.5, self._target_units**-0.5
         source_levels, target_levels = divide_level(self.delta / self.looks, *spreads)
         return self._source_limit(source_levels), target_levels

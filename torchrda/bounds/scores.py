@@ -57,14 +57,15 @@ def certify_scores(
     Each pair holds the source's values and the target's. The `settings` go to `certify_losses`.
     With `groups`, a whole group has the mean of its rows' scores, and falls into one region.
     """
-    fewest, sizes = _FEWEST_RANGES, None
+    fewest, sizes, about = _FEWEST_RANGES, None, None
     if groups:
         (source, target), fewest, classes = groups, 1, None
-        losses = source.mean(losses)
-        if target and len(losses) >= 2 * _ROWS_A_REGION:
-            scores, sizes = (source.mean(scores[0]), target.mean(scores[1])), target.sizes
+        about = {"held_out": len(source.sizes), "source": int(source.sizes.max())}
+        about["target"] = int((target or source).sizes.max())
+        if target and len(losses) // about["source"] >= 2 * _ROWS_A_REGION:
+            scores, sizes = (source.mean(scores[0])[source.index], target.mean(scores[1])), target.sizes
         else:
-            scores, name = (0 * losses, losses.new_zeros(len(scores[1]))), ""
+            scores, name = (0 * scores[0].cpu(), 0 * scores[1].cpu()), ""
     cutting: Tensor | slice = slice(None)
     counted, count = cutting, len(scores[1])
     if settings["rows"] == "future" and count > 1 and name:  # rows that place edges cannot measure the mass
@@ -72,7 +73,8 @@ def certify_scores(
         cutting, counted = order.tensor_split([max(1, count // 4)])
     classes = classes if num_classes <= FEW_CLASSES else None
     labels = [None] if classes is None else range(num_classes)
-    affordable = min(len(losses) // _ROWS_A_REGION, _MOST_REGIONS) // len(labels)
+    units = len(losses) // (about["source"] if about else 1)
+    affordable = min(units // _ROWS_A_REGION, _MOST_REGIONS) // len(labels)
     edges = cut_points(scores[1][cutting].cpu().numpy(), min(max(affordable, fewest), _MOST_RANGES))
     regions = [torch.bucketize(part.contiguous(), part.new_tensor(edges), right=True) for part in scores]
     if classes is not None:
@@ -81,7 +83,7 @@ def certify_scores(
     return replace(
         certify_losses(losses, regions[0], measured, **settings),
         _names=tuple(product(_range_names(name, edges), labels)),
-        _group_rows=groups and int((groups[1] or groups[0]).sizes.max()),
+        _groups=about,
     )
 
 

@@ -78,14 +78,22 @@ def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda.runs.keys import read_options
 
     options = {name: getattr(arguments, name) for name in ("rows", "purpose", "out")}
-    sheet = runs.load(arguments.run).ask(arguments.new, **options, **read_options(settings))
+    run = runs.load(arguments.run)
+    sheet = run.ask(arguments.new, **options, **read_options(settings))
     print(f"Wrote {len(sheet):,} rows to {arguments.out}. Fill in the column 'label' of every row.")
+    if sheet.attrs["again"]:
+        print(
+            f"The first {sheet.attrs['again']:,} were asked before. New rows follow once those are audited."
+        )
     if sheet.attrs["page"]:
         print(f"Or open {sheet.attrs['page']} in a browser, which shows the rows and saves the sheet.")
+    elif run._options.id is None and run.predictor is not None:
+        print("An id is the row's place among the data, counted from 0.")
     if arguments.purpose == "audit":
         print(f"Then run: torchrda audit {arguments.run} {arguments.out}")
-    else:
-        print(f"Then fit again with --data.labelled_target {arguments.out}")
+    elif run.predictor is not None:
+        target = f" --data.target {arguments.new}" * bool(arguments.new)
+        print(f"Then fit again with --data.labelled_target {arguments.out}{target}")
     return 0
 
 

@@ -23,6 +23,7 @@ class Domain:
         schema: For a table, what each column is. Give it to `read_domain` to read another table alike.
         groups: The subject of each row as a str, if a subject may have several.
         headers: For a table, the name of each column as it was written, in the file's order.
+        references: For an unlabelled table, a DataFrame of further columns that identify its rows.
     """
 
     inputs: Any
@@ -33,6 +34,7 @@ class Domain:
     schema: Any = None
     groups: np.ndarray | None = None
     headers: dict[str, str] | None = None
+    references: Any = None
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -55,7 +57,10 @@ class Domain:
         else:
             inputs = self.inputs[rows]
         labels, groups = (None if each is None else each[indices] for each in (self.labels, self.groups))
-        return replace(self, inputs=inputs, ids=self.ids[indices], labels=labels, groups=groups)
+        references = None if self.references is None else self.references.iloc[indices]
+        return replace(
+            self, inputs=inputs, ids=self.ids[indices], labels=labels, groups=groups, references=references
+        )
 
     def unlabelled(self) -> Self:
         """The same rows without their labels."""

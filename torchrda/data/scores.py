@@ -1,5 +1,8 @@
 """Tables of class probabilities, from any model."""
 
+import re
+import warnings
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,10 @@ from torchrda.data.schema import read_features, strings
 from torchrda.data.tables import group_column, named_columns, no_column
 
 PREFIXES = "probability", "proba", "prob", "score", "p", ""
-_TELLING = "pred", "confidence", "runner_up", *PREFIXES[2:4]  # how columns that give the answer away begin
+# Names that give the model's answer away.
+_TELLING = re.compile(
+    r"(?<![a-z])(pred(s|icted|ictions?)?|prob(a|as|s|ability)?|confidence|runner|y?hat)(?![a-z])|^score$"
+)
 _ROUNDING = 0.005  # of each probability
 
 
@@ -51,28 +57,42 @@ def read_scores(
     )
     for each in as_list(options.drop):
         columns.pop(fold(str(each)), None)
+    for setting, value in [("id", options.id), *(("drop", each) for each in as_list(options.drop))]:
+        if value is not None and classes is not None and fold(str(value)) not in headers:
+            warnings.warn(f"{name} has no column {value!r} (`{setting}`).", stacklevel=2)
     classes = classes or _class_columns(labels, {key: headers[key] for key in columns}, name)
     chances = _probabilities(columns, classes, name, options, sheet.separator)
-    shown = {key: strings(x).to_numpy() for key, x in columns.items() if not key.startswith(_TELLING)}
+    predicted = np.array([*map(label_key, classes.values())])[chances.argmax(1)]
+    shown = {
+        key: strings(column).to_numpy()
+        for key, column in columns.items()
+        if not _TELLING.search(key) and not (len(ids) > 1 and _repeats(strings(column), predicted))
+    }
     others = pd.DataFrame({key: x for key, x in shown.items() if key not in classes}, range(len(ids)))
     domain = Domain(others, ids, labels, "table", name, groups=groups, headers=headers)
     return domain.unlabelled() if labels is None or is_missing(labels).all() else domain, chances, classes
 
 
+def _repeats(column: pd.Series, predicted: np.ndarray) -> bool:
+    return all(label_key(cell) == label for cell, label in zip(column, predicted, strict=True))
+
+
 def _class_columns(labels: Any, headers: dict[str, str], name: str) -> dict[str, Any]:
-    """The first prefix under which the classes have columns. Of two classes, one may go without."""
+    """The first prefix under which all classes have columns. Failing that, one of two may go without."""
     known = {label_key(each): each for each in labels[~is_missing(labels)][::-1]}
-    for start in (prefix + mark for prefix in PREFIXES for mark in ("_", " ", ".", "") if prefix or not mark):
+    if len(known) < 2:
+        raise ValueError(f"{name} needs labelled rows of at least two classes. Hold out more rows.")
+    starts = [prefix + mark for prefix in PREFIXES for mark in ("_", " ", ".", "") if prefix or not mark]
+    for spared, start in product((0, 1) if len(known) == 2 else (0,), starts):
         found = {key: headers[key][len(start) :] for key in headers if key.startswith(start)}
-        if not start.endswith("_") or start == "p_":  # which other columns may begin with too
+        if spared or not start.endswith("_") or start == "p_":  # else a class may have no held-out row
             found = {key: each for key, each in found.items() if label_key(each) in known}
-        lacking = sorted(known.keys() - set(map(label_key, found.values())))
-        if len(found) + len(lacking) > 1 and (not lacking or (len(lacking), len(found)) == (1, 1)):
+        if len(lacking := sorted(known.keys() - set(map(label_key, found.values())))) == spared:
             found |= {start + each: each for each in lacking}
             return {key: known.get(label_key(each), each) for key, each in found.items()}
     raise ValueError(
         f"{name} needs a column of probabilities for each of its classes {listed(sorted(known))}, named as "
-        f"in 'probability_{min(known, default='yes')}'. It has only {listed([*headers.values()])}."
+        f"in 'probability_{min(known)}'. It has only {listed([*headers.values()])}."
     )
 
 
@@ -90,7 +110,7 @@ def _probabilities(
     if not sound.all():
         row = int(sound.argmin())
         raise ValueError(
-            f"In {name}, the probabilities of data row {row + 1} are {chances[row, :10].tolist()}. Give each "
-            "class a column, with numbers from 0 to 1 that add up to 1 in every row."
+            f"In {name}, data row {row + 1} has {chances[row, :10].tolist()} for {listed([*classes])}. Give "
+            "each class a column, with numbers from 0 to 1 that add up to 1, and `drop` any that is no class."
         )
     return chances

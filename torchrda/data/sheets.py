@@ -63,6 +63,8 @@ def make_sheet(rows: Domain, ids: list[str], batch: str) -> pd.DataFrame:
                 shown[header] = _written(rows.inputs[key], key in rows.inputs.attrs.get("dates", ()))
     elif rows.kind == "features" and rows.inputs.shape[1] <= _MOST_FEATURES:
         shown = {f"feature_{place}": column for place, column in enumerate(np.asarray(rows.inputs).T)}
+    if rows.references is not None:
+        shown = {name: column.to_numpy() for name, column in rows.references.items()} | shown
     shown = {f"{name} (data)" if fold(name) in (ID, LABEL, BATCH) else name: x for name, x in shown.items()}
     return pd.DataFrame({ID: ids, LABEL: pd.Series([None] * len(ids), dtype=object), **shown, BATCH: batch})
 

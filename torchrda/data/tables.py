@@ -73,7 +73,11 @@ def from_sheet(
             return without(places)
 
     domain = Domain(None, sheet.numbers.astype(f"U{len(str(sheet.numbers[-1]))}"), None, "table", name)
-    domain = replace(domain, groups=groups)
+    read = {*columns} if text is None else {fold(str(options.text))}
+    references = None if labelled else _references({k: x for k, x in every.items() if k not in read}, options)
+    domain = replace(
+        domain, groups=groups, references=None if references is None or references.empty else references
+    )
     if text is not None:
         domain = replace(domain, inputs=text.str.normalize("NFC").tolist(), kind="text")
     elif (paths := next((each for each in columns.values() if names_images(each)), None)) is not None:
@@ -104,15 +108,30 @@ def from_sheet(
 
 
 def group_column(columns: dict[str, pd.Series], name: str, options: ReadOptions, *, required: bool) -> Any:
-    """The group of each row, or None. A row that names none is a group of its own."""
+    """The group of each row, or None. Rows that name none may belong together, and so form one."""
     if options.group is None:
         return None
     if (key := fold(str(options.group))) not in columns:
         if required:
             raise ValueError(no_column(name, "group", str(options.group), list(columns)))
         return None
-    names = strings(columns[key]).map(category_text)
-    return np.array([each or f"{name} {row}" for row, each in enumerate(names)])
+    names = strings(columns[key]).map(category_text).to_numpy(str)
+    if blank := int((names == "").sum()):
+        warnings.warn(f"{blank} rows of {name} have no `group`, and count as one group.", stacklevel=2)
+    return names
+
+
+def _references(columns: dict[str, pd.Series], options: ReadOptions) -> pd.DataFrame:
+    """Of the `columns` that no model reads, those by which a person can look a row up."""
+    named = {fold(str(x)) for x in (options.label or "label", options.id, *as_list(options.drop))}
+    found = {}
+    for key, column in columns.items():
+        if key not in named:
+            cells = strings(column).reset_index(drop=True)
+            unique = identifies_rows(key, cells) and not cells[:100].str.fullmatch(r"-?\d*[.,]\d+").any()
+            if unique or key == fold(str(options.group)):
+                found[str(column.name).strip()] = cells
+    return pd.DataFrame(found)
 
 
 def numeric_labels(

@@ -71,6 +71,10 @@ def next_step(metrics: Mapping[str, Any]) -> str:
     if audit["verdict"] == "holds":
         caveat = ", if its weak points are acceptable" * bool(concerns(metrics))
         return f"Use the model on these rows{caveat}. Audit again when the data change."
+    if audit["verdict"] == "fails" and metrics.get("method", {}).get("name") == "assessed":
+        return (
+            "Do not use the model as it is. Retrain it, with these labels too, and assess it on other rows."
+        )
     if audit["verdict"] == "fails":
         return (
             "Do not use the model as it is. Train on the labels that you now have, by giving the sheet to "
@@ -84,9 +88,7 @@ def next_step(metrics: Mapping[str, Any]) -> str:
             "more rows to see whether it stays there, or improve the model."
         )
     if audit["verdict"] == "undecided":
-        return (
-            f"Label about {audit['more_labels']:,} more rows from `torchrda ask`, and audit that sheet too."
-        )
+        return f"Ask for about {audit['more_labels']:,} more rows of the same batch, and audit them too."
     return (
         f"If an error of up to {amount(audit['high'], bound, 'up')} is acceptable, use the model. For a "
         "verdict, give `torchrda audit` a tolerance. For a narrower range, ask for more rows."

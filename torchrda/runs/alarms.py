@@ -68,7 +68,10 @@ class Watch:
         few = some_rows(source, 4 * _ROWS)
         profile = Profile.of(trained[few], classes[few], held)
         points = profile.points(trained)
-        inside, outside = (have_twins(profile.points(each), points).float() for each in (held, new))
+        inside, outside = (
+            have_twins(profile.points(each), points, len(model.classes or [0])).float()
+            for each in (held, new)
+        )
         shares = {"share": float(inside.mean()), "target": float(outside.mean())}
         twinned = _excess(shares["share"], len(held), shares["target"], len(new)) > _MOST
         return cls(profile, columns, [alarm("near_duplicates", **shares)] * twinned)
@@ -83,7 +86,7 @@ class Watch:
 
 def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any) -> Certificate:
     """The `certificate` of a `run` for these rows, on which it gave these `outputs`."""
-    kept, watch, block = some_rows(domain), run._watch, certificate._group_rows or 1
+    kept, watch, block = some_rows(domain), run._watch, certificate._block("target")
     sample, found = domain.take(kept), []
     room = max(certificate.value - certificate.estimate, 0) / certificate.max_loss
     if watch:

@@ -38,16 +38,18 @@ def ask(
     code, ids = batch_code(domain), sheet_ids(domain)
     if new is None and run._seen and code != run._seen.batch:
         raise ValueError(f"{domain.name} has changed since the run. Restore it, or give it as a new batch.")
-    free = np.flatnonzero(~_trained(run, run._hashes(domain), code))
+    free = np.flatnonzero(~_trained(run, domain, code))
     page = _check_out(Path(out).expanduser(), domain) if out else None
     # The held-out labels differ with the run's seed, and so does the draw.
     order = np.random.default_rng([*code.encode(), *run._labels.numpy().tobytes()[:512]]).permutation(free)
 
+    again = 0
     with ExitStack() as stack:  # the draw is recorded only if the sheet is written
         if purpose == "audit":
             batches = stack.enter_context(ledger(run.folder))
             draws = batches.setdefault(code, Draws(domain.name, False, len(free)))
             draws.is_target |= new is None or bool(run._seen and code == run._seen.batch)
+            again = min(len(draws.ids) - draws.audited, rows)
             chosen = _draw(run, draws, domain, ids, order, int(rows))
         else:
             chosen = _typical(run, domain, np.sort(order[:_POOL]), int(rows))
@@ -61,7 +63,7 @@ def ask(
             write_predictions(Path(out).expanduser(), dict(sheet.items()))
     if len(chosen) < rows:
         warnings.warn(f"Only {len(chosen)} rows of {domain.name} were left to ask about.", stacklevel=3)
-    sheet.attrs["page"] = page and str(page)
+    sheet.attrs |= {"page": page and str(page), "again": again}
     return sheet
 
 
@@ -86,6 +88,8 @@ def _typical(run: Run, domain: Domain, pool: np.ndarray, rows: int) -> np.ndarra
 
 
 def _own_target(run: Run, options: dict[str, Any]) -> Domain:
+    if run._target is not None and not isinstance(run._target, str):
+        return run._read(run._target, options, whole=True)
     target = run._target or (saved_settings(run.folder) or {}).get("data", {}).get("target")
     try:
         return run._read(target or "its file", options, whole=True)
@@ -94,10 +98,15 @@ def _own_target(run: Run, options: dict[str, Any]) -> Domain:
         raise FileNotFoundError(f"The run's target is {where}. Give its rows as the batch.") from error
 
 
-def _trained(run: Run, hashes: np.ndarray, code: str) -> np.ndarray:
+def _trained(run: Run, domain: Domain, code: str) -> np.ndarray:
     """Which rows trained the model with their labels. Up to format 5 only the config tells."""
+    hashes = run._hashes(domain)
     if run._seen:
-        return run._seen.trained(hashes, code)
+        if (old := run._seen.of_source(hashes)).any():
+            warnings.warn(
+                f"{old.sum():,} rows of {domain.name} are the source's, and are left out.", stacklevel=4
+            )
+        return old | run._seen.trained(hashes, code)
     labelled = (saved_settings(run.folder) or {}).get("data", {}).get("labelled_target")
     return np.isin(hashes, run._hashes(run._read(labelled, {})) if labelled else [])
 

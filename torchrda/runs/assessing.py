@@ -8,6 +8,7 @@ import torch
 
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, check_settings
 from torchrda.data import ReadOptions, label_indices
+from torchrda.data.columns import listed
 from torchrda.data.labels import is_missing
 from torchrda.data.scores import read_scores
 from torchrda.runs import folder as folders
@@ -68,15 +69,17 @@ def assess(
         code, none = batch_code(new), np.empty(0, np.int64)
         run._held_out, run._seen = run._outputs(held), Seen(none, none, none, code, [])
         run._names = {"source": held.name, "target": new.name}
+        used = [rows.headers[key] for key in columns if rows.headers and key in rows.headers]
         left = len(whole) - len(held)
         facts = {
             "task": "classification",
             "adapted": False,
             "method": {"name": "assessed", "lam": None, "geometry": None},
             "rows": {"source": 0, "held_out": len(held), "target": len(new)},
-            "decisions": [_DECISION],
+            "decisions": [_DECISION, f"The probabilities are those of the columns {listed(used)}."],
             "findings": [],
             "warnings": [f"{left} rows of {held.name} have no label and were left out."] * bool(left),
         }
         write_results(run, new, facts, None)
+    run._target = run._target or target
     return run

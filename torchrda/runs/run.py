@@ -56,7 +56,7 @@ class Run:
     # Runs up to format 5 have none of these.
     _whole_schema: Any = None
     _names: Any = None  # of the source and the target
-    _target: str | None = None  # its path
+    _target: Any = None  # its path, or the DataFrame that `assess` has just taken
     _watch: "Watch | None" = None
     _seen: Seen | None = None
 

@@ -59,19 +59,25 @@ class Seen:
             return np.isin(np.arange(len(hashes)), self.places)
         return np.isin(hashes, self.labelled)
 
-    def check_unseen(self, hashes: np.ndarray, name: str) -> None:
-        """Refuse rows that the run has seen, unless they recur no more often than its own rows do."""
-        from scipy.stats import binom
+    def of_source(self, hashes: np.ndarray) -> np.ndarray:
+        """Which rows are the source's."""
+        return self._beyond_chance(np.isin(hashes, self.source), self.source)
 
-        count = int(np.isin(hashes, np.concatenate([self.source, self.target, self.labelled])).sum())
-        if (
-            count
-            and binom.sf(count - 1, len(hashes), max(map(_repeats, (self.source, self.target)))) < _CHANCE
-        ):
+    def check_unseen(self, hashes: np.ndarray, name: str) -> None:
+        """Refuse rows that the run has seen."""
+        known = np.isin(hashes, np.concatenate([self.source, self.target, self.labelled]))
+        if count := self._beyond_chance(known, self.source, self.target).sum():
             raise ValueError(
                 f"The run has already seen {count:,} of the {len(hashes):,} rows of {name}, so they say "
                 "nothing of future rows. Give a sample of new rows, or bound the rows in hand instead."
             )
+
+    @staticmethod
+    def _beyond_chance(known: np.ndarray, *seen: np.ndarray) -> np.ndarray:
+        """In a coarse table, new rows equal old ones as often as the `seen` ones equal each other."""
+        from scipy.special import bdtrc
+
+        return known & (bdtrc(known.sum() - 1, len(known), max(map(_repeats, seen))) < _CHANCE)
 
 
 def _hash(content: bytes) -> bytes:
