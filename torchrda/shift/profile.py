@@ -21,7 +21,7 @@ class Profile(NamedTuple):
         centre, spread: The same two moments after the column's tails have been drawn in.
         axes, variances: The leading principal components of those columns, and last the variance of the rest.
         class_means: In the same units, (V, D). Where shares are not judged, all rows are one class.
-        reach: The distance from the range that 99% of the held-out rows stay within.
+        reach: Twice the distance from the range that 99% of the held-out rows stay within.
         usual: The shares of the held-out rows that are `outside`, that are `unrelated`, and that are
             `unrelated` once each column is shuffled.
         rows: The numbers of training and of held-out rows behind all this.
@@ -58,7 +58,7 @@ class Profile(NamedTuple):
             axes=axes,
             variances=variances.clamp(min=_LEAST_VARIANCE),
             class_means=(sum_by(classes, points, len(sizes)) / sizes[:, None])[sizes > 0],
-            reach=max(float(profile.beyond(held_out).norm(dim=1).quantile(0.99)), _FAR),
+            reach=max(2 * float(profile.beyond(held_out).norm(dim=1).quantile(0.99)), _FAR),
         )
         shuffled = held_out.gather(0, torch.rand(held_out.shape, generator=generator).argsort(0))
         found = profile.outside(held_out), profile.unrelated(held_out), profile.unrelated(shuffled)
@@ -74,7 +74,7 @@ class Profile(NamedTuple):
         return ((rows - rows.clamp(self.low, self.high)).abs() / self.deviation).nan_to_num().clamp(max=1e9)
 
     def outside(self, rows: Tensor) -> Tensor:
-        """Whether each row lies further from the source's range than held-out rows do."""
+        """Whether each row lies much further from the source's range than held-out rows do."""
         return self.beyond(rows).norm(dim=1) > self.reach
 
     def unrelated(self, rows: Tensor) -> Tensor:
