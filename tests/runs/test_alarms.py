@@ -144,3 +144,9 @@ def test_small_classes_do_not_pass_for_subjects():
         pd.DataFrame(centres[labels] + x * rng.normal(size=(200, 30))).add_prefix("c") for x in (0.3, 1)
     )
     assert "near_duplicates" not in codes(fit(source.assign(label=labels), target).metrics["alarms"])
+
+
+def test_the_demo_raises_no_alarm_and_its_estimate_is_close():
+    metrics = runs.fit("demo").metrics
+    assert metrics["alarms"] == []
+    assert metrics["estimated_target_error"] == pytest.approx(1 - metrics["oracle"]["accuracy"], abs=0.05)
