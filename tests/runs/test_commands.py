@@ -95,6 +95,8 @@ def test_several_sources_and_labelled_rows_that_are_never_scored(config, suffix,
     metrics = runs.load("run").metrics
     assert metrics["rows"]["source"] + metrics["rows"]["held_out"] == 129
     assert metrics["oracle"]["rows"] == 39 and metrics["oracle"]["accuracy"] > 0.9
+    cli(f"{FIT} --config {config} {domains} --data.labelled_target few.{suffix} --source-only --out plain")
+    assert runs.load("plain").metrics["oracle"]["rows"] == 39  # so that the two can be compared
 
 
 def test_labels_come_back_as_written_and_reading_settings_can_change(files, cli):

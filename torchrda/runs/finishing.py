@@ -51,13 +51,12 @@ def make_run(
     def hashes(*domains: Domain | None) -> np.ndarray:
         return np.concatenate([np.empty(0, np.int64), *(run._hashes(each) for each in domains if each)])
 
-    alone = settings["model"]["source_only"]
     run._seen = Seen(
         source=hashes(data.source, data.held_out),
-        target=hashes(None if alone else target),
-        labelled=hashes(None if alone else data.labelled_target),
+        target=hashes(None if settings["model"]["source_only"] else target),
+        labelled=hashes(data.labelled_target),
         batch=batch_code(target),
-        places=[] if alone else places,
+        places=places,
     )
     return run
 

@@ -34,7 +34,7 @@ class Seen:
     Attributes:
         source: All its rows, the held-out ones too.
         target: Its rows, if they shaped the model.
-        labelled: The target rows whose labels trained the model.
+        labelled: The target rows that were handed over with labels. They are never scored.
         batch: The `batch_code` of the target.
         places: Where those labelled rows stand in the target, if a sheet said so.
     """
