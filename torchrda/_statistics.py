@@ -14,6 +14,16 @@ def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
 
 
+def smoothed_shares(labels: Tensor, count: int) -> Tensor:
+    """The share of each of `count` classes, with half a row added to each so that none is 0. On the CPU."""
+    return (labels.bincount(minlength=count).cpu().double() + 0.5) / (len(labels) + count / 2)
+
+
+def beyond_span(vector: Tensor, rows: Tensor) -> Tensor:
+    """The part of a `vector` that no combination of the `rows` explains."""
+    return vector - vector @ torch.linalg.pinv(rows, rtol=1e-4) @ rows
+
+
 def equalised(weights: Tensor, groups: Tensor) -> Tensor:
     """The `weights`, scaled to the mean 1 and so that all `groups` have the same total."""
     totals = sum_by(groups, weights.double(), int(groups.max()) + 1)

@@ -96,7 +96,7 @@ def certify(
         counts = ClassCounts(*(each.cpu().double().numpy() for each in parts))
     contradicted = None if reference_target_logits is None else float((target_margins < 0).double().mean())
     guess = estimate_error(source, labels, target, contradicted=contradicted, calibrated=calibrated)
-    return replace(certificate, loss="error rate", _guess=guess, _classes=counts)
+    return replace(certificate, _guess=guess, _classes=counts)
 
 
 def margins(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:

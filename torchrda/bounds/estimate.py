@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from torchrda._statistics import best_scale, bias_toward, thinned
+from torchrda._statistics import best_scale, bias_toward, smoothed_shares, thinned
 
 _NUMBERS = 500_000  # logits of each domain that are looked at
 _LEAST_ROWS = 1000
@@ -28,7 +28,7 @@ def estimate_error(
         calibrated: Whether the model has calibrated itself on the target. The first reading then keeps that.
     """
     most, count = max(_NUMBERS // source.shape[1], _LEAST_ROWS), source.shape[1]
-    shares = (labels.bincount(minlength=count).cpu().double() + 0.5) / (len(labels) + count / 2)
+    shares = smoothed_shares(labels, count)
     source, labels, target = (_sample(each, most) for each in (source, labels, target))
     source, target = (each.double() - each.double().amax(1, keepdim=True) for each in (source, target))
     lowest = min(float(each.nan_to_num(neginf=0).min()) for each in (source, target)) or -1.0

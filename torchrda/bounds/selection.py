@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.special import entr, xlogy
 
+from torchrda._statistics import smoothed_shares
+
 
 def selection_score(source: Tensor, labels: Tensor, target: Tensor) -> float:
     """The source error, plus how little the target's predictions say. Lower is better; it is no error rate.
@@ -20,6 +22,6 @@ def selection_score(source: Tensor, labels: Tensor, target: Tensor) -> float:
     [0.0, 1.0, 1.0]
     """
     count, chances = source.shape[1], target.double().softmax(1)
-    shares, mean = (labels.bincount(minlength=count) + 0.5) / (len(labels) + count / 2), chances.mean(0)
+    shares, mean = smoothed_shares(labels, count), chances.mean(0)
     vague = entr(chances).sum(1).mean() + xlogy(mean, mean / shares).sum()
     return float(torch.ne(source.argmax(1), labels).double().mean() + vague / math.log(count))

@@ -35,6 +35,12 @@ class Answers(NamedTuple):
     batch: str | None
     name: str
 
+    def filled(self) -> dict[str, Any]:
+        """The labels that are not blank. A sheet without any is refused."""
+        if not (given := {key: label for key, label in self.labels.items() if label is not None}):
+            raise ValueError(f"{self.name} has no labels. Fill in its column {LABEL!r}, and save it.")
+        return given
+
 
 def id_key(written: Any) -> str:
     """What is left of an id after a spreadsheet has had it."""
@@ -120,9 +126,7 @@ def labelled_rows(answers: Answers, target: Domain, batch: str) -> tuple[Domain,
         raise ValueError(
             f"{answers.name} has the id {listed(unknown)}, which {target.name} lacks. Correct it."
         )
-    given = dict(sorted((places[key], x) for key, x in answers.labels.items() if x is not None))
-    if not given:
-        raise ValueError(f"{answers.name} has no labels. Fill in its column {LABEL!r}.")
+    given = dict(sorted((places[key], x) for key, x in answers.filled().items()))
     rows = replace(target.take(list(given)), labels=np.array(list(given.values())), name=answers.name)
     return rows, list(given)
 

@@ -16,14 +16,10 @@ from torchrda.methods.predictor import Predictor
 _COMPONENTS = 64
 
 
-def typical_rows(model: Predictor | None, inputs: Any, outputs: Tensor, count: int) -> np.ndarray:
-    """The places of `count` rows, each the nearest to a centre of k-means among the `inputs`.
-
-    Rows are compared as the `model` sees them, and without one by its `outputs`.
-    """
+def typical_rows(points: Tensor, count: int) -> np.ndarray:
+    """The places of `count` of the `points`, each the nearest to a centre of k-means."""
     from sklearn.cluster import KMeans
 
-    points = outputs.softmax(1) if model is None else _points(model, model.encoder.encode(inputs))
     # A little noise parts rows that are equal, so that there are always enough clusters.
     points = points + 1e-4 * torch.randn(points.shape, generator=torch.Generator().manual_seed(0))
     clusters = KMeans(count, n_init=3, random_state=0)
@@ -31,7 +27,9 @@ def typical_rows(model: Predictor | None, inputs: Any, outputs: Tensor, count: i
     return np.sort(np.where(clusters.labels_[:, None] == np.arange(count), distances, np.inf).argmin(0))
 
 
-def _points(model: Predictor, features: Any) -> Tensor:
+def as_seen_by(model: Predictor, inputs: Any) -> Tensor:
+    """Target rows as points in the space in which the `model` compares them."""
+    features = model.encoder.encode(inputs)
     if isinstance(body := model.body, Candidates):
         view = max(body.views, key=lambda each: float(each.weights.sum()))
         points = map_rows(lambda rows: body.project(rows, view.alignment), features, device_of(model)).cpu()

@@ -11,7 +11,7 @@ import pandas as pd
 from torchrda.data import Domain, ReadOptions, write_predictions
 from torchrda.data.sheets import is_sheet, make_sheet, read_answers, sheet_ids
 from torchrda.functional import check_choice
-from torchrda.methods.typical import typical_rows
+from torchrda.methods.typical import as_seen_by, typical_rows
 from torchrda.report.labelling import MARK, render_labelling
 from torchrda.runs.folder import check_not_of_a_run, saved_settings, write_text
 from torchrda.runs.ledger import Draws, ledger
@@ -84,7 +84,9 @@ def _typical(run: Run, domain: Domain, pool: np.ndarray, rows: int) -> np.ndarra
     if len(pool) <= rows:
         return pool
     some = domain.take(pool)
-    return pool[typical_rows(run.predictor, some.inputs, run._outputs(some).model, rows)]
+    if run.predictor is None:  # an assessed run has only the probabilities
+        return pool[typical_rows(run._outputs(some).model.softmax(1), rows)]
+    return pool[typical_rows(as_seen_by(run.predictor, some.inputs), rows)]
 
 
 def _own_target(run: Run, options: dict[str, Any]) -> Domain:

@@ -70,8 +70,6 @@ def audit(run: Run, sheet: Any, tolerance: float | None, options: ReadOptions) -
     """See `Run.audit`."""
     check_tolerance(tolerance, run._bound.get("max_loss"))
     answers = read_answers(sheet, regression=run._classes is None, options=options)
-    if all(label is None for label in answers.labels.values()):
-        raise ValueError(f"{answers.name} has no labels. Fill in its column 'label', and save it.")
     with ledger(run.folder) as batches:
         code = _batch_of(answers, batches)
         _enter(answers, draws := batches[code])
@@ -108,7 +106,7 @@ def _batch_of(answers: Answers, batches: dict[str, Draws]) -> str:
 def _enter(answers: Answers, draws: Draws) -> None:
     """Add a sheet's labels. The audit then covers every row up to that sheet's end, also deleted ones."""
     places = {id_key(each): place for place, each in enumerate(draws.ids)}
-    given = {str(places[key]): label for key, label in answers.labels.items() if label is not None}
+    given = {str(places[key]): label for key, label in answers.filled().items()}
     if changed := [x for x in given if label_key(draws.labels.get(x, given[x])) != label_key(given[x])]:
         ids = listed([draws.ids[int(place)] for place in changed], 5)
         warnings.warn(f"The labels of {ids} differ from an earlier sheet's, and replace them.", stacklevel=4)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchrda._statistics import principal_axes, sum_by
+from torchrda._statistics import beyond_span, principal_axes, sum_by
 from torchrda.functional import ordinary_limits
 
 _AXES, _ROWS_AN_AXIS = 32, 10
@@ -87,8 +87,7 @@ class Profile(NamedTuple):
     def drift(self, rows: Tensor) -> float:
         """The largest move of a column's mean, in standard deviations, that no new class shares explain."""
         means, gap = self.class_means.double(), self.points(rows).mean(0).double()
-        means, gap = means - means.mean(0), gap - means.mean(0)
-        return float((gap - gap @ torch.linalg.pinv(means, rtol=1e-4) @ means).abs().max())
+        return float(beyond_span(gap - means.mean(0), means - means.mean(0)).abs().max())
 
 
 def _energies(points: Tensor, axes: Tensor) -> tuple[Tensor, Tensor]:

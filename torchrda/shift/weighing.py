@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from torchrda._neighbours import Neighbours
-from torchrda._statistics import sum_by
+from torchrda._statistics import beyond_span, sum_by
 
 _ALIGNED_ODDS, _CLUSTERS_ODDS = 0.35, 6.0  # against the source model, where the `Setting` favours them
 _DIMENSION = 5.8  # for distances whose standard deviation equals their mean
@@ -65,7 +65,7 @@ class Setting(NamedTuple):
         sizes = labels.bincount()
         means = (sum_by(labels, source, len(sizes)) / sizes[:, None])[sizes > 0]
         means, gap = (means - means.mean(0)).double(), (target.mean(0) - source.mean(0)).double()
-        unexplained = gap - gap @ torch.linalg.pinv(means, rtol=1e-4) @ means
+        unexplained = beyond_span(gap, means)
         spread, mean = torch.std_mean(torch.cdist(target, source).amin(1), correction=0)
         dimension = _DIMENSION * (mean / spread).nan_to_num(1).clamp(1, 30).sqrt()
         ratio = unexplained.square().sum() / means.square().sum(1).mean().clamp(min=1e-12)
