@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 _BLOCK, _QUERIES = 8192, 512
+_AVERAGED = 10
 _COMPONENTS = 128  # the later ones hold mostly noise
 
 
@@ -33,3 +34,17 @@ class Neighbours:
         for column in self.nearest.T:
             total.add_(values[column]).index_add_(0, column, values)
         return total / self.degree[:, None]
+
+
+def averaged_sample(
+    points: Tensor, values: Tensor, classes: int, generator: torch.Generator
+) -> tuple[Tensor, Tensor]:
+    """At most 8,191 of the `points`, and the `values` of each, averaged with those of up to 10 neighbours.
+
+    The fewer rows there are for each of the `classes`, the fewer neighbours count.
+    """
+    kept = torch.randperm(len(points), generator=generator)[: _BLOCK - 1].to(points.device)
+    points, values = points[kept], values[kept]
+    count = min(_AVERAGED, max(len(points) // classes // 2, 2), len(points) - 1)
+    nearest = Neighbours(points, count, cosine=False, generator=generator).nearest
+    return points, sum((values[column] for column in nearest.T), values) / (count + 1)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+_NAMED = 30  # classes
 _ERROR = "In cross-validation on the source, a linear model misclassifies {error:.0%} (mean over classes)"
 _UNUSED = "Training therefore left the unlabelled rows out."
 _COVERAGE = "About {coverage:.0%} of the target resembles enough source rows"
@@ -34,6 +35,12 @@ SENTENCES = {
     "candidate": "Weight {weight:.0%}: {what}. It labels {disagreement:.0%} of neighbours differently.",
     "class_shares": "The classes seem to be mixed differently in the target: {label!r} rose from about "
     "{source:.0%} to {target:.0%}. The model allows for that.",
+    "missing_classes": "The target seems to have few or no rows of {names}. The model predicts such a class "
+    "only for a clear case.",
+    "new_rejected": "About {share:.0%} of the target seems to belong to none of the source's classes. Those "
+    "rows get the label for unknown ones, and the known classes were adapted without them.",
+    "new_kept": "About {share:.0%} of the target seems to belong to none of the source's classes, yet each "
+    "row gets one of them. The setting `unknown` gives such rows a label of their own.",
     "source_overruled": "Set the source aside: the labelled target rows predict one another far better than "
     "it predicts them. Check that both domains use the labels alike.",
     "labelled_weight": "The {rows} labelled target rows carry {share:.0%} of the weight.",
@@ -71,6 +78,9 @@ ALARMS = {
     "in the source, and new class shares alone do not explain how the rows have moved.",
     "candidates_disagree": "Another plausible model of the target predicts a different class for {share:.0%} "
     "of the rows. Only labels can show which of the two is right.",
+    "new_classes": "The target seems to hold something new: {share:.0%} of the rows lie far from all of the "
+    "source's classes, yet each gets one of them. If they are other classes, fit with the setting "
+    "model.unknown, which gives them a label of their own.",
     "estimate_above_bound": "The best guess at the error lies above the bound, so the bound's assumption "
     "probably does not hold.",
     "near_duplicates": "{share:.0%} of the held-out source rows have a near-duplicate among the rows that "
@@ -85,10 +95,13 @@ def alarm(code: str, **values: Any) -> dict[str, str]:
 
 
 def describe(findings: Iterable[tuple[str, Any]], classes: Sequence[Any] | None = None) -> list[str]:
-    """A sentence for each finding. A `label` in one is an index into the `classes`."""
+    """A sentence for each finding. A `label` or `labels` in one index the `classes`."""
     sentences = []
     for code, values in findings:
         name = {"label": classes[values["label"]]} if classes and "label" in values else {}
+        if "labels" in values:
+            name["names"] = ", ".join(repr(classes[x] if classes else x) for x in values["labels"][:_NAMED])
+            name["names"] += f" and {len(values['labels']) - _NAMED} more" * bool(values["labels"][_NAMED:])
         name |= {"what": CANDIDATES[values["name"]].format(**values)} if code == "candidate" else {}
         sentences.append(SENTENCES[code].format(**values | name))
     return sentences

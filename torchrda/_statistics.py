@@ -62,6 +62,34 @@ def principal_axes(rows: Tensor, count: int, generator: Generator) -> Tensor:
     return axes @ rotation.to(axes.dtype).to(axes.device)
 
 
+def nearest_centre(rows: Tensor, centres: Tensor) -> Tensor:
+    """The index of each row's nearest centre, (N,)."""
+    # Measured from the centres' mean, since the expanded square cancels badly far from the origin.
+    origin = centres.mean(0)
+    centres = centres - origin
+    half_norms = centres.square().sum(1) / 2
+    return torch.cat([((x - origin) @ centres.T - half_norms).argmax(1) for x in rows.split(16_384)])
+
+
+def kmeans(rows: Tensor, count: int, generator: Generator) -> Tensor:
+    """The centres of so many clusters, from the start of k-means++."""
+    centres, distances = [rows[:1]], (rows - rows[:1]).square().sum(1)
+    for draw in torch.rand(count - 1, generator=generator).tolist():
+        cumulative = distances.cumsum(0)
+        centres.append(rows[torch.searchsorted(cumulative[:-1], draw * cumulative[-1:])])
+        distances = distances.minimum((rows - centres[-1]).square().sum(1))
+    return move_centres(rows, torch.cat(centres), steps=25)
+
+
+def move_centres(rows: Tensor, centres: Tensor, steps: int) -> Tensor:
+    """Lloyd's steps. A centre without rows stays where it is."""
+    for _ in range(steps):
+        nearest = nearest_centre(rows, centres)
+        totals, sizes = (sum_by(nearest, x, len(centres)) for x in (rows, torch.ones_like(rows[:, :1])))
+        centres = torch.where(sizes > 0, totals / sizes.clamp(min=1), centres)
+    return centres
+
+
 def spherical_kmeans(rows: Tensor, anchors: Tensor, centres: Tensor, steps: int) -> Tensor:
     """Move the `centres`, (K, D), by k-means on the cosines of `rows`. All have unit length.
 

@@ -18,6 +18,7 @@ Scope = Literal["in_hand", "future"]
 
 DEFAULT_LAM = 0.1
 DEFAULT_DELTA = 0.05
+UNKNOWN_REGION = "no known class"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +47,9 @@ class Certificate:
     sizes that were seen. A group's weight in a mean over rows is at most 1 / n, where n is the number of rows
     divided by those of the largest group. By Jensen's inequality, the limits for n independent losses in
     [0, 1] then hold.
+
+    **Unknown classes.** Rows that seem to be of none of the source's classes form a region of their own. It
+    has no source rows, so all of them count as errors, under either assumption.
 
     The limit never falls as λ grows, so you may choose λ after seeing the result.
 
@@ -191,6 +195,8 @@ class Certificate:
                 " The bound also holds if instead each class looks as it did, none has become more than "
                 f"{MOST_GROWTH} times as common{labels}."
             )
+        if self._unknown:
+            text += f" The {self._unknown:.0%} of the rows that seem to be of no known class count as errors."
         if self._groups:
             text += (
                 f" The {self._groups['held_out']:,} held-out groups count, not their rows, and no group of "
@@ -243,6 +249,10 @@ class Certificate:
         return float(self._mass[self._source_rows == 0].sum())
 
     @property
+    def _unknown(self) -> float:
+        return float(self._mass[-1]) if self._names[-1][0] == UNKNOWN_REGION else 0.0
+
+    @property
     def _supported(self) -> tuple[Floats, Floats, Floats]:
         used = (self._source_rows > 0) & (self._target_rows > 0)
         rows = self._source_rows[used]
@@ -276,8 +286,10 @@ class Certificate:
         if self._classes is None:
             return None
         level = self.delta / self.looks / 4
-        limit = self._classes.worst_error(3 * level, self._target_units, binary=self._binary)
-        return None if limit is None else (np.array([limit]), np.array([level]))
+        units = max(int(self._target_units * (1 - self._unknown)), 1)
+        if (limit := self._classes.worst_error(3 * level, units, binary=self._binary)) is None:
+            return None
+        return np.array([self._unknown + (1 - self._unknown) * limit]), np.array([level])
 
 
 def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss: float = 1.0) -> dict:

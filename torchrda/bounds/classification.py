@@ -30,6 +30,7 @@ def certify(
     target_groups: Array | None = None,
     class_shares: bool = True,
     calibrated: bool = False,
+    unknown_rows: Array | None = None,
 ) -> Certificate:
     """Bound the target error of any classifier, without target labels.
 
@@ -62,6 +63,7 @@ def certify(
             taken to be no larger than the source's.
         class_shares: Whether to cover a change of class shares.
         calibrated: Whether the target's logits are calibrated there already. It affects only the estimate.
+        unknown_rows: Which target rows seem to be of none of the V classes, (M,). They count as errors.
 
     >>> labels = torch.arange(5000) % 2
     >>> logits = torch.randn(5000, 2) + 3 * torch.eye(2)[labels]
@@ -87,7 +89,17 @@ def certify(
     wrong = predicted != labels.to(predicted.device)
     scores, classes = (source_margins, target_margins), (predicted, target_predicted)
     count, groups = source.shape[1], as_groups(source_groups, target_groups, len(source), len(target))
-    certificate = certify_scores(wrong, scores, "margin", classes, count, groups, **settings)
+    unknown = (
+        torch.zeros(len(target)) if unknown_rows is None else as_indices(unknown_rows, "unknown_rows", 2)
+    )
+    check_same_rows(target_logits=target, unknown_rows=unknown)
+    certificate = certify_scores(wrong, scores, "margin", classes, count, groups, unknown > 0, **settings)
+    if not (known := unknown.to(target.device) == 0).any():
+        return replace(certificate, _guess=1.0)
+    if not known.all():
+        target, target_predicted, target_margins = (
+            x[known] for x in (target, target_predicted, target_margins)
+        )
     counts = None
     if class_shares and count <= FEW_CLASSES:
         confusion = (count * labels.cpu() + predicted.cpu()).bincount(minlength=count**2).view(count, count)
@@ -96,6 +108,7 @@ def certify(
         counts = ClassCounts(*(each.cpu().double().numpy() for each in parts))
     contradicted = None if reference_target_logits is None else float((target_margins < 0).double().mean())
     guess = estimate_error(source, labels, target, contradicted=contradicted, calibrated=calibrated)
+    guess += (1 - guess) * float((~known).double().mean())
     return replace(certificate, _guess=guess, _classes=counts)
 
 

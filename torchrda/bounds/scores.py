@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrda.bounds.certificate import Certificate
+from torchrda.bounds.certificate import UNKNOWN_REGION, Certificate
 from torchrda.bounds.groups import Groups
 from torchrda.bounds.limits import Floats
 from torchrda.bounds.losses import certify_losses
@@ -50,41 +50,46 @@ def certify_scores(
     classes: tuple[Tensor, Tensor] | None = None,
     num_classes: int = 1,
     groups: tuple[Groups, Groups | None] | None = None,
+    unknown: Tensor | None = None,
     **settings: Any,
 ) -> Certificate:
     """Certify `losses` over ranges of the score called `name`, each split by `classes` if those are few.
 
     Each pair holds the source's values and the target's. The `settings` go to `certify_losses`.
-    With `groups`, a whole group has the mean of its rows' scores, and falls into one region.
+    With `groups`, a whole group has the mean of its rows' scores, and falls into one region. The `unknown`
+    target rows have a region of their own.
     """
-    fewest, sizes, about = _FEWEST_RANGES, None, None
+    fewest, about = _FEWEST_RANGES, None
+    units_of = torch.arange(len(scores[1]))  # for each target row, its place among the target's scores
+    unknown = torch.zeros(len(units_of), dtype=torch.bool) if unknown is None else unknown.cpu()
     if groups:
         (source, target), fewest, classes = groups, 1, None
         about = {"held_out": len(source.sizes), "source": int(source.sizes.max())}
         about["target"] = int((target or source).sizes.max())
         if target and len(losses) // about["source"] >= 2 * _ROWS_A_REGION:
-            scores, sizes = (source.mean(scores[0])[source.index], target.mean(scores[1])), target.sizes
+            scores, units_of = (source.mean(scores[0])[source.index], target.mean(scores[1])), target.index
         else:
             scores, name = (0 * scores[0].cpu(), 0 * scores[1].cpu()), ""
-    cutting: Tensor | slice = slice(None)
-    counted, count = cutting, len(scores[1])
+    cutting = counted = torch.ones(count := len(scores[1]), dtype=torch.bool)
     if settings["rows"] == "future" and count > 1 and name:  # rows that place edges cannot measure the mass
-        order = torch.randperm(count, generator=torch.Generator().manual_seed(0))
-        cutting, counted = order.tensor_split([max(1, count // 4)])
+        cutting = torch.randperm(count, generator=torch.Generator().manual_seed(0)).argsort() < max(
+            1, count // 4
+        )
+        counted = ~cutting
+    known = cutting & (units_of[~unknown].bincount(minlength=count) > 0)
+    cutting = known if known.any() else cutting
     classes = classes if num_classes <= FEW_CLASSES else None
     labels = [None] if classes is None else range(num_classes)
     units = len(losses) // (about["source"] if about else 1)
     affordable = min(units // _ROWS_A_REGION, _MOST_REGIONS) // len(labels)
-    edges = cut_points(scores[1][cutting].cpu().numpy(), min(max(affordable, fewest), _MOST_RANGES))
+    edges = cut_points(scores[1].cpu()[cutting].numpy(), min(max(affordable, fewest), _MOST_RANGES))
     regions = [torch.bucketize(part.contiguous(), part.new_tensor(edges), right=True) for part in scores]
     if classes is not None:
         regions = [band * len(labels) + part for band, part in zip(regions, classes, strict=True)]
-    measured = regions[1][counted] if sizes is None else regions[1][counted].repeat_interleave(sizes[counted])
-    return replace(
-        certify_losses(losses, regions[0], measured, **settings),
-        _names=tuple(product(_range_names(name, edges), labels)),
-        _groups=about,
-    )
+    names = tuple(product(_range_names(name, edges), labels))
+    measured = regions[1].cpu()[units_of].where(~unknown, len(names))[counted[units_of]]
+    names += ((UNKNOWN_REGION, None),) * bool((measured == len(names)).any())
+    return replace(certify_losses(losses, regions[0], measured, **settings), _names=names, _groups=about)
 
 
 def _range_names(name: str, edges: Floats) -> list[str]:

@@ -23,7 +23,13 @@ def of_run(metrics: dict[str, Any], folder: Path) -> str:
         *(("Weak point", each) for each in concerns(metrics)),
     ]
     method = [metrics["method"]["name"], *([f"{x} geometry"] if (x := metrics["method"]["geometry"]) else [])]
-    lines += _bound_lines(bound) + [("Method", ", ".join(method))] * (not assessed)
+    lines += _bound_lines(bound)
+    if (new := metrics.get("new_rows")) and new["bound_on_others"] is not None:
+        others = f"For the others the bound is {amount(new['bound_on_others'], bound, 'up')}."
+        lines.append(
+            ("New rows", f"{new['rows']:,} are of no known class, and the report shows them. {others}")
+        )
+    lines += [("Method", ", ".join(method))] * (not assessed)
     lines += [("Note" if assessed else "Decision", decision) for decision in metrics["decisions"]]
     if oracle:
         name, form = ("rmse", "{:.4g}") if "rmse" in oracle else ("accuracy", "{:.1%}")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from torchrda._windows import SIGNALS_HINT, as_windows, check_size
 from torchrda.data.domain import Domain, row_numbers
 from torchrda.data.images import Images
 
@@ -17,7 +18,7 @@ CHUNK = 2**22  # numbers checked at a time
 UNREADABLE = (ValueError, EOFError, zipfile.BadZipFile, zlib.error, NotImplementedError)
 
 
-def read_npz(path: Path, *, labelled: bool) -> Domain:
+def read_npz(path: Path, *, labelled: bool, signals: Any = None) -> Domain:
     """An archive of `X`, of `y` if labelled, and perhaps of `groups`."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -37,13 +38,13 @@ def read_npz(path: Path, *, labelled: bool) -> Domain:
             f"{path} holds {names}, but no {'X' if inputs is None else 'y'}. "
             "Save it with numpy.savez(path, X=features, y=labels)."
         )
-    domain = from_arrays(inputs, labels, str(path), labelled=labelled)
+    domain = from_arrays(inputs, labels, str(path), labelled=labelled, signals=signals)
     if groups is not None and groups.size != len(domain):
         raise ValueError(f"{path} has {len(domain)} rows, but {groups.size} groups. Give one for each row.")
     return domain if groups is None else replace(domain, groups=groups.ravel().astype(str))
 
 
-def read_npy(path: Path, *, labelled: bool) -> Domain:
+def read_npy(path: Path, *, labelled: bool, signals: Any = None) -> Domain:
     """A memory-mapped NAME.npy, whose labels are in NAME.labels.npy."""
     beside, labels = path.with_suffix(".labels.npy"), None
     try:
@@ -54,10 +55,10 @@ def read_npy(path: Path, *, labelled: bool) -> Domain:
     except ValueError:
         if labelled:
             raise
-    return from_arrays(_mapped(path), labels, str(path), labelled=labelled)
+    return from_arrays(_mapped(path), labels, str(path), labelled=labelled, signals=signals)
 
 
-def read_svmlight(path: Path, *, labelled: bool) -> Domain:
+def read_svmlight(path: Path, *, labelled: bool, signals: Any = None) -> Domain:
     """Lines of `label index:value ...`. Index i is always column i, so that all files agree."""
     from sklearn.datasets import load_svmlight_file
 
@@ -71,11 +72,11 @@ def read_svmlight(path: Path, *, labelled: bool) -> Domain:
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{path} must have lines of 'label index:value ...', but: {error}") from error
     names = np.array([label.decode(errors="replace") for label in labels], str)
-    return from_arrays(inputs, names if any(labels) else None, str(path), labelled=labelled)
+    return from_arrays(inputs, names if any(labels) else None, str(path), labelled=labelled, signals=signals)
 
 
-def from_arrays(inputs: Any, labels: Any, name: str, *, labelled: bool) -> Domain:
-    """Features (N, D), dense or sparse, or images (N, H, W), (N, H, W, C) or (N, C, H, W)."""
+def from_arrays(inputs: Any, labels: Any, name: str, *, labelled: bool, signals: Any = None) -> Domain:
+    """Features (N, D), dense or sparse; images (N, H, W), (N, H, W, C) or (N, C, H, W); or `signals`."""
     sparse = hasattr(inputs, "tocsr")
     if not sparse:
         inputs = as_array(inputs)
@@ -83,6 +84,8 @@ def from_arrays(inputs: Any, labels: Any, name: str, *, labelled: bool) -> Domai
         raise ValueError(f"The features of {name} must be numbers, not {inputs.dtype}. Or give a table.")
     if 0 in inputs.shape:
         raise ValueError(f"{name} is empty: its shape is {inputs.shape}. Give it rows and features.")
+    if signals and not sparse:
+        inputs = _signals(inputs, name, signals)
     if inputs.ndim not in (2, 3, 4):
         raise ValueError(f"{name} has shape {inputs.shape}. Give it the shape (rows, features), or images.")
     if inputs.shape[1] > MAX_FEATURES:
@@ -93,6 +96,8 @@ def from_arrays(inputs: Any, labels: Any, name: str, *, labelled: bool) -> Domai
         inputs = csr_matrix(inputs)
     _check_finite(inputs, name)
     ids, labels = row_numbers(inputs.shape[0]), check_labels(labels, inputs.shape[0], name, labelled=labelled)
+    if signals and not sparse:
+        return Domain(inputs, ids, labels, "signals", name)
     if inputs.ndim > 2:
         return Domain(_images(inputs, name), ids, labels, "images", name)
     return Domain(inputs, ids, labels, "sparse" if sparse else "features", name)
@@ -145,10 +150,26 @@ def _check_finite(inputs: Any, name: str) -> None:
         if not finite.all():
             row = start + np.argwhere(~finite)[0, 0]
             row = np.searchsorted(inputs.indptr, row, "right") - 1 if sparse else row
-            raise ValueError(f"Row {row} of {name} has a NaN or infinite feature. Mend or remove the row.")
+            what, mend = ("feature", "Mend") if inputs.ndim == 2 else ("value", "Fill the gap,")
+            raise ValueError(f"Row {row} of {name} has a NaN or infinite {what}. {mend} or remove the row.")
+
+
+def _signals(values: np.ndarray, name: str, layout: Any) -> np.ndarray:
+    windows = as_windows(values, name)
+    if layout == "channels_last" and values.ndim == 3:
+        windows = windows.transpose(0, 2, 1)
+    if layout is True and windows.shape[1] > windows.shape[2]:
+        raise ValueError(
+            f"{name} has shape {values.shape}, which would be {values.shape[1]} channels of length "
+            f"{values.shape[2]}, so the axes seem to be swapped. Set `signals` to channels_last if they are, "
+            "and else to channels_first."
+        )
+    check_size(windows.shape[1:], name)
+    return windows
 
 
 def _images(pixels: np.ndarray, name: str) -> Images:
+    hint = f" {SIGNALS_HINT}" * (pixels.ndim == 3)
     if pixels.ndim == 4:
         if pixels.shape[1] in (1, 3) and pixels.shape[3] not in (1, 3):
             pixels = pixels.transpose(0, 2, 3, 1)
@@ -162,7 +183,7 @@ def _images(pixels: np.ndarray, name: str) -> Images:
         if low < 0 or high > 255 or (high > 1 and pixels.dtype.kind == "f" and (pixels % 1).any()):
             raise ValueError(
                 f"The images of {name} range from {low:g} to {high:g}. Give whole numbers from 0 to 255 or "
-                "fractions from 0 to 1; or, if these are features, flatten them to (rows, features)."
+                f"fractions from 0 to 1; or, if these are features, flatten them to (rows, features).{hint}"
             )
         scaled = pixels * np.float32(255 if high <= 1 else 1)
         whole = np.rint(scaled)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from torchrda._windows import check_alike
 from torchrda.data.datasets import Inputs
 from torchrda.data.domain import Domain, row_numbers
 from torchrda.data.images import Images
@@ -77,6 +78,8 @@ def _conform(source: Domain, other: Domain) -> Domain:
         return match_columns(source, other)
     if source.kind == "sparse":  # a file names only the columns that it uses
         return _widened(other, source.inputs.shape[1])
+    if source.kind == "signals":
+        check_alike(other.inputs.shape[1:], source.inputs.shape[1:], other.name)
     if source.kind == "features" and source.inputs.shape[1] != other.inputs.shape[1]:
         raise ValueError(
             f"The domains differ in width: {source.name} has {source.inputs.shape[1]} features, and "

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-Kind = Literal["features", "sparse", "images", "table", "text", "dataset"]
+Kind = Literal["features", "sparse", "images", "signals", "table", "text", "dataset"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -14,9 +14,9 @@ class Domain:
 
     Attributes:
         inputs: By `kind`: "features", a 2-D array that may be memory-mapped; "sparse", a CSR matrix;
-            "images", `Images`; "table", a DataFrame of float64 numbers and str categories, whose
-            `attrs["dates"]` names the numbers that are days; "text", a list of str; "dataset", a map-style
-            data set of inputs without their labels.
+            "images", `Images`; "signals", an array of (rows, channels, length); "table", a DataFrame of
+            float64 numbers and str categories, whose `attrs["dates"]` names the numbers that are days;
+            "text", a list of str; "dataset", a map-style data set of inputs without their labels.
         ids: A str for each row.
         labels: As the user wrote them; float64 for regression. A missing one is "" or NaN.
         name: What messages call the domain.

@@ -1,12 +1,14 @@
-"""The settings for reading tables."""
+"""The settings for reading tables and arrays."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
+
+Layout = Literal["channels_first", "channels_last"]
 
 
 @dataclass(kw_only=True)
 class ReadOptions:
-    """How to read a table. Column names match in any letter case.
+    """How to read a table or an array. Column names match in any letter case.
 
     Args:
         label: The column of labels. By default the one named "label".
@@ -24,6 +26,8 @@ class ReadOptions:
         quotes: Whether quotation marks enclose cells, for files that can be read either way.
         keep: Columns to use although they seem only to number the rows, as a year may.
         group: The column that names each row's subject, such as a patient, if a subject has several rows.
+        signals: Whether arrays hold signals, as (rows, channels, length) or (rows, length). "channels_last"
+            reads (rows, length, channels), and "channels_first" allows more channels than the length.
     """
 
     label: str | int | None = None
@@ -40,6 +44,7 @@ class ReadOptions:
     quotes: bool | None = None
     keep: list[str | int] | str | int | None = None
     group: str | int | None = None
+    signals: bool | Layout | None = None
 
     def __post_init__(self) -> None:
         if self.separator in ("\\t", "tab"):
@@ -48,6 +53,10 @@ class ReadOptions:
             raise ValueError(f"`separator` must be one character or 'tab', but is {self.separator!r}.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"`decimal` must be '.' or ',', but is {self.decimal!r}.")
+        if self.signals not in (None, True, False, *get_args(Layout)):
+            raise ValueError(
+                f"`signals` must be true, 'channels_first' or 'channels_last', but is {self.signals!r}."
+            )
         if self.header is not None and self.header < 0:
             raise ValueError(f"`header` is a row number from 1, or 0 for none, but is {self.header}.")
 

@@ -56,6 +56,8 @@ def read_domain(
         domain = _read_path(what, options, labelled, regression, schema)
     else:
         domain = _read_object(what, options, labelled, regression, schema)
+    if options.signals and domain.kind not in ("signals", "dataset"):
+        raise ValueError(f"`signals` is set, but {domain.name} is no dense array. Give a .npz or .npy file.")
     if regression and domain.labels is not None and domain.labels.dtype != np.float64:
         from torchrda.data.tables import numeric_labels
 
@@ -101,7 +103,7 @@ def _read_path(path: Path, options: ReadOptions, labelled: bool, regression: boo
     if path.is_dir():
         return read_folder(path, labelled=labelled)
     if suffix in ARRAY_READERS:
-        return ARRAY_READERS[suffix](path, labelled=labelled)
+        return ARRAY_READERS[suffix](path, labelled=labelled, signals=options.signals)
     if suffix in SUFFIXES:
         return Domain(image_files([path]), np.array([path.name]), None, "images", str(path))
     from torchrda.data.files import read_sheet
@@ -135,7 +137,7 @@ def _read_object(what: Any, options: ReadOptions, labelled: bool, regression: bo
     if isinstance(inputs, list) and inputs and all(isinstance(text, str) for text in inputs):
         domain = Domain(inputs, row_numbers(len(inputs)), None, "text", "the list of texts")
     elif hasattr(inputs, "__array__") or hasattr(inputs, "tocsr") or isinstance(inputs, list):
-        domain = from_arrays(inputs, None, "the array", labelled=labelled)
+        domain = from_arrays(inputs, None, "the array", labelled=labelled, signals=options.signals)
     elif hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__") and not isinstance(inputs, dict):
         domain = from_dataset(inputs, labelled=labelled)
     else:

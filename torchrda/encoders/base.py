@@ -26,13 +26,15 @@ class Encoder(nn.Module):
     Attributes:
         out_features: D.
         pretrained: Whether the features are of use without training.
-        geometry: What the features are: "table", "embedding", "counts", or "auto" if only they can tell.
+        geometry: What the features are: "table", "embedding", "counts", "signals", or "auto" if only they
+            can tell.
     """
 
     out_features: int
     pretrained = True
     geometry = "auto"
     costly = False  # a downloaded network: `encode` takes small batches and caches them
+    batch_rows = 128  # that `encode` takes at a time, unless it is costly
     takes_tensors = True  # if not, `dataset` does work that `forward` cannot repeat
 
     def spec(self) -> dict[str, Any]:
@@ -84,7 +86,7 @@ class Encoder(nn.Module):
         """Encode `rows` batch by batch."""
         kind = kind_of(inputs)
         device = device_of(self)
-        size = (8 if device.type == "cpu" else 64) if self.costly else 128
+        size = (8 if device.type == "cpu" else 64) if self.costly else self.batch_rows
         if kind == "text":  # texts of like length need little padding
             rows = sorted(rows, key=lambda row: -len(inputs[row]))
         batches = [list(rows[start : start + size]) for start in range(0, len(rows), size)]

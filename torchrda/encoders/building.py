@@ -10,13 +10,14 @@ from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import kind_of, require_kind, row_shape
 from torchrda.encoders.networks import Network, cnn, mlp, wrap_module
 from torchrda.encoders.plain import Identity
+from torchrda.encoders.signals import Signals, sample_windows
 from torchrda.encoders.table import Table
 from torchrda.encoders.text import Sentence, Tfidf
 from torchrda.encoders.vision import Dinov2, Timm
 
 DEFAULTS = {"images": "resnet50.a1_in1k", "text": "tfidf", "table": "table"}
 SHORT_NAMES = {"dinov2": "facebook/dinov2-small", "sentence": "sentence-transformers/all-MiniLM-L6-v2"}
-OWN_NAMES = ["auto", "identity", "mlp", "cnn", "table", "tfidf", *SHORT_NAMES]
+OWN_NAMES = ["auto", "identity", "mlp", "cnn", "table", "tfidf", "signals", *SHORT_NAMES]
 CNN_SIZE = 32  # larger images are shrunk to it, unless a size is given
 MAX_IMAGE_SIZE = 2048
 
@@ -32,9 +33,9 @@ def build_encoder(
     """The encoder of that name, set up for the `source` inputs.
 
     Args:
-        encoder: "auto" (by the kind of input), "identity", "mlp", "cnn", "table", "tfidf", "dinov2",
-            "sentence", a timm model's name, the hub name or folder of a sentence model or a DINOv2 model,
-            or a module that maps a batch to features.
+        encoder: "auto" (by the kind of input), "identity", "mlp", "cnn", "table", "tfidf", "signals",
+            "dinov2", "sentence", a timm model's name, the hub name or folder of a sentence model or a DINOv2
+            model, or a module that maps a batch to features.
         target: The target's inputs, if any. Only TF-IDF uses them, so that it knows the target's words.
         image_size: The side of the square to which images are resized.
         labels: The source's, for a regression. They tell a table's true extremes from slips.
@@ -58,6 +59,12 @@ def build_encoder(
     if encoder == "mlp":
         front = _front(source, target, image_size, labels)
         return Network("mlp", front, mlp(front.out_features))
+    if encoder == "signals":
+        return Signals.fit(source)
+    if encoder == "cnn" and kind in ("features", "dataset") and len(shape := row_shape(source)) == 2:
+        network: Any = cnn(shape)
+        network[0].fit(sample_windows(source, "cnn"))
+        return Network("cnn", Identity(shape), network)
     if encoder == "cnn":
         require_kind(source, "images", "dataset", encoder="cnn")
         shape = row_shape(source, image_size or (CNN_SIZE if max(row_shape(source)) > CNN_SIZE else None))
@@ -80,7 +87,7 @@ def restore_encoder(spec: dict[str, Any], module: nn.Module | None = None) -> En
         if module is None:
             raise ValueError("This run used your own module. Load it in Python, with encoder=MyModule().")
         return Network(name, front, module, spec["out_features"])
-    classes = {each.__name__.lower(): each for each in (Identity, Table, Tfidf, Sentence, Timm, Dinov2)}
+    classes = {x.__name__.lower(): x for x in (Identity, Table, Tfidf, Signals, Sentence, Timm, Dinov2)}
     if name not in classes:
         raise ValueError(f"This version of torchrda has no encoder {name!r}. Upgrade it.")
     return classes[name](**settings)

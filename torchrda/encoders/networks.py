@@ -9,6 +9,7 @@ from torchrda._modules import evaluating
 from torchrda._precision import device_of
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import Shape, unit_range
+from torchrda.encoders.signals import ChannelScale
 
 WIDTH = 128  # of the features of both small networks
 
@@ -60,7 +61,12 @@ def mlp(in_features: int) -> nn.Module:
 
 
 def cnn(shape: Shape) -> nn.Module:
-    """Two convolutions and a dense layer, with batch norm: 0.9M multiply-adds for a 16 × 16 grey image."""
+    """Two convolutions and a dense layer, with batch norm: 0.9M multiply-adds for a 16 × 16 grey image.
+
+    A `shape` of (channels, length) gets a network for signals instead.
+    """
+    if len(shape) == 2:
+        return _signal_cnn(*shape)
     if len(shape) != 3 or not 4 <= min(shape[1:]) <= max(shape[1:]) <= 128:
         raise ValueError(
             f"The encoder 'cnn' takes images (C, H, W) with sides of 4 to 128 pixels, not {shape}. "
@@ -70,6 +76,15 @@ def cnn(shape: Shape) -> nn.Module:
     layers = *_convolution(channels, 24, 5), *_convolution(24, 48, 3), nn.Flatten()
     network = nn.Sequential(*layers, *_dense(48 * (height // 4) * (width // 4), WIDTH))
     return network.to(memory_format=torch.channels_last)
+
+
+def _signal_cnn(channels: int, length: int) -> nn.Sequential:
+    """Three convolutions, averaged over time. The first strides so that about 128 places are left."""
+    stride, layers = max(length // 128, 1), list[nn.Module]([ChannelScale(channels)])
+    for inputs, outputs, size, step in (channels, 24, 7 * stride, stride), (24, 48, 5, 1), (48, 64, 3, 1):
+        convolution = nn.Conv1d(inputs, outputs, size, step, padding=size // 2, bias=False)
+        layers += [convolution, nn.MaxPool1d(2), nn.BatchNorm1d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), *_dense(64, WIDTH))
 
 
 def _convolution(in_channels: int, out_channels: int, size: int) -> list[nn.Module]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from torchrda._windows import check_alike
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import Mapped, require_kind, row_shape, unit_range
 
@@ -29,6 +30,8 @@ class Identity(Encoder):
         if kind == "sparse" and len(self.shape) == 1:  # a file names only the columns that it uses
             inputs = inputs.tocsr().astype(np.float32)
             inputs.resize(inputs.shape[0], self.out_features)
+        if kind == "features" and len(self.shape) == 2 == len(row_shape(inputs)):
+            check_alike(row_shape(inputs), self.shape, "these rows")
         if (shape := row_shape(inputs)) != self.shape:
             sizes = [" × ".join(map(str, each)) for each in (shape, self.shape)]
             raise ValueError(

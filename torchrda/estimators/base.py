@@ -14,7 +14,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torchrda._sentences import describe
+from torchrda.data.arrays import from_arrays
 from torchrda.encoders.plain import Identity
+from torchrda.encoders.signals import Signals
 from torchrda.methods.base import Domains
 from torchrda.methods.settings import choose_method, complete, make_predictor, warn_of_unused
 
@@ -81,6 +83,8 @@ class MethodEstimator(SparseEstimator):
     # With metadata routing on, a Pipeline hands these over without a call to set_fit_request.
     __metadata_request__fit: ClassVar = {"X_target": True, "X_labelled": True, "y_labelled": True}
 
+    _signals = False  # whether X had three axes
+
     guard: bool = True
     random_state: Any = 0
     alignment: str | None = "auto"
@@ -103,6 +107,8 @@ class MethodEstimator(SparseEstimator):
     ) -> Self:
         """Learn from the source rows `X` and their labels `y`.
 
+        An `X` of (rows, channels, length) holds signals, which are encoded as in a run.
+
         Args:
             X_target: Unlabelled target rows. Without them, the same method runs on the source alone.
             groups: With several source domains, the name of each row's domain. Each then counts equally.
@@ -114,7 +120,14 @@ class MethodEstimator(SparseEstimator):
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1))
         if (X_labelled is None) != (y_labelled is None):
             raise ValueError("X_labelled and y_labelled belong together: pass both or neither.")
-        X, y = validate_data(self, X, y, accept_sparse="csr")
+        self._signals = len(getattr(X, "shape", ())) == 3
+        if self._signals and X.shape[1] > X.shape[2]:
+            raise ValueError(
+                f"X has shape {tuple(X.shape)}, but signals are (rows, channels, length), with no more "
+                "channels than their length. If the axes are swapped, pass X.transpose(0, 2, 1)."
+            )
+        X, y = validate_data(self, X, y, accept_sparse="csr", allow_nd=self._signals)
+        encoder = Signals.fit(X) if self._signals else _Features(X.shape[1:])
         groups = None if groups is None else torch.tensor(np.unique(groups, return_inverse=True)[1])
         if groups is not None and len(groups) != len(y):
             raise ValueError(f"groups must have one entry for each of {len(y)} rows, but has {len(groups)}.")
@@ -122,13 +135,15 @@ class MethodEstimator(SparseEstimator):
         domains = domains if sample_weight is None else _weighted(domains, sample_weight)
         if X_labelled is not None:
             pair = whole(X_labelled, "X_labelled", X), np.ravel(whole(y_labelled, "y_labelled", X))
-            rows, labels = validate_data(self, *pair, accept_sparse="csr", reset=False)
+            rows, labels = validate_data(
+                self, *pair, accept_sparse="csr", allow_nd=self._signals, reset=False
+            )
             domains = domains._replace(labelled=rows, labelled_labels=self._labels(labels, reset=False))
 
         classes = self.classes_.tolist() if hasattr(self, "classes_") else None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            predictor = make_predictor(settings, _Features(X.shape[1:]), classes)
+            predictor = make_predictor(settings, encoder, classes)
         warn_of_unused(settings, predictor)
         method = choose_method(settings, classes, frozen=True, seed=seed)
         outcome = method.fit(predictor, domains.map(self._rows, ("target",)))
@@ -136,6 +151,11 @@ class MethodEstimator(SparseEstimator):
         self.decisions_, self.lam_ = describe(outcome.findings, classes), outcome.lam
         self._fitted()
         return self
+
+    def _rows(self, X: Any) -> Any:
+        if self._signals:  # the encoder compares their shape with the source's
+            return from_arrays(X, None, "X", labelled=False, signals="channels_first").inputs
+        return super()._rows(X)
 
     def _fitted(self) -> None:
         """Set any further attributes."""

@@ -20,14 +20,17 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
             doubt about the target's class shares, and is 0 without a target.
         guard: Whether to weigh the candidates. If not, the model follows the target's clusters in any case.
         random_state: Fixes every random choice. A whole number means the same as a run's `seed`.
-        geometry: What `X` holds: the columns of a "table", an "embedding" or "counts". "auto" takes the one
-            in which source rows lie nearest to others of their class.
+        geometry: What `X` holds: the columns of a "table", an "embedding", "counts", or measures of
+            "signals". "auto" takes the one of the first three in which source rows lie nearest to others of
+            their class, and the last for an `X` of three axes.
         class_weight: As in scikit-learn: a weight for each label, or "balanced", which makes the classes
             count equally in the target.
+        unknown: The label that `predict` gives to rows of no known class. Without it, every row gets one of
+            the source's classes.
         alignment, regions, num_regions: As in a config's `model` section.
 
     Attributes:
-        classes_: The labels, in the order of the columns of `predict_proba`.
+        classes_: The labels, in the order of the columns of `predict_proba`. Any `unknown` one is among them.
         decisions_: Which candidates counted and why, in plain words. `outcome_` has the same as data.
         lam_: The λ that was used.
         predictor_: The model, as a torch module.
@@ -40,6 +43,7 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
     lam: float | Literal["auto"] = field(default="auto", kw_only=False)
     geometry: Geometry = "auto"
     class_weight: Literal["balanced"] | dict[Any, float] | None = None
+    unknown: Any = None
 
     def _labels(self, y: np.ndarray, *, reset: bool) -> torch.Tensor:
         self.classes_: np.ndarray = classes_of(y) if reset else self.classes_
@@ -48,6 +52,16 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
             return torch.tensor([known[label] for label in y.tolist()])
         except KeyError as error:
             raise ValueError(f"y_labelled holds {error}, which y does not: use y's labels.") from None
+
+    def _fitted(self) -> None:
+        if self.unknown is not None:  # scikit-learn's metrics take the classes to be sorted
+            alike = isinstance(self.unknown, str) == isinstance(self.classes_[0], str)
+            labels = np.array(self.predictor_.labels, None if alike else object)
+            self.classes_ = np.sort(labels) if alike else labels
+
+    def _scores(self, X: Any, domain: str) -> torch.Tensor:
+        scores, labels = super()._scores(X, domain), self.predictor_.labels or []
+        return scores if self.unknown is None else scores[:, [*map(labels.index, self.classes_.tolist())]]
 
     def predict_proba(self, X: Any, *, domain: str = "target") -> np.ndarray:
         """The probability of each of `classes_`, (N, V). Source rows need `domain="source"`."""

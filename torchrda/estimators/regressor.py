@@ -8,12 +8,14 @@ import torch
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
+from torchrda._modules import evaluating
 from torchrda._statistics import sum_by
 from torchrda.estimators.base import MethodEstimator
 from torchrda.functional import check_choice
 from torchrda.losses.regression import REGRESSION_LAM
 from torchrda.methods.base import BUILT_IN
 from torchrda.methods.components import Components
+from torchrda.shift.alignment import reading
 from torchrda.shift.gain_offset import GainOffset
 
 
@@ -29,7 +31,8 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         random_state, alignment, regions, num_regions: As in `LambdaShiftClassifier`, as are its attributes.
 
     Attributes:
-        coef_, intercept_: The model for target rows, with the built-in alignment folded in.
+        coef_, intercept_: The model for target rows, with the built-in alignment folded in. For signals,
+            they apply to the encoder's features.
 
     >>> X = np.linspace(0, 1, 400)[:, None]
     >>> model = LambdaShiftRegressor().fit(X, X[:, 0] ** 2, X_target=X[300:])
@@ -49,8 +52,9 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         body, slopes = self.predictor_.body, self.predictor_.head.slopes().detach()
         if isinstance(body, Components):
             slopes = body.scale * sum_by(body.columns, body.basis @ slopes, len(body.scale))
-        mean = getattr(body, "centre", torch.zeros(self.n_features_in_))
-        at_mean = self._level + self._unit * self.predictor_.predict(mean[None], domain="source").item()
+        mean = getattr(body, "centre", torch.zeros(self.predictor_.encoder.out_features))
+        with evaluating(self.predictor_), reading(self.predictor_, "source"):
+            at_mean = self._level + self._unit * self.predictor_.scores(mean[None]).item()
         coef = self._unit * slopes.double().numpy()
         self._source_line = self.coef_, self.intercept_ = coef, at_mean - mean.numpy() @ coef
         if isinstance(alignment := self.predictor_.alignment, GainOffset) and alignment.active:
@@ -66,4 +70,5 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         if self.alignment not in BUILT_IN:
             return self._scores(X, domain).numpy() * self._unit + self._level
         coef, intercept = (self.coef_, self.intercept_) if domain == "target" else self._source_line
-        return self._rows(X) @ coef + intercept  # in float64, which a column such as a timestamp needs
+        # In float64, which a column such as a timestamp needs.
+        return self.predictor_.encoder.encode(self._rows(X)) @ coef + intercept

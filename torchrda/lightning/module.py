@@ -29,7 +29,8 @@ class LambdaShiftModule(LightningModule):
 
     Args:
         encoder: "auto" (by the kind of input), a timm model's name, "dinov2", "cnn", "mlp", "identity",
-            "table", "tfidf", "sentence", a sentence model's hub name, or a module from a batch to features.
+            "table", "tfidf", "signals", "sentence", a sentence model's hub name, or a module from a batch to
+            features.
         settings: Those of a config's `model` section, such as `freeze`, `lam` and `head`.
 
     Attributes:
@@ -60,7 +61,7 @@ class LambdaShiftModule(LightningModule):
     @property
     def classes(self) -> list[Any] | None:
         """The labels as the user wrote them, in the order of the logits. None for regression."""
-        return self.predictor.classes
+        return self.predictor.labels
 
     def build(self, data: DomainDataModule) -> None:
         """Make the encoder and the head for `data`, unless that is done. `Trainer.fit` calls it."""
@@ -70,11 +71,13 @@ class LambdaShiftModule(LightningModule):
             if self._aside["encoder"] == "auto" and data.source.kind == "text":  # TF-IDF has nothing to train
                 trains = self.settings["freeze"] is False or self.settings["fine_tune"]
                 self._aside["encoder"] = "sentence" if trains else "tfidf"
+            if self._aside["encoder"] == "auto" and data.source.kind == "signals":
+                self._aside["encoder"] = "cnn" if self.settings["freeze"] is False else "signals"
             encoder = build_encoder(self._aside["encoder"], *inputs, image_size=size, labels=numbers)
             self.predictor = make_predictor(self.settings, encoder, data.classes)
             sizes = {"batch_size": data.batch_size, "target_batch_size": data.target_batch_size}
             warn_of_unused(self.settings | sizes, self.predictor, images=data.source.kind == "images")
-        elif data.classes != self.classes:
+        elif data.classes != self.predictor.classes:
             raise ValueError("This model was built for other classes than the data's. Make a new one.")
 
     def setup(self, stage: str) -> None:

@@ -10,6 +10,7 @@ from torchrda.methods.components import Components
 from torchrda.methods.flexibility import KernelFeatures
 from torchrda.regions.clusters import ClusterRegions
 from torchrda.shift.gain_offset import GainOffset
+from torchrda.shift.novelty import Novelty
 
 
 class View(DataSizedModule):
@@ -44,6 +45,7 @@ class Candidates(nn.Module):
         super().__init__()
         self.components, self.kernel = Components(), KernelFeatures()
         self.views: Any = nn.ModuleList([View()])
+        self.novelty = Novelty()
 
     @property
     def num_classes(self) -> int:
@@ -51,8 +53,17 @@ class Candidates(nn.Module):
 
     def project(self, features: Tensor, alignment: GainOffset | None = None) -> Tensor:
         """The rows as the rules get them."""
-        features = alignment(features) if alignment is not None and alignment.active else features
-        return self.kernel(self.components(features))
+        return self.kernel(self.reduce(features, alignment))
+
+    def reduce(self, features: Tensor, alignment: GainOffset | None = None) -> Tensor:
+        """The rows' principal components."""
+        return self.components(
+            alignment(features) if alignment is not None and alignment.active else features
+        )
+
+    def screen(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The log odds that each row is of no known class, and its group among such rows or −1."""
+        return self.novelty(self.reduce(features, self.novelty.alignment))
 
     def candidates(self, features: Tensor) -> list[tuple[Tensor, Tensor]]:
         """The weight and the scores of each rule that counts."""

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchrda._matrix import map_rows, read, stack
 from torchrda._precision import device_of, on_float64_device
 from torchrda._statistics import bias_toward, equalised, sum_by, thinned
+from torchrda.encoders import Encoder
 from torchrda.functional import region_mass
 from torchrda.losses.class_shift import ClassShiftLoss
 from torchrda.losses.heads import ScoreHead
@@ -21,7 +22,7 @@ from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import Partition
 from torchrda.shift.alignment import reading
 from torchrda.shift.class_shares import class_factors
-from torchrda.shift.findings import finding
+from torchrda.shift.findings import finding, missing_among
 
 _ALIGN: dict[Any, bool | None] = {"auto": None, "always": True}
 
@@ -31,16 +32,19 @@ class FrozenClassifier(Classifier):
     """A weighed mixture of candidates, and a head that guards it against other class shares.
 
     Args:
-        geometry: What the features are: the columns of a "table", an "embedding" or "counts". With "auto" the
-            encoder says, or else the source rows show it.
+        geometry: What the features are: the columns of a "table", an "embedding", "counts", or measures of
+            "signals". With "auto" the encoder says, or else the source rows show it.
         class_weight: How much an error on each class costs, as in scikit-learn: a weight for each label, or
             "balanced" to make all classes count equally.
+        unknown: The label for rows that belong to none of the source's classes. Without it, every row gets
+            one of those.
     """
 
     name, steps, batch_size, aligns = "frozen classifier", 100, 512, True
 
     geometry: Geometry = "auto"
     class_weight: Literal["balanced"] | dict[Any, float] | None = None
+    unknown: int | str | None = None
 
     def used(self, predictor: Predictor) -> set[str]:
         return super().used(predictor) - {
@@ -48,6 +52,11 @@ class FrozenClassifier(Classifier):
             "target_batch_size",
             *["class_weight"] * (self.head == "qp"),
         }
+
+    def predictor(self, encoder: Encoder, classes: list[Any] | None, *, frozen: bool) -> Predictor:
+        predictor = super().predictor(encoder, classes, frozen=frozen)
+        predictor.unknown = self.unknown
+        return predictor
 
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
         return Candidates(), ScoreHead(num_classes, num_classes)
@@ -60,6 +69,11 @@ class FrozenClassifier(Classifier):
         with reading(predictor, "source"):
             source = map_rows(predictor.embed, domains.source, device)
         target = source if domains.target is None else map_rows(predictor.embed, domains.target, device)
+        if self.unknown is not None and domains.target is not None:
+            known = map_rows(lambda rows: predictor.body.screen(rows)[0] <= 0, domains.target, device)
+            target = target[known] if known.any() else target
+        missing = torch.zeros(len(classes), dtype=torch.bool, device=device)
+        missing[missing_among(outcome.findings)] = True
         overruled = finding("source_overruled") in outcome.findings
         labels, weights = (
             source.argmax(1) if overruled else domains.labels.to(device),
@@ -74,11 +88,11 @@ class FrozenClassifier(Classifier):
             stand_ins = thinned(weights * (shares / before)[labels], 20_000)
             source = source + bias_toward(thinned(source, 20_000), shares, weights=stand_ins + 1e-12)
         factors = class_factors(self.class_weight, classes, shares)
-        predictor.head.start(factors)
+        predictor.head.start(factors.where(~missing, factors.minimum(factors[~missing].min())))
         batches = Batches(source.cpu(), labels)
-        batches.pool = (
-            batches.pool if self.head == "qp" else weighted_rows(equalised(weights.cpu(), labels.cpu()))
-        )
+        if self.head != "qp":  # λ must not take a missing class for the worst one
+            pool = weighted_rows(equalised(weights.cpu(), labels.cpu()))
+            batches.pool = pool[~missing[labels].cpu()[pool]]
 
         seen = region_mass(partition.target, len(classes))
         if domains.target is not None and (rise := shares.minimum(seen) - before).max() >= 0.05:
@@ -108,7 +122,11 @@ class FrozenClassifier(Classifier):
                 _ALIGN.get(self.alignment, False),
             )
             doubt, findings = placer.place(
-                classes, max(count, int(classes[-1]) + 1), align=align, guard=self.guard
+                classes,
+                max(count, int(classes[-1]) + 1),
+                align=align,
+                guard=self.guard,
+                reject=self.unknown is not None,
             )
         if self.lam == "auto" and doubt >= 0.1 and self.head != "qp":
             findings += (finding("uncertain_shares", lam=doubt),)

@@ -11,7 +11,7 @@ from torchrda._neighbours import Neighbours
 from torchrda._statistics import random_ranks
 from torchrda.methods.scaling import Scaling, commonest_columns, varying_counts
 
-Geometry = Literal["auto", "table", "embedding", "counts"]
+Geometry = Literal["auto", "table", "embedding", "counts", "signals"]
 
 _TRIAL_ROWS, _TRIAL_COLUMNS, _TRIAL_CLASS = 1000, 5000, 32
 _CLEAR_GAIN, _CLEAR_LOSS = 0.02, 0.05  # in the share of right labels, beyond two standard errors

@@ -1,35 +1,57 @@
 """Fitting and weighing the candidates of the frozen classifier."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
 
-from torchrda._neighbours import Neighbours
+from torchrda._neighbours import Neighbours, averaged_sample
 from torchrda._statistics import unit_rows
 from torchrda.methods.base import sample
 from torchrda.methods.candidates import Candidates, View
 from torchrda.methods.components import Components
 from torchrda.methods.flexibility import KernelFeatures, choose_flexibility
 from torchrda.methods.rules import Known, Rules, blur
-from torchrda.shift.class_shares import share_doubt
+from torchrda.shift.class_shares import missing_classes, share_doubt
 from torchrda.shift.evidence import domains_differ, ramp, separation
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.gain_offset import ColumnMoments, GainOffset
 from torchrda.shift.labelled import judge_by_labelled, weigh_labelled
-from torchrda.shift.source_model import fit_source_model
-from torchrda.shift.weighing import Evidence, Setting, disagreement, distance, misfit, weigh
+from torchrda.shift.novelty import fit_novelty
+from torchrda.shift.source_model import SourceModel, fit_source_model
+from torchrda.shift.weighing import (
+    Evidence,
+    Setting,
+    disagreement,
+    distance,
+    misfit,
+    weigh,
+    weighing_findings,
+)
 
 _JUDGED_ROWS, _JUDGED_COMPONENTS = 1000, 128  # of each domain, between which distances are taken
 _MOMENT_ROWS = 10_000  # of each domain, to which the gains and offsets are fitted
 _UNLIKE = 0.1, 0.25  # the separation from which aligned domains no longer look alike, and at which not at all
+_CENSUSES = 2
 _HALF_COSINE = 16  # with so many columns, a table's rows are compared half by their direction
 
 
 class _Fitted(NamedTuple):
     view: View
+    rows: Tensor  # the target as it shows it
+    model: SourceModel
+    known: Known
     evidence: list[Evidence]
+    findings: tuple[Finding, ...]
+
+
+class _Mixture(NamedTuple):
+    fitted: list[_Fitted]
+    weights: Tensor  # of each view's rules
+    setting: Setting
+    rules: Rules
     findings: tuple[Finding, ...]
 
 
@@ -58,7 +80,7 @@ class Placer:
             weights,
             generator,
         )
-        count, self.table = len(weights), geometry == "table"
+        count, self.table, self.sensed = len(weights), geometry in ("table", "signals"), geometry == "signals"
         body.components = Components().to(rows.device).fit(rows, len(labels), geometry, generator)
         projected, self.width = body.components(rows), len(body.components.columns)
         body.kernel, self.penalty, self.cosine = KernelFeatures().to(rows.device), {}, 1.0
@@ -73,7 +95,7 @@ class Placer:
         self.landmarks = self._points(self.source[self.marked])
 
     def place(
-        self, classes: Tensor, count: int, *, align: bool | None, guard: bool
+        self, classes: Tensor, count: int, *, align: bool | None, guard: bool, reject: bool
     ) -> tuple[float, tuple[Finding, ...]]:
         """Fit the views. Return the doubt about the target's class shares, and the findings.
 
@@ -81,30 +103,91 @@ class Placer:
             classes, count: Each label's place among the logits, and their number.
             align: Whether to align the columns. With None the evidence decides.
             guard: If not, the regions of a single view decide alone.
+            reject: Whether target rows of no known class are left out.
         """
-        setting = self._setting()
+        target = self.rows.index_select(0, torch.arange(len(self.labels), len(self.rows)).to(self.labels))
+        mixture = self._mix(align, guard)
+        new = self._screen(target, mixture)
+        if reject and new.any():
+            self._keep(~new)
+            mixture = self._mix(align, guard)
+            new = self._screen(target, mixture)
+        findings = mixture.findings
+        if new.any():
+            findings += (finding("new_rejected" if reject else "new_kept", share=new.float().mean()),)
+        if guard and mixture.setting.differ > 0 and (missing := self._mind_missing(mixture)).any():
+            findings += (finding("missing_classes", labels=classes[missing].tolist()),)
+
+        for each, own in zip(mixture.fitted, mixture.weights, strict=True):
+            each.view.settle(own, classes, count)
+        self.body.views = nn.ModuleList(each.view for each in mixture.fitted if each.view.weights.any())
+        doubt = share_doubt(self.model.error, self.own_labels.bincount(), self.unlabelled)
+        return mixture.setting.differ * doubt, findings
+
+    def _mix(self, align: bool | None, guard: bool) -> _Mixture:
+        setting, none = self._setting(), self.labels.bincount() < 0
         follow = self.unlabelled > 0 and (setting.differ > 0 or not guard)
-        rules = Rules(self.table, self.cosine, setting.explained, guard, self.generator)
+        rules = Rules(self.table, self.cosine, setting.explained, guard, self.generator, none)
         views = self._views(bool(align), align is None and guard and setting.differ > 0, setting.dimension)
         fitted = [
             self._fit(View(alignment).to(self.rows.device), rows, rules, follow) for alignment, rows in views
         ]
         evidence = [each for view in fitted for each in view.evidence]
         if guard:
-            weights = weigh([x._replace(aligned=x.aligned and not align) for x in evidence], setting)
+            weights = weigh(
+                [x._replace(aligned=x.aligned and not align) for x in evidence], setting, self.sensed
+            )
         else:
             fitted, weights = fitted[-1:], torch.eye(1 + follow)[-1]
-        for each, own in zip(fitted, weights.view(len(fitted), -1), strict=True):
-            each.view.settle(own, classes, count)
-        self.body.views = nn.ModuleList(each.view for each in fitted if each.view.weights.any())
-
-        findings = max(fitted, key=lambda each: float(each.view.weights.sum())).findings
+        by_view = weights.view(len(fitted), -1)
+        findings = fitted[int(by_view.sum(1).argmax())].findings
         if self.unlabelled and guard:
-            findings += _weighing_findings(evidence, weights, setting, self.model.error)
+            findings += weighing_findings(evidence, weights, setting, self.model.error)
         elif self.unlabelled:
             findings += (finding("unguarded"),)
-        doubt = share_doubt(self.model.error, self.own_labels.bincount(), self.unlabelled)
-        return setting.differ * doubt, findings
+        return _Mixture(fitted, by_view, setting, rules, findings)
+
+    def _screen(self, target: Tensor, mixture: _Mixture) -> Tensor:
+        """Fit the body's `novelty`. Return which rows of the `target`, as it was read, form new groups."""
+        maps = [GainOffset(), *(x.view.alignment for x in mixture.fitted if x.view.alignment.active)]
+        views = [(x, self.body.reduce(target, x)) for x in maps if len(target) > 1]
+        known = mixture.fitted[0].known
+        rows, labels = known.rows[:, : self.body.components.basis.shape[1]], known.labels
+        self.body.novelty = fit_novelty(rows, labels, views, cosine=self.cosine, overlap=self.model.overlap)
+        if not len(self.body.novelty.groups):
+            return self.labels.new_zeros(len(target)).bool()
+        return self.body.screen(target)[0] > 0
+
+    def _keep(self, kept: Tensor) -> None:
+        """Go on with only these unlabelled rows."""
+        index = torch.cat([kept.new_ones(len(self.labels)), kept]).nonzero()[:, 0]
+        self.rows, self.unlabelled = self.rows.index_select(0, index), int(kept.sum())
+        self.target = self.target[index[len(self.weights) :] - len(self.weights)]
+        self.judged = self.few + self._some(self.unlabelled)
+
+    def _mind_missing(self, mixture: _Mixture) -> Tensor:
+        """Find the classes that the target lacks, and fit the rules again so that those attract no rows.
+
+        A class that had drawn the rows of another can hide, until the others have gone. So this is repeated.
+        """
+        counting = [(x, own) for x, own in zip(mixture.fitted, mixture.weights, strict=True) if own.any()]
+        points = self._points(max(counting, key=lambda each: float(each[1].sum()))[0].rows[self.few :])
+        rules, shares = mixture.rules, self.labels.bincount() / len(self.labels)
+        for _ in range(_CENSUSES):
+            chances: Any = sum(
+                weight * rule.embed(each.rows[self.few :]).softmax(1)
+                for each, own in counting
+                for weight, rule in zip(own.tolist(), each.view.rules, strict=False)
+            )
+            logits = averaged_sample(points, (chances + 1e-12).log(), len(shares), self.generator)[1]
+            missing = missing_classes(logits, shares, 1 - blur(self.model)) | rules.missing
+            missing[self.labels[len(self.weights) :]] = False
+            if torch.equal(missing, rules.missing):
+                break
+            rules = replace(rules, missing=missing)
+            for each, own in counting:
+                _set_rules(each.view, rules, each.model, each.known, each.rows[self.few :], len(own) > 1)
+        return rules.missing
 
     def _some(self, count: int) -> Tensor:
         return torch.randperm(count, generator=self.generator)[:_JUDGED_ROWS].to(self.rows.device)
@@ -183,9 +266,7 @@ class Placer:
             findings = (found if weights.all() else finding("source_overruled"),)
             known = Known(*(x[weights > 0] for x in (torch.cat([self.source, few]), self.labels, weights)))
             model = fit_source_model(known.rows, known.labels, known.weights, self.generator, **self.penalty)
-        view.rules[0] = rules.source_rule(model, known, target)
-        if follow:
-            view.rules[1] = rules.cluster_rule(model, known, target)
+        _set_rules(view, rules, model, known, target, follow)
 
         near, splits = 1.0, [0.0] * (1 + follow)
         if self.unlabelled > 1:
@@ -196,21 +277,12 @@ class Placer:
         evidence = [
             Evidence(view.alignment.active, bool(i), near, x, likelihood) for i, x in enumerate(splits)
         ]
-        return _Fitted(view, evidence, findings)
+        return _Fitted(view, rows, model, known, evidence, findings)
 
 
-def _weighing_findings(
-    evidence: list[Evidence], weights: Tensor, setting: Setting, error: float
-) -> tuple[Finding, ...]:
-    """A finding for each candidate, from the heaviest."""
-    if len(evidence) == 1:
-        return (finding("always_aligned" if evidence[0].aligned else "same_domain"),)
-    found = []
-    for weight, each in zip(weights.tolist(), evidence, strict=True):
-        name = ("aligned_" if each.aligned else "") + ("clusters" if each.clusters else "source_model")
-        near = (each.distance + 1e-6) / (evidence[0].distance + 1e-6)
-        found.append(
-            finding("candidate", name=name, weight=weight, distance=near, disagreement=each.disagreement)
-        )
-    found.sort(key=lambda each: -each.values["weight"])
-    return finding("weighed", error=error, **setting._asdict()), *found
+def _set_rules(
+    view: View, rules: Rules, model: SourceModel, known: Known, target: Tensor, follow: bool
+) -> None:
+    view.rules[0] = rules.source_rule(model, known, target)
+    if follow:
+        view.rules[1] = rules.cluster_rule(model, known, target)

@@ -1,5 +1,6 @@
 """A trained model, as one plain module."""
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
@@ -39,6 +40,7 @@ class Predictor(FullPrecision):
         alignment: The map from the target's features to the source's, or None.
         body: What lies between the features and the linear head, such as principal components and regions.
         classes: The labels as the user wrote them, in the order of the logits. None for regression.
+        unknown: The label for rows of no known class, or None. If there is one, its logit comes last.
         frozen: Whether the encoder stays as it is.
         tuned: Whether it is fine-tuned: it trains, and the rest is a frozen classifier on its features.
         outcome: What training did.
@@ -60,7 +62,13 @@ class Predictor(FullPrecision):
         self.alignment, self.classes, self.frozen, self.tuned = alignment, classes, frozen, tuned
         self.body: Any = body
         self.head: Any = head
+        self.unknown: Any = None
         self.outcome: Outcome | None = None
+
+    @property
+    def labels(self) -> list[Any] | None:
+        """The label of each logit: the `classes`, and then any `unknown` one."""
+        return self.classes if self.unknown is None else [*(self.classes or ()), self.unknown]
 
     def forward(self, batch: Tensor) -> Tensor:
         """The scores of a batch of target inputs."""
@@ -84,17 +92,37 @@ class Predictor(FullPrecision):
         """The scores of the encoder's `features`, dense or sparse."""
         exact = self.frozen or self.tuned
         with torch.autocast(features.device.type, enabled=False) if exact else nullcontext():
-            if self.alignment is not None and self.alignment.active:
-                features = self.alignment(features.to_dense().to(self.head.bias.dtype))
-            return self.head(self.embed(features))
+            features = self._aligned(features)
+            scores = self.head(self.embed(features))
+            if self.unknown is None:
+                return scores
+            # The last logit is the largest just where the row is more likely new than not.
+            return torch.cat([scores, (scores.amax(1) + self.body.screen(features)[0])[:, None]], 1)
+
+    def _aligned(self, features: Tensor) -> Tensor:
+        if self.alignment is not None and self.alignment.active:
+            features = self.alignment(features.to_dense().to(self.head.bias.dtype))
+        return features.to(self.head.bias.dtype)
 
     def predict(self, inputs: Any, *, domain: str = "target") -> Tensor:
         """The scores of all `Domain.inputs`, in evaluation mode and through the feature cache.
 
         Give `domain="source"` for source rows, which an alignment must leave as they are.
         """
+        return self._over(self.scores, self.encoder.encode(inputs), domain)
+
+    def _screened(self, inputs: Any, domain: str) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """What `predict` gives and, if the model can tell, what `Candidates.screen` gives."""
+        features = self.encoder.encode(inputs)
+        scores = self._over(self.scores, features, domain)
+        if not hasattr(self.body, "screen"):
+            return scores, None, None
+        found = self._over(lambda x: torch.stack(self.body.screen(self._aligned(x)), 1), features, domain)
+        return scores, found[:, 0], found[:, 1].long()
+
+    def _over(self, function: Callable[[Tensor], Tensor], features: Any, domain: str) -> Tensor:
         with evaluating(self), reading(self, domain):
-            return map_rows(self.scores, self.encoder.encode(inputs), device_of(self)).float().cpu()
+            return map_rows(function, features, device_of(self)).float().cpu()
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         if not self.frozen:  # half precision is for an encoder that trains, and for nothing else

@@ -15,6 +15,7 @@ from torchrda.shift.source_model import SourceModel
 _OVERLAP = 0.06, 0.11  # of Gaussian classes that lie 3.1 and 2.5 standard deviations apart
 _ROUND = 0.7, 1.0  # Cohen's κ of the nearest class mean
 _RIDGE, _SMOOTHING = 0.1, 0.65
+_MISSING = -4.0  # added to the logit of a missing class, which a clear case in a later batch can overcome
 
 
 class Known(NamedTuple):
@@ -43,11 +44,12 @@ class Rules:
     explained: float  # as in `Setting`
     guard: bool
     generator: Generator
+    missing: Tensor  # the classes that the target lacks, (V,)
 
     def source_rule(self, model: SourceModel, known: Known, target: Tensor) -> ClusterRegions:
         """For a table the `model` itself, and else regions around the classes. `target` only calibrates."""
         if self.table:
-            return ClusterRegions(model.weight.T, model.bias)
+            return ClusterRegions(model.weight.T, model.bias + _MISSING * self.missing)
         return self._regions(model, known, target[:0], target if len(target) else known.rows)
 
     def cluster_rule(self, model: SourceModel, known: Known, target: Tensor) -> ClusterRegions:
@@ -63,7 +65,8 @@ class Rules:
                 lean, 1 - float(ramp(nearest_mean_kappa(known.rows, known.labels, means, counts), *_ROUND))
             )
         scored = thinned(scored)
-        logits = model.logits(scored)
+        handicap = _MISSING * self.missing
+        logits = model.logits(scored) + handicap
         # EM moves more slowly the more the classes overlap. In a table any other shift would lead it astray.
         near, far = (estimate_class_shares(logits, model.class_shares, steps=steps) for steps in (1, 8))
         shares = near.lerp(far, blurred * (self.explained if self.table else 1))
@@ -76,13 +79,14 @@ class Rules:
             smoothing=_SMOOTHING * max(1 - confusion / 0.16, 0) * (1 - blurred),
             balance=lambda scores: bias_toward(scores, shares, 20 * confusion) if len(scores) else 0 * shares,
             generator=self.generator,
+            missing=self.missing,
         )
         # The scores become as confident, on average, as the calibrated model.
-        wanted, scores = _confidence(logits), regions.embed(scored)
+        wanted, scores = _confidence(logits - handicap), regions.embed(scored)
         scale = best_scale(scores, lambda x: (_confidence(x) - wanted).abs(), -3, 0.5)
-        regions.scaled(scale)
+        regions.scaled(scale).bias += handicap
         if self.table:  # a weak model's scores shrink far, and must keep their prior
-            regions.bias += blurred * bias_toward(scale * scores, shares)
+            regions.bias += blurred * bias_toward(scale * scores + handicap, shares)
         return regions
 
 

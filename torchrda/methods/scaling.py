@@ -18,7 +18,7 @@ class Scaling(DataSizedModule):
     A "table" is standardised on the source. For classification each column first becomes
     asinh((x − mode) / width), which is straight near the mode and a logarithm far from it, so that skew and
     outliers do not set the scale. An "embedding" gets unit length, as do "counts" after they have become
-    log(1 + count) · idf.
+    log(1 + count) · idf. The features of "signals" are scaled as a table.
 
     Where `clip` is set, a table's values are held to the range of the source's ordinary ones. It is set from
     the start for each side of a column on which the source has a wild value.
@@ -48,6 +48,7 @@ class Scaling(DataSizedModule):
         bend: bool = True,
     ) -> Self:
         """Fit on `rows`, the source's first. Of a table only these `columns` count. `y` is for regression."""
+        geometry = "table" if geometry == "signals" else geometry
         bend = bend and y is None  # a regression stays linear in its columns
         self.cosine.fill_(geometry != "table")
         self.logarithm.fill_(geometry == "counts")

@@ -7,6 +7,7 @@ from math import inf
 from numbers import Real
 from typing import Any, Literal, get_args, get_origin
 
+from torchrda.data.labels import label_key
 from torchrda.encoders import Encoder
 from torchrda.functional import check_choice, check_lam
 from torchrda.methods.base import BUILT_IN, Classifier, Method
@@ -47,8 +48,8 @@ _FIELDS = {field.name: field for owner in OWNERS for field in fields(owner) if f
 def complete(given: Mapping[str, Any]) -> Settings:
     """Every setting but the encoder, checked, as a plain value that a checkpoint can hold."""
     given = {name: value for name, value in given.items() if name != "encoder"}
-    if unknown := sorted(given.keys() - _FIELDS.keys()):
-        raise TypeError(f"There is no setting {unknown[0]!r}. The settings are {', '.join(_FIELDS)}.")
+    if strays := sorted(given.keys() - _FIELDS.keys()):
+        raise TypeError(f"There is no setting {strays[0]!r}. The settings are {', '.join(_FIELDS)}.")
     settings: Settings = {name: field.default for name, field in _FIELDS.items()}
     settings |= {name: value.item() if hasattr(value, "item") else value for name, value in given.items()}
     if not isinstance(lam := settings["lam"], str):
@@ -65,6 +66,8 @@ def complete(given: Mapping[str, Any]) -> Settings:
         Regions.named(settings["regions"])
     if settings["alignment"] not in BUILT_IN:
         Alignment.named(settings["alignment"])
+    if isinstance(unknown := settings["unknown"], bool) or not isinstance(unknown, int | float | str | None):
+        raise ValueError(f"`unknown` is the label for new rows, such as 'other' or -1, but is {unknown!r}.")
     settings["class_weight"] = _plain_weights(settings["class_weight"])
     return settings
 
@@ -122,9 +125,25 @@ def make_predictor(settings: Settings, encoder: Encoder, classes: list[Any] | No
         raise ValueError("A frozen encoder sees each image once. To use `augment`, set `freeze` to false.")
     if classes is None and settings["head"] == "qp":
         raise ValueError("The exact head is a classifier. For exact regression use LambdaShiftRidge.")
+    if (unknown := settings["unknown"]) is not None:
+        _check_unknown(unknown, classes, frozen and _learns_regions(settings))
     tuned = possible and encoder.starts_frozen if tuned is None else tuned
     method = choose_method(settings, classes, frozen=frozen, tuned=tuned)
     return method.predictor(encoder, classes, frozen=frozen)
+
+
+def _check_unknown(label: Any, classes: list[Any] | None, frozen: bool) -> None:
+    if classes is None:
+        raise ValueError("`unknown` is a label for rows of no known class, and a regression has no classes.")
+    if not frozen:
+        raise ValueError(
+            "`unknown` needs a frozen encoder and learned regions, since an encoder that trains draws new "
+            "rows into the known classes. Use a pretrained or default encoder, or leave `unknown` out."
+        )
+    if label_key(label) in {"", *map(label_key, classes)}:
+        raise ValueError(
+            f"`unknown` is {label!r}, which is blank or one of the classes. Choose another label."
+        )
 
 
 def reference_changes(predictor: Predictor) -> Settings:

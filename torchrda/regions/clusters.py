@@ -57,6 +57,7 @@ class ClusterRegions(Regions):
         smoothing: float,
         balance: Callable[[Tensor], Tensor],
         generator: Generator,
+        missing: Tensor | None = None,
     ) -> Self:
         """In round k of 5, admit the surest k/5 of each region's target rows and learn the metric again.
 
@@ -66,9 +67,12 @@ class ClusterRegions(Regions):
             smoothing: How far each target row moves toward its neighbours during the rounds. The last metric
                 is learned on the rows themselves, so that it serves rows without neighbours.
             balance: Gives a bias for the regions, (V,), from the target's scores, (M, V).
+            missing: The classes that attract no target rows, (V,). Each keeps its source rows' region.
         """
         classes, linear = self.num_regions, target @ self.weight.T + self.bias
         source, target = self._unit(source), self._unit(target)
+        missing = labels.new_zeros(classes).bool() if missing is None else missing
+        linear, present = linear + _ABSENT * missing, ~missing[:, None]
         moments = Moments.of(source, labels, weights, classes)
         inflation = noise_ridge(moments)
         # In a small target, a row has few neighbours of its own class.
@@ -85,7 +89,8 @@ class ClusterRegions(Regions):
             points = metric.points(rows)
             sums = sum_by(labels, metric.points(source) * weights[:, None], classes)
             anchors, start = normalize(sums), normalize(sums.index_add(0, regions, points[admitted]))
-            centres = spherical_kmeans(points, anchors, start, _KMEANS_STEPS if smoothing else 0)
+            centres = spherical_kmeans(points, anchors * present, start, _KMEANS_STEPS if smoothing else 0)
+            centres = centres.where(present, anchors)
             (self.projection, self.origin), self.prototypes = metric, _SHARPNESS * (anchors + centres) / 2
             return points @ self.prototypes.T + linear
 

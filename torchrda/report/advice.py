@@ -37,14 +37,14 @@ def concerns(metrics: Mapping[str, Any]) -> list[str]:
         found.append(
             f"On {where} the model is no better than always guessing {guess}, whose error is {error}."
         )
-    found += _missed(measured.get("classes", ()), where)
+    # The model is meant to overlook a class that the target lacks.
+    absent = metrics.get("missing_classes", ())
+    held_out = [x for x in metrics.get("held_out", {}).get("classes", ()) if x["label"] not in absent]
+    found += _missed(audit["classes"] if audit else held_out, where)
     if audit:  # it may have met too few rows of a rare class to say anything
         recalls = {each["label"]: each["recall"] for each in audit["classes"]}
         known = [x for x, recall in recalls.items() if is_poor(recall) or recall["low"] >= _POOR_RECALL]
-        others = [
-            each for each in metrics.get("held_out", {}).get("classes", ()) if each["label"] not in known
-        ]
-        found += _missed(others, _HELD_OUT)
+        found += _missed([each for each in held_out if each["label"] not in known], _HELD_OUT)
     return found
 
 

@@ -14,7 +14,8 @@ class ReportData:
     Attributes:
         metrics: As in `metrics.json`. `bound` is `Certificate.to_dict()`, and `source_error` the held-out
             loss. `oracle`, if there, maps names to figures from target labels, where `source_only_NAME` is
-            the figure that stands beside `NAME`. A run adds `held_out`, `audit` and `batch_audits`.
+            the figure that stands beside `NAME`. A run adds `held_out`, `audit`, `batch_audits`,
+            `missing_classes` and `new_rows`.
         source_name, target_name: What to call the domains.
         classes: The names of the classes, by index.
         adapted: False for a model that was trained on the source alone.
@@ -24,7 +25,7 @@ class ReportData:
         predictions: The label or number predicted for each target row, (M,).
         confidence: The model's confidence in each, from 0 to 1, (M,).
         reference_predictions: What the source-only model predicts, (M,). Disagreements are shown first.
-        thumbnail: Gives the JPEG or PNG bytes of a target row, by its position. It is asked for a few rows.
+        thumbnail: Gives the JPEG, PNG or SVG bytes of a target row, by its position. Few are asked for.
         excerpts: The text of each target row, (M,). A few are shown, shortened.
         source_features, target_features: Any rows in the model's space, dense or sparse, for the map.
         curves: For each logged name, its steps and its values.

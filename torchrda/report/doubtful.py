@@ -50,12 +50,8 @@ def doubtful_rows(data: ReportData, *, classification: bool) -> tuple[str, list[
             prediction=written.format(predictions[row]),
             confidence=None if confidence is None else confidence[row],
             reference=written.format(reference[row]) if differs[row] else None,
-            image=None if data.thumbnail is None else _image(data.thumbnail(row)),
+            image=None if data.thumbnail is None else embed(data.thumbnail(row)),
             excerpt=None if data.excerpts is None else str(data.excerpts[row]),
         )
         for row in np.argsort(-doubt, kind="stable")[:_SHOWN].tolist()
     ]
-
-
-def _image(content: bytes) -> str:
-    return embed(content, "png" if content.startswith(b"\x89PNG") else "jpeg")

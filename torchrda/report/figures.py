@@ -17,8 +17,9 @@ _MAP_ROWS = 600
 _CURVE_POINTS = 200
 
 
-def embed(content: bytes, kind: str) -> str:
-    """An image of the given `kind` as a data address."""
+def embed(content: bytes) -> str:
+    """An SVG, PNG or JPEG image as a data address."""
+    kind = {b"<": "svg+xml", b"\x89": "png"}.get(content[:1], "jpeg")
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
@@ -86,4 +87,4 @@ def _finish(axes: "Axes") -> str:
     buffer = io.BytesIO()
     with rc_context({"svg.hashsalt": "torchrda"}):  # the same results give the same page
         axes.figure.figure.savefig(buffer, format="svg", dpi=170, metadata={"Date": None, "Creator": None})
-    return embed(buffer.getvalue(), "svg+xml")
+    return embed(buffer.getvalue())

@@ -21,10 +21,10 @@ def render_report(data: ReportData) -> str:
     It runs no script and loads nothing. Its size does not grow with the number of rows, and all text from
     the user's data is escaped.
     """
-    return render_page(data, "")
+    return render_page(data, {})
 
 
-def render_page(data: ReportData, kept: str) -> str:
+def render_page(data: ReportData, kept: Mapping[str, str]) -> str:
     """`kept` holds the `row_sections` of an earlier page, for `data` that has no rows to draw them from."""
     metrics = data.metrics
     if "bound" not in metrics:
@@ -46,6 +46,8 @@ def render_page(data: ReportData, kept: str) -> str:
         batches=list(metrics.get("batch_audits", {}).values()),
         held_out=metrics.get("held_out"),
         assessed=metrics.get("method", {}).get("name") == "assessed",
+        new=metrics.get("new_rows"),
+        embed=figures.embed,
         kept=kept,
         data=data,
         bound=bound,
@@ -63,9 +65,10 @@ def render_page(data: ReportData, kept: str) -> str:
     )
 
 
-def row_sections(page: str) -> str:
-    """The sections of a `page` that show rows or training. Users' text in them is escaped."""
-    return "\n".join(re.findall(r'<section id="(?:map|curves|rows)">.*?</section>', page, re.DOTALL))
+def row_sections(page: str) -> dict[str, str]:
+    """The sections of a `page` that show rows or training, by their ids. Users' text in them is escaped."""
+    found = re.finditer(r'<section id="(new|map|curves|rows)">.*?</section>', page, re.DOTALL)
+    return {each[1]: each[0] for each in found}
 
 
 def fill(template: str, amount: Any = None, **values: Any) -> str:
@@ -115,7 +118,7 @@ def _oracle_rows(oracle: Mapping[str, Any], classification: bool) -> list[tuple[
         if isinstance(value, bool):
             return "yes" if value else "no"
         if isinstance(value, float):
-            is_share = classification and name.endswith(("accuracy", "error"))
+            is_share = classification and name.endswith(("accuracy", "error", "recall", "harmonic_mean"))
             return f"{value:.1%}" if is_share else f"{value:.4g}"
         return "" if value is None else str(value)
 

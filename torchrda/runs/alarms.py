@@ -25,6 +25,7 @@ from torchrda.methods import Predictor
 from torchrda.methods.candidates import Candidates
 from torchrda.shift.duplicates import have_twins
 from torchrda.shift.evidence import BEYOND_CHANCE, excess_chi_square
+from torchrda.shift.novelty import STRAYS
 from torchrda.shift.profile import Profile
 
 Alarms = Iterator[dict[str, str]]
@@ -35,6 +36,7 @@ _OUTSIDE = 0.25  # so many rows count in any case, lest a loose bound hide a bro
 _MOVED, _DISAGREEMENT = 0.2, 0.5  # fewer never count
 _DRIFT = 0.25  # standard deviations
 _MOST = 0.5
+_NEW, _ALL_NEW = 0.03, 0.9  # with more new rows than the latter, the input is more likely broken
 _CPU = torch.device("cpu")
 
 
@@ -86,8 +88,13 @@ class Watch:
 
 def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any) -> Certificate:
     """The `certificate` of a `run` for these rows, on which it gave these `outputs`."""
+    found, new = [], new_rows(outputs, labelled=run._unknown is not None)
+    if new is not None and run._unknown is None:
+        found.append(alarm("new_classes", share=float(new.double().mean())))
+    elif new is not None and new.double().mean() < _ALL_NEW:  # the bound claims nothing for such rows
+        domain, outputs = domain.take(~new.numpy()), outputs.take(~new)
     kept, watch, block = some_rows(domain), run._watch, certificate._block("target")
-    sample, found = domain.take(kept), []
+    sample, outputs = domain.take(kept), run._known(outputs)
     room = max(certificate.value - certificate.estimate, 0) / certificate.max_loss
     if watch:
         rows = _dense(_features(run.predictor, sample, watch.columns), watch.columns)
@@ -106,6 +113,13 @@ def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any
         if _excess(share, len(kept) / block) > _DISAGREEMENT:
             found.append(alarm("candidates_disagree", share=share))
     return replace(certificate, _alarms=tuple(found))
+
+
+def new_rows(outputs: Any, *, labelled: bool) -> Tensor | None:
+    """Which rows count as of no known class, if any. Unless they are `labelled` so, a few strays do not."""
+    if outputs.odds is None or not (new := outputs.odds > 0).any():
+        return None
+    return new if labelled or _excess(float(new.double().mean()), len(new), STRAYS) > _NEW else None
 
 
 def _input_alarms(watch: Watch, rows: Tensor, sample: Domain, room: float, block: int) -> Alarms:

@@ -75,7 +75,7 @@ def _draw(run: Run, draws: Draws, domain: Domain, ids: list[str], order: np.ndar
     if len(fresh := order[len(draws.ids) : end]):
         drawn = domain.take(fresh)
         draws.ids += [ids[row] for row in fresh]
-        draws.predictions += run._columns(drawn, run._outputs(drawn).model)["prediction"].tolist()
+        draws.predictions += run._columns(drawn, run._outputs(drawn))["prediction"].tolist()
     draws.ends = sorted({*draws.ends, end})
     return order[draws.audited : end]
 
@@ -123,7 +123,7 @@ def _check_out(out: Path, domain: Domain) -> Path | None:
         if not ours or any(read_answers(out, regression=False).labels.values()):
             what = "has labels in it" if ours else "exists"
             raise FileExistsError(f"{out} {what}, and is never overwritten. Name another file with `out`.")
-    if domain.kind not in ("images", "text"):
+    if domain.kind not in ("images", "signals", "text"):
         return None
     if (page := out.with_suffix(".html")).exists() and (
         page.is_dir() or MARK.encode() not in page.read_bytes()

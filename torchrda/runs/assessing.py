@@ -78,6 +78,7 @@ def assess(
             "rows": {"source": 0, "held_out": len(held), "target": len(new)},
             "decisions": [_DECISION, f"The probabilities are those of the columns {listed(used)}."],
             "findings": [],
+            "missing_classes": [],
             "warnings": [f"{left} rows of {held.name} have no label and were left out."] * bool(left),
         }
         write_results(run, new, facts, None)

@@ -129,6 +129,7 @@ def _result(run: Run, draws: Draws, tolerance: float | None) -> AuditResult:
         )
         guess_error = float(np.nanmean(guesses))
     else:
+        labels = labels if run._unknown is None else _as_unknown(labels, run._classes)
         pairs = [(label_key(x), label_key(y)) for x, y in zip(labels, predictions, strict=True)]
         losses = np.array([float(truth != guess) if truth else np.nan for truth, guess in pairs])
         classes = _by_class(run._classes, labels, pairs, delta)
@@ -154,6 +155,15 @@ def _result(run: Run, draws: Draws, tolerance: float | None) -> AuditResult:
         classes=classes,
         guess_error=unit * guess_error,
     )
+
+
+def _as_unknown(labels: list[Any], classes: list[Any]) -> list[Any]:
+    """A label that names none of the `classes` stands for the last of them, which is the unknown one."""
+    keys = {"", *map(label_key, classes)}
+    if new := list(dict.fromkeys(each for each in labels if label_key(each) not in keys)):
+        cause = f"The source has no class {listed(new, 5)}, so {classes[-1]!r} is right for those rows."
+        warnings.warn(f"{cause} If a label is misspelt, correct it and audit again.", stacklevel=5)
+    return [each if label_key(each) in keys else classes[-1] for each in labels]
 
 
 def _by_class(classes: list[Any], labels: list[Any], pairs: list[tuple[str, str]], delta: float) -> list[Any]:

@@ -17,7 +17,7 @@ from torchrda.runs.inputs import Inputs
 from torchrda.runs.results import write_results
 from torchrda.runs.run import Outputs, Run, group_indices, used_schema
 from torchrda.runs.seen import Seen, batch_code
-from torchrda.shift.findings import finding
+from torchrda.shift.findings import finding, missing_among
 
 
 def make_run(
@@ -46,7 +46,7 @@ def make_run(
         _target=settings["data"]["target"],
         _watch=Watch.of(predictor, data.source, data.labels(data.source), data.held_out, data.target),
     )
-    run.model, run._held_out = model.eval(), run._outputs(data.held_out, "source")
+    run.model, run._held_out = model.eval(), run._known(run._outputs(data.held_out, "source"))
 
     def hashes(*domains: Domain | None) -> np.ndarray:
         return np.concatenate([np.empty(0, np.int64), *(run._hashes(each) for each in domains if each)])
@@ -74,6 +74,7 @@ def write_fit(run: Run, inputs: Inputs, settings: Config, curves: Any, notes: li
         "rows": {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target)},
         "decisions": describe(findings, data.classes),
         "findings": [{"code": code, **values} for code, values in findings],
+        "missing_classes": [data.classes[x] for x in missing_among(findings)] if data.classes else [],
         "warnings": notes,
     }
     source, target = (

@@ -47,7 +47,9 @@ def read_inputs(settings: Config) -> Inputs:
         units = "rows" if data.source.groups is None else "groups"
         raise ValueError(f"The source has too few {units} to hold any out for the bound. Give it more.")
     if not any(map(_is_table, filter(None, [*sources, target, data.labelled_target]))):
-        for name in (name for name in READ_OPTIONS if getattr(options, name) is not None):
+        for name in (
+            name for name in READ_OPTIONS if name != "signals" and getattr(options, name) is not None
+        ):
             warnings.warn(f"`{name}` has no effect, because no input is a table.", stacklevel=1)
     if data.classes is not None and settings["bound"]["max_loss"] is not None:
         warnings.warn("`bound.max_loss` has no effect, because the task is not regression.", stacklevel=1)

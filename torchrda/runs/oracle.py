@@ -16,7 +16,7 @@ def score(run: Run, target: Domain, outputs: Outputs, bound: Certificate) -> dic
     """The model's scores beside its source-only reference's. Empty if the target has no usable labels.
 
     Rows without a label, and rows that were also handed over as labelled, are left out. A class that the
-    source lacks counts as an error.
+    source lacks counts as an error, unless the row gets the run's label for unknown ones.
     """
     if (labels := target.labels) is None:
         return {}
@@ -27,11 +27,13 @@ def score(run: Run, target: Domain, outputs: Outputs, bound: Certificate) -> dic
     truth = truth[scored]
     if not len(truth) or (run._classes is not None and (truth < 0).all()):  # folders that are no classes
         return {}
+    truth = truth if run._unknown is None else truth % len(run._classes or ())
     scores: dict[str, Any] = {"rows": len(truth)}
     for prefix, output in ("", outputs.model), ("source_only_", outputs.reference):
         if output is not None:
             pair = output[scored], truth
             found = _errors(*pair, bound) if run._classes is None else _accuracies(*pair, labels[scored])
+            found |= {} if run._unknown is None else _open_scores(*pair)
             scores |= {prefix + name: float(value) for name, value in found.items()}
     loss = scores["clipped_error"] if run._classes is None else 1 - scores["accuracy"]
     return scores | {"bound_holds": loss <= bound.value}
@@ -43,6 +45,16 @@ def _accuracies(logits: Tensor, truth: Tensor, labels: np.ndarray) -> dict[str, 
     classes = torch.tensor(np.unique([label_key(each) for each in labels.tolist()], return_inverse=True)[1])
     recalls = classes.bincount(right) / classes.bincount()
     return {"accuracy": right.mean(), "balanced_accuracy": recalls.mean()}
+
+
+def _open_scores(logits: Tensor, truth: Tensor) -> dict[str, Tensor]:
+    """The known classes' mean recall, that of the last class, which is "unknown", and their harmonic mean."""
+    right, count = (logits.argmax(1) == truth).double(), logits.shape[1]
+    recalls = truth.bincount(right, minlength=count) / truth.bincount(minlength=count)
+    known, unknown = recalls[:-1].nanmean(), recalls[-1]
+    if not (known + unknown) > 0:  # the target has only one of the two kinds
+        return {}
+    return {"known_recall": known, "unknown_recall": unknown, "harmonic_mean": 2 / (1 / known + 1 / unknown)}
 
 
 def _errors(predictions: Tensor, truth: Tensor, bound: Certificate) -> dict[str, Tensor]:

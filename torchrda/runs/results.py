@@ -9,8 +9,11 @@ from torchrda.bounds.verdict import share_interval
 from torchrda.data import Domain, write_predictions
 from torchrda.methods.saving import FORMAT_VERSION
 from torchrda.report import render_report
+from torchrda.report.labelling import picture_of
 from torchrda.runs import oracle
+from torchrda.runs.alarms import new_rows
 from torchrda.runs.folder import discard_audits, finish_folder, write_text
+from torchrda.runs.new_rows import describe_new_rows
 from torchrda.runs.reporting import report_data
 from torchrda.runs.run import Outputs, Run
 from torchrda.runs.storing import save
@@ -22,7 +25,7 @@ def write_results(
     """`target` has any labels that it came with. `facts` are for the metrics, `pictures` for the report."""
     outputs = run._outputs(target.unlabelled())
     certificate = run._certify(target.unlabelled(), outputs)
-    columns = run._columns(target, outputs.model, bool(settings and settings["probabilities"]))
+    columns = run._columns(target, outputs, bool(settings and settings["probabilities"]))
     metrics = {
         "format_version": FORMAT_VERSION,
         **facts,
@@ -32,10 +35,16 @@ def write_results(
         "held_out": _held_out(run),
         "bound": certificate.to_dict(),
     }
+    if (new := new_rows(outputs, labelled=run._unknown is not None)) is not None:
+        nearest = np.array(run._classes, object)[run._known(outputs).model.argmax(1).numpy()]
+        found = describe_new_rows(new, outputs.groups, target.ids, nearest, certificate)  # type: ignore[arg-type]
+        metrics["new_rows"] = {"label": run._unknown, **found}
     both = Outputs(outputs.model, outputs.model) if run._reference and not facts["adapted"] else outputs
     if scores := oracle.score(run, target, both, certificate):
         metrics["oracle"] = scores
-    plain = None if outputs.reference is None else run._columns(target, outputs.reference)["prediction"]
+    plain = None
+    if outputs.reference is not None:
+        plain = run._columns(target, Outputs(outputs.reference, None))["prediction"]
     report = report_data(
         run,
         metrics,
@@ -44,7 +53,7 @@ def write_results(
         predictions=columns["prediction"],
         confidence=None if run._classes is None else columns["confidence"],
         reference_predictions=plain,
-        thumbnail=target.inputs.thumbnail if target.kind == "images" else None,
+        thumbnail=picture_of(target),
         excerpts=target.inputs if target.kind == "text" else None,
         **pictures,
     )
@@ -63,11 +72,11 @@ def _held_out(run: Run) -> dict[str, Any]:
         return {
             "guess_error": float((labels - labels.median()).abs().clamp(max=run._bound["max_loss"]).mean())
         }
-    right = torch.eq(run._held_out.model.argmax(1), labels)
-    sizes, hits = (each.bincount(minlength=len(run._classes)).tolist() for each in (labels, labels[right]))
+    right, count = torch.eq(run._held_out.model.argmax(1), labels), run._held_out.model.shape[1]
+    sizes, hits = (each.bincount(minlength=count).tolist() for each in (labels, labels[right]))
     classes = [
         {"label": label, "recall": share_interval(hit, size - hit, 0, 0, run._bound["delta"])}
-        for label, hit, size in zip(run._classes, hits, sizes, strict=True)
+        for label, hit, size in zip(run._classes[:count], hits, sizes, strict=True)
     ]
     commonest = run._classes[int(np.argmax(sizes))]
     return {"guess_error": 1 - max(sizes) / len(labels), "commonest": commonest, "classes": classes}

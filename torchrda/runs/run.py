@@ -1,7 +1,7 @@
 """A finished run, and what it can do."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -26,10 +26,20 @@ if TYPE_CHECKING:
 
 
 class Outputs(NamedTuple):
-    """The logits (or predicted numbers) of a run's model and, if it has one, of its source-only reference."""
+    """The logits (or predicted numbers) of a run's model and, if it has one, of its source-only reference.
+
+    Attributes:
+        odds, groups: If the model can tell, the log odds that each row is of no known class, and its group
+            among such rows or −1.
+    """
 
     model: Tensor
     reference: Tensor | None
+    odds: Tensor | None = None
+    groups: Tensor | None = None
+
+    def take(self, rows: Any) -> "Outputs":
+        return Outputs._make(x if x is None else x[rows] for x in self)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -90,7 +100,7 @@ class Run:
             raise ValueError("A regression has no classes, and so no probabilities. Do not ask for them.")
         domain = self._read(new, options)
         outputs = self._outputs(domain)
-        predictions = pd.DataFrame(self._columns(domain, outputs.model, probabilities))
+        predictions = pd.DataFrame(self._columns(domain, outputs, probabilities))
         predictions.attrs["alarms"] = self._certify(domain, outputs).alarms
         return predictions
 
@@ -130,7 +140,7 @@ class Run:
             rows: How many. By default 60 for an audit, and 3 for each class, but at least 20, for training.
             purpose: An "audit" draws at random, and goes on where the last audited sheet ended. For
                 "training", each row is the most typical one of a cluster.
-            out: A CSV file to write the sheet to. For images and text, a page to label in is put beside it.
+            out: A CSV file to write the sheet to. Images, signals and text get a page to label in beside it.
         """
         from torchrda.runs.asking import ask
 
@@ -147,7 +157,17 @@ class Run:
 
     @property
     def _classes(self) -> list[Any] | None:
-        return self.predictor.classes
+        """The label of each logit."""
+        return self.predictor.labels
+
+    @property
+    def _unknown(self) -> Any:
+        return getattr(self.predictor, "unknown", None)
+
+    def _known(self, outputs: Outputs) -> Outputs:
+        """Only the logits, and only those of the source's classes."""
+        both = outputs.model, outputs.reference
+        return Outputs(*(x if x is None or self._unknown is None else x[:, :-1] for x in both))  # type: ignore[arg-type]
 
     def _read(self, new: Any, options: dict[str, Any], *, whole: bool = False) -> Domain:
         """A table is read for the columns that the model uses or, if `whole`, as the run's target was."""
@@ -166,9 +186,11 @@ class Run:
     def _outputs(self, rows: Domain, domain: str = "target") -> Outputs:
         adapted = getattr(self.predictor.outcome, "adapted", True)  # if not, the reference is the model
         reference = self._reference.predict(rows.inputs) if self._reference and adapted else None
-        return Outputs(self.predictor.predict(rows.inputs, domain=domain), reference)
+        scores, odds, groups = self.predictor._screened(rows.inputs, domain)
+        return Outputs(scores, reference, odds, groups)
 
-    def _columns(self, domain: Domain, outputs: Tensor, probabilities: bool = False) -> dict[str, Any]:
+    def _columns(self, domain: Domain, found: Outputs, probabilities: bool = False) -> dict[str, Any]:
+        outputs = found.model
         if self._classes is None:
             return {
                 "id": domain.ids,
@@ -181,6 +203,8 @@ class Run:
         best, second = np.array(self._classes, dtype=object)[[first, other]]
         confidence = chances[:, 0].astype(float).round(4)
         columns = {"id": domain.ids, "prediction": best, "confidence": confidence, "runner_up": second}
+        if self._unknown is not None and found.groups is not None:
+            columns["new_group"] = np.array([x + 1 or "" for x in found.groups.tolist()], dtype=object)
         if probabilities:
             names = (f"probability_{label}" for label in self._classes)
             columns |= zip(names, outputs.softmax(1).T.numpy(), strict=True)
@@ -188,11 +212,17 @@ class Run:
 
     def _certify(self, domain: Domain, outputs: Outputs, **changes: Any) -> "Certificate":
         from torchrda.bounds.outputs import certify_outputs
-        from torchrda.runs.alarms import with_alarms
+        from torchrda.runs.alarms import new_rows, with_alarms
 
         if self._groups is not None:
             changes |= {"source_groups": self._groups, "target_groups": domain.groups}
-        certificate = certify_outputs(self._held_out, self._labels, outputs, **self._bound | changes)
+        if (new := new_rows(outputs, labelled=self._unknown is not None)) is not None:
+            changes["unknown_rows"] = new
+        known = self._known(outputs)
+        certificate = certify_outputs(self._held_out, self._labels, known, **self._bound | changes)
+        if self._unknown is not None and outputs.odds is not None:  # the guess gives that label its due
+            right = float((outputs.odds.sigmoid() * (outputs.odds > 0)).double().mean())
+            certificate = replace(certificate, _guess=max(certificate.estimate - right, 0))
         return with_alarms(certificate, self, domain, outputs)
 
 

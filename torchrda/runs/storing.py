@@ -26,7 +26,7 @@ _PLAIN = "labels", "groups", "bound", "schema", "whole_schema", "names", "target
 
 def save(run: Run) -> None:
     saved = {name: getattr(run, f"_{name}") for name in _PLAIN} | {
-        "held_out": list(run._held_out),
+        "held_out": list(run._held_out[:2]),
         "options": asdict(run._options),
         "watch": run._watch and run._watch.to_dict(),
         "seen": run._seen and run._seen.to_dict(),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 _HALF_DOUBT = 0.4  # the standard error of a share at which the doubt is one half
+_EMPTIED, _ODDS, _LEAST_ODDS = 0.1, 3.0, 0.05
 
 
 def estimate_class_shares(logits: Tensor, source_shares: Tensor, *, steps: int = 1) -> Tensor:
@@ -17,6 +18,19 @@ def estimate_class_shares(logits: Tensor, source_shares: Tensor, *, steps: int =
     for _ in range(steps):
         shares = (logits + (shares / source_shares).log()).softmax(1).mean(0)
     return shares
+
+
+def missing_classes(logits: Tensor, source_shares: Tensor, trust: float) -> Tensor:
+    """Which classes the target seems to lack, by a model's `logits` there, (V,).
+
+    At convergence, EM empties such a class. But it also empties the odd class that the shift has made hard to
+    recognise. So the model itself must seldom predict the class: the fewer others are emptied, the more
+    seldom. In a small target, chance alone could leave a class out. `trust`, from 0 to 1, scales that limit.
+    """
+    emptied = estimate_class_shares(logits, source_shares, steps=30) < _EMPTIED * source_shares
+    seen = (logits.softmax(1).sum(0) + 0.5) / (len(logits) * source_shares + 0.5)
+    missing = emptied & (seen < trust * (_LEAST_ODDS + _ODDS * emptied.float().mean() ** 2))
+    return missing & (len(logits) * source_shares >= 2)
 
 
 def share_doubt(error: float, sizes: Tensor, target_rows: int) -> float:

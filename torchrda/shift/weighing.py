@@ -16,8 +16,10 @@ from torch import Tensor
 
 from torchrda._neighbours import Neighbours
 from torchrda._statistics import beyond_span, sum_by
+from torchrda.shift.findings import Finding, finding
 
 _ALIGNED_ODDS, _CLUSTERS_ODDS = 0.35, 6.0  # against the source model, where the `Setting` favours them
+_SENSOR_ODDS = 300.0  # sensors differ in gain and offset far more often than other sources of data
 _DIMENSION = 5.8  # for distances whose standard deviation equals their mean
 _DISAGREEMENT_POWER, _DISAGREEMENT_FLOOR = 3.0, 0.1
 _LEAST_GAP = 0.05  # a change of gains alone moves no mean
@@ -94,12 +96,30 @@ def misfit(distance: float, disagreement: float, dimension: float) -> float:
     return dimension * log(distance + 1e-6) + _DISAGREEMENT_POWER * log(disagreement + _DISAGREEMENT_FLOOR)
 
 
-def weigh(candidates: list[Evidence], setting: Setting) -> Tensor:
-    """The weights of the `candidates`, which add up to 1."""
+def weigh(candidates: list[Evidence], setting: Setting, sensed: bool = False) -> Tensor:
+    """The weights of the `candidates`, which add up to 1. `sensed` says that the rows describe signals."""
     aligned, clusters, _, _, likelihood = torch.tensor(candidates, dtype=torch.float64).T
-    odds = (_ALIGNED_ODDS * (setting.gap + _LEAST_GAP)) ** aligned * _CLUSTERS_ODDS**clusters
+    aligning = _ALIGNED_ODDS * (setting.gap + _LEAST_GAP) * (_SENSOR_ODDS if sensed else 1)
+    odds = aligning**aligned * _CLUSTERS_ODDS**clusters
     prior = odds * setting.legible ** (aligned + clusters) * setting.differ ** aligned.maximum(clusters)
     misfits = [misfit(each.distance, each.disagreement, setting.dimension) for each in candidates]
     weights = (prior.log() - torch.tensor(misfits) + likelihood).softmax(0)
     weights = weights * (weights >= LEAST_WEIGHT)
     return (weights / weights.sum()).float()
+
+
+def weighing_findings(
+    evidence: list[Evidence], weights: Tensor, setting: Setting, error: float
+) -> tuple[Finding, ...]:
+    """A finding for each candidate, from the heaviest."""
+    if len(evidence) == 1:
+        return (finding("always_aligned" if evidence[0].aligned else "same_domain"),)
+    found = []
+    for weight, each in zip(weights.tolist(), evidence, strict=True):
+        name = ("aligned_" if each.aligned else "") + ("clusters" if each.clusters else "source_model")
+        near = (each.distance + 1e-6) / (evidence[0].distance + 1e-6)
+        found.append(
+            finding("candidate", name=name, weight=weight, distance=near, disagreement=each.disagreement)
+        )
+    found.sort(key=lambda each: -each.values["weight"])
+    return finding("weighed", error=error, **setting._asdict()), *found

@@ -1,0 +1,170 @@
+"""Finding target rows that belong to none of the source's classes.
+
+Each row is averaged with its neighbours, and gets a *remoteness*: its distance from the nearest class, on a
+scale where 0 is a typical row of that class and 1 is as far as the other classes are. A shift spreads the
+known rows out, so that there are fewer the more remote they are. New classes form a second heap instead.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from torchrda._modules import DataSizedModule
+from torchrda._neighbours import averaged_sample
+from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, unit_rows
+from torchrda.shift.gain_offset import GainOffset
+
+STRAYS = 0.02  # the share of known rows that may be taken for new ones
+_COMPONENTS = 64
+_DOUBTFUL, _NEW, _REMOTE = 0.35, 0.43, 0.65  # degrees of remoteness
+_TAIL = 0.35  # the remote rows that a shift brings with each doubtful one
+_LEAST_SHARE, _LEAST_ROWS = 0.04, 4  # of remote rows beyond those
+_USUAL, _OVERLAP = 0.9, 3.0
+_ROUNDS, _CORE, _NEARER, _REACH = 2, 1 / 3, 0.7, 0.3
+_ROWS_A_CENTRE, _MOST_CENTRES = 8, 192
+_SAME_GROUP = 0.6  # the remoteness between two new clusters up to which they are one group
+_SHARPNESS = 30.0  # remoteness → logit
+
+
+class Novelty(DataSizedModule):
+    """Tells rows of no known class, each on its own. Until it is fitted, it takes none for new.
+
+    Attributes:
+        alignment: That of the view in which rows are judged.
+        classes: Each class's centre in the source, and then in the target. A row is new if all of them are
+            beyond the `radius`. That also finds classes that first appear in a later batch.
+        centres: Of small clusters of the target. A row is also new if the nearest of them is.
+        groups: For each of those, the number of its group of new rows, from 0 for the largest, or else −1.
+        span: The distance that one unit of remoteness stands for.
+    """
+
+    classes: Tensor
+    radius: Tensor
+    centres: Tensor
+    groups: Tensor
+    span: Tensor
+    cosine: Tensor
+
+    def __init__(self, alignment: GainOffset | None = None) -> None:
+        numbers = {name: torch.ones(()) for name in ("radius", "span", "cosine")}
+        super().__init__("classes", "centres", groups=torch.empty(0, dtype=torch.long), **numbers)
+        self.alignment = alignment or GainOffset()
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """For principal components, (N, D): the log odds that each row is new, and its group or −1."""
+        groups = torch.full((len(rows),), -1, device=rows.device)
+        if not len(self.classes):
+            return rows.new_full((len(rows),), -_SHARPNESS), groups
+        points = _points(rows, self.cosine)
+        near = torch.cdist(points, self.classes).amin(1)
+        lead = near - self.radius
+        if len(self.centres):
+            distances, new = torch.cdist(points, self.centres), self.groups >= 0
+            nearest, index = distances.where(new, torch.inf).min(1)
+            ahead = distances.where(~new, torch.inf).amin(1).minimum(near) - nearest
+            lead, groups = lead.maximum(ahead), self.groups[index].where(ahead > 0, -1)
+        return _SHARPNESS * (lead / self.span).clamp(-1, 1), groups
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name, own in self._buffers.items():  # format 6 and earlier have none
+            state_dict.setdefault(prefix + name, own)
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+class _Placed(NamedTuple):
+    """The target in one view."""
+
+    alignment: GainOffset
+    points: Tensor
+    centres: Tensor  # of the classes, moved toward their rows
+    distances: Tensor  # from each averaged row to the nearest of them
+    core: Tensor  # the rows that surely belong to that class
+    others: Tensor  # the mean distance from such a row to the other classes
+
+    @property
+    def typical(self) -> Tensor:
+        return self.distances[self.core].median()
+
+
+def fit_novelty(
+    source: Tensor, labels: Tensor, views: list[tuple[GainOffset, Tensor]], *, cosine: float, overlap: float
+) -> Novelty:
+    """From the principal components of labelled rows, and of the same target rows in each of some `views`.
+
+    The view that brings the classes' own rows closest to them decides. Without any, the source stands in.
+
+    Args:
+        cosine: As in `ClusterRegions`.
+        overlap: As in `SourceModel`. The more the classes overlap, the more it takes to show a new one.
+    """
+    generator, count = torch.Generator().manual_seed(0), int(labels.max()) + 1
+    source = _points(source, cosine)
+    anchors = unit_rows(sum_by(labels, source, count) / labels.bincount()[:, None], cosine)
+    own = _place(GainOffset(), source, anchors, cosine, generator)
+    placed = [_place(view, _points(rows, cosine), anchors, cosine, generator) for view, rows in views]
+    target = min(placed or [own], key=lambda each: float(each.typical))
+    # However wide a class is, its usual source rows must not count as remote.
+    wide = (own.distances.quantile(_USUAL) - own.typical) / _REMOTE
+    span = (target.others - target.typical).maximum(wide).clamp(min=1e-6)
+    remoteness = (target.distances - target.typical) / span
+    new = (remoteness > _NEW) & (bool(views) and _second_heap(remoteness / (1 + _OVERLAP * overlap)))
+
+    novelty = Novelty(target.alignment).to(source.device)
+    novelty.classes, novelty.span = torch.cat([anchors, target.centres]), span
+    novelty.cosine.fill_(cosine)
+    near = torch.cdist(target.points[~new], novelty.classes).amin(1)
+    novelty.radius = near.quantile(1 - STRAYS).maximum(near.median() + _NEW * span)
+    if new.any():
+        (known, _), (unknown, sizes) = (_clusters(target.points[x], generator) for x in (~new, new))
+        groups = _groups(unit_rows(unknown, cosine), sizes, float(target.typical + _SAME_GROUP * span))
+        novelty.centres = torch.cat([known, unknown])
+        novelty.groups = torch.cat([groups.new_full((len(known),), -1), groups])
+    return novelty
+
+
+def _second_heap(remoteness: Tensor) -> bool:
+    """Whether more rows are remote than the tail of the known ones can explain."""
+    remote = int((remoteness > _REMOTE).sum())
+    doubtful = int((remoteness > _DOUBTFUL).sum()) - remote
+    return remote - _TAIL * doubtful > max(_LEAST_SHARE * len(remoteness), _LEAST_ROWS)
+
+
+def _points(rows: Tensor, cosine: float | Tensor) -> Tensor:
+    return unit_rows(rows[:, :_COMPONENTS], cosine)
+
+
+def _place(view: GainOffset, points: Tensor, anchors: Tensor, cosine: float, generator: Generator) -> _Placed:
+    """Each class moves halfway to the nearest third of its rows, if those are about as near as most."""
+    points, averaged = averaged_sample(points, points, len(anchors), generator)
+    averaged, centres = unit_rows(averaged, cosine), anchors
+    for done in range(_ROUNDS + 1):
+        distances = torch.cdist(averaged, centres)
+        near, labels = distances.min(1)
+        core = ranks_within(labels, -near) < _CORE * labels.bincount()[labels]
+        core &= near <= near.quantile(_NEARER)
+        others = (distances.sum(1) - near)[core].mean() / (len(anchors) - 1)
+        if done < _ROUNDS:
+            core &= near <= near[core].quantile(0.25).lerp(others, _REACH)
+            sizes = labels[core].bincount(minlength=len(anchors))[:, None]
+            means = (sum_by(labels[core], averaged[core], len(anchors)) + 2 * anchors) / (sizes + 2)
+            centres = unit_rows((anchors + means) / 2, cosine)
+    return _Placed(view, points, centres, near, core, others)
+
+
+def _clusters(points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+    """The centres of small clusters, and their sizes."""
+    centres = kmeans(points, min(1 + len(points) // _ROWS_A_CENTRE, _MOST_CENTRES), generator)
+    kept, sizes = nearest_centre(points, centres).unique(return_counts=True)
+    return centres[kept], sizes
+
+
+def _groups(centres: Tensor, sizes: Tensor, gap: float) -> Tensor:
+    """Join clusters until they lie a `gap` apart on average. The groups are numbered from the largest."""
+    from scipy.cluster.hierarchy import fclusterdata
+
+    if len(centres) == 1:
+        return 0 * sizes
+    joined = fclusterdata(centres.cpu().numpy(), gap, "distance", method="average")
+    index = torch.tensor(joined - 1).to(sizes)
+    return sum_by(index, sizes, int(index.max()) + 1).argsort(descending=True, stable=True).argsort()[index]
