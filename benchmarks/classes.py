@@ -10,7 +10,7 @@
     alarm     runs without `unknown`, on the open and the closed pairs and on pancreas
     missing   a random third of the classes in the target, in three draws
 
-Where there are unknown rows, the score is the harmonic mean of their recall and the known classes' mean recall.
+With unknown rows, the score is the harmonic mean of their recall and the known classes' mean recall.
 The baseline is a logistic regression, whose confidences in the target are split by two Gaussians.
 """
 

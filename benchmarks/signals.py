@@ -20,7 +20,7 @@ RESULTS = results_folder("signals")
 
 
 def measure(dataset: str, encoder: str, source: str, target: str, seed: int) -> list[float]:
-    """Source-only, adapted and the two lines in percent; whether the bound held, and whether it had alarms."""
+    """Source-only, adapted and the two lines in percent; whether the bound held, and had alarms."""
     paths = [data_path(f"{dataset}/{name}.npz") for name in (source, target)]
     settings = {"data.source": paths[0], "data.target": paths[1], "model.encoder": encoder, "seed": seed}
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):

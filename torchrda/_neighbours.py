@@ -39,7 +39,7 @@ class Neighbours:
 def averaged_sample(
     points: Tensor, values: Tensor, classes: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """At most 8,191 of the `points`, and the `values` of each, averaged with those of up to 10 neighbours.
+    """The places of at most 8,191 `points`, and their `values`, averaged with those of up to 10 neighbours.
 
     The fewer rows there are for each of the `classes`, the fewer neighbours count.
     """
@@ -47,4 +47,4 @@ def averaged_sample(
     points, values = points[kept], values[kept]
     count = min(_AVERAGED, max(len(points) // classes // 2, 2), len(points) - 1)
     nearest = Neighbours(points, count, cosine=False, generator=generator).nearest
-    return points, sum((values[column] for column in nearest.T), values) / (count + 1)
+    return kept, sum((values[column] for column in nearest.T), values) / (count + 1)

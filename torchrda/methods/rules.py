@@ -1,5 +1,6 @@
 """The two rules by which a candidate classifies: the source model, and regions that follow clusters."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from torchrda.shift.source_model import SourceModel
 _OVERLAP = 0.06, 0.11  # of Gaussian classes that lie 3.1 and 2.5 standard deviations apart
 _ROUND = 0.7, 1.0  # Cohen's κ of the nearest class mean
 _RIDGE, _SMOOTHING = 0.1, 0.65
-_MISSING = -4.0  # added to the logit of a missing class, which a clear case in a later batch can overcome
+_LEAD, _CLASS_ROWS = 0.5, 100
+_HANDICAP = 4.0  # the most that the logit of a missing class loses
 
 
 class Known(NamedTuple):
@@ -49,7 +51,7 @@ class Rules:
     def source_rule(self, model: SourceModel, known: Known, target: Tensor) -> ClusterRegions:
         """For a table the `model` itself, and else regions around the classes. `target` only calibrates."""
         if self.table:
-            return ClusterRegions(model.weight.T, model.bias + _MISSING * self.missing)
+            return ClusterRegions(model.weight.T, model.bias + self._handicap(model.logits, known))
         return self._regions(model, known, target[:0], target if len(target) else known.rows)
 
     def cluster_rule(self, model: SourceModel, known: Known, target: Tensor) -> ClusterRegions:
@@ -65,10 +67,10 @@ class Rules:
                 lean, 1 - float(ramp(nearest_mean_kappa(known.rows, known.labels, means, counts), *_ROUND))
             )
         scored = thinned(scored)
-        handicap = _MISSING * self.missing
-        logits = model.logits(scored) + handicap
+        logits = model.logits(scored)
         # EM moves more slowly the more the classes overlap. In a table any other shift would lead it astray.
-        near, far = (estimate_class_shares(logits, model.class_shares, steps=steps) for steps in (1, 8))
+        present = logits - _HANDICAP * self.missing
+        near, far = (estimate_class_shares(present, model.class_shares, steps=steps) for steps in (1, 8))
         shares = near.lerp(far, blurred * (self.explained if self.table else 1))
         regions = ClusterRegions(lean * model.weight.T, lean * model.bias, cosine=self.cosine).fit(
             known.rows,
@@ -82,12 +84,23 @@ class Rules:
             missing=self.missing,
         )
         # The scores become as confident, on average, as the calibrated model.
-        wanted, scores = _confidence(logits - handicap), regions.embed(scored)
+        wanted, scores = _confidence(logits), regions.embed(scored)
         scale = best_scale(scores, lambda x: (_confidence(x) - wanted).abs(), -3, 0.5)
-        regions.scaled(scale).bias += handicap
+        regions.scaled(scale)
+        handicap = self._handicap(regions.embed, known)
+        regions.bias += handicap
         if self.table:  # a weak model's scores shrink far, and must keep their prior
             regions.bias += blurred * bias_toward(scale * scores + handicap, shares)
         return regions
+
+    def _handicap(self, score: Callable[[Tensor], Tensor], known: Known) -> Tensor:
+        """A bias against each missing class, (V,). A row as clear as most of its source rows overcomes it."""
+        bias = known.rows.new_zeros(len(self.missing))
+        for label in self.missing.nonzero()[:, 0].tolist():
+            scores = score(known.rows[known.labels == label][:_CLASS_ROWS])
+            lead = (scores[:, label] - scores[:, ~self.missing].amax(1)).median()
+            bias[label] = -(_LEAD * lead).clamp(0, _HANDICAP)
+        return bias
 
 
 def _confidence(logits: Tensor) -> Tensor:

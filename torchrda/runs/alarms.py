@@ -89,9 +89,8 @@ class Watch:
 def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any) -> Certificate:
     """The `certificate` of a `run` for these rows, on which it gave these `outputs`."""
     found, new = [], new_rows(outputs, labelled=run._unknown is not None)
-    if new is not None and run._unknown is None:
-        found.append(alarm("new_classes", share=float(new.double().mean())))
-    elif new is not None and new.double().mean() < _ALL_NEW:  # the bound claims nothing for such rows
+    new_share = 0.0 if new is None else float(new.double().mean())
+    if new is not None and run._unknown is not None and new_share < _ALL_NEW:  # the bound concedes those rows
         domain, outputs = domain.take(~new.numpy()), outputs.take(~new)
     kept, watch, block = some_rows(domain), run._watch, certificate._block("target")
     sample, outputs = domain.take(kept), run._known(outputs)
@@ -104,6 +103,9 @@ def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any
     else:  # the run knows nothing of the source but its outputs
         counts = (torch.from_numpy(x) / block for x in (certificate._source_rows, certificate._target_rows))
         moved = excess_chi_square(*counts) > BEYOND_CHANCE[0]
+    broken = new_share >= _ALL_NEW and any(each["code"] == "out_of_range" for each in found)
+    if new_share and run._unknown is None and not broken:
+        found.insert(0, alarm("new_classes", share=new_share))
     if run._classes:
         found += _share_alarms(certificate, run._classes, room) if moved else []
         rivals = [] if outputs.reference is None else [outputs.reference[kept].argmax(1)]

@@ -17,9 +17,9 @@ from torchrda.shift.gain_offset import GainOffset
 
 STRAYS = 0.02  # the share of known rows that may be taken for new ones
 _COMPONENTS = 64
-_DOUBTFUL, _NEW, _REMOTE = 0.35, 0.43, 0.65  # degrees of remoteness
-_TAIL = 0.35  # the remote rows that a shift brings with each doubtful one
-_LEAST_SHARE, _LEAST_ROWS = 0.04, 4  # of remote rows beyond those
+_DOUBTFUL, _NEW, _REMOTE = 0.3, 0.43, 0.65  # degrees of remoteness
+_TAIL = 0.29  # the remote rows that a shift brings with each doubtful one
+_LEAST_SHARE, _LEAST_ROWS = 0.02, 4  # of remote rows beyond those
 _USUAL, _OVERLAP = 0.9, 3.0
 _ROUNDS, _CORE, _NEARER, _REACH = 2, 1 / 3, 0.7, 0.3
 _ROWS_A_CENTRE, _MOST_CENTRES = 8, 192
@@ -56,15 +56,26 @@ class Novelty(DataSizedModule):
         groups = torch.full((len(rows),), -1, device=rows.device)
         if not len(self.classes):
             return rows.new_full((len(rows),), -_SHARPNESS), groups
-        points = _points(rows, self.cosine)
-        near = torch.cdist(points, self.classes).amin(1)
-        lead = near - self.radius
+        lead = self.reach(rows).amin(1) - self.radius
         if len(self.centres):
+            points = _points(rows, self.cosine)
+            near = torch.cdist(points, self.classes).amin(1)
             distances, new = torch.cdist(points, self.centres), self.groups >= 0
             nearest, index = distances.where(new, torch.inf).min(1)
             ahead = distances.where(~new, torch.inf).amin(1).minimum(near) - nearest
             lead, groups = lead.maximum(ahead), self.groups[index].where(ahead > 0, -1)
         return _SHARPNESS * (lead / self.span).clamp(-1, 1), groups
+
+    def reach(self, rows: Tensor) -> Tensor:
+        """The distance to each of the `classes`, (N, 2V).
+
+        A class that came after the fit lies mostly outside the components, so its rows come out short. They
+        are not stretched to unit length. What they lack of it counts as distance.
+        """
+        rows = rows[:, :_COMPONENTS]
+        lack = (1 - rows.square().sum(1, keepdim=True)).clamp(min=0)
+        points = rows.where(lack > 0, _points(rows, self.cosine))
+        return (torch.cdist(points, self.classes).square() + self.cosine * lack).sqrt()
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, own in self._buffers.items():  # format 6 and earlier have none
@@ -76,7 +87,7 @@ class _Placed(NamedTuple):
     """The target in one view."""
 
     alignment: GainOffset
-    points: Tensor
+    rows: Tensor  # a sample of them
     centres: Tensor  # of the classes, moved toward their rows
     distances: Tensor  # from each averaged row to the nearest of them
     core: Tensor  # the rows that surely belong to that class
@@ -99,10 +110,9 @@ def fit_novelty(
         overlap: As in `SourceModel`. The more the classes overlap, the more it takes to show a new one.
     """
     generator, count = torch.Generator().manual_seed(0), int(labels.max()) + 1
-    source = _points(source, cosine)
-    anchors = unit_rows(sum_by(labels, source, count) / labels.bincount()[:, None], cosine)
+    anchors = unit_rows(sum_by(labels, _points(source, cosine), count) / labels.bincount()[:, None], cosine)
     own = _place(GainOffset(), source, anchors, cosine, generator)
-    placed = [_place(view, _points(rows, cosine), anchors, cosine, generator) for view, rows in views]
+    placed = [_place(view, rows, anchors, cosine, generator) for view, rows in views]
     target = min(placed or [own], key=lambda each: float(each.typical))
     # However wide a class is, its usual source rows must not count as remote.
     wide = (own.distances.quantile(_USUAL) - own.typical) / _REMOTE
@@ -113,10 +123,13 @@ def fit_novelty(
     novelty = Novelty(target.alignment).to(source.device)
     novelty.classes, novelty.span = torch.cat([anchors, target.centres]), span
     novelty.cosine.fill_(cosine)
-    near = torch.cdist(target.points[~new], novelty.classes).amin(1)
-    novelty.radius = near.quantile(1 - STRAYS).maximum(near.median() + _NEW * span)
+    reach = novelty.reach(target.rows[~new])
+    near, others = reach.amin(1), reach.mean() * count / (count - 1) - reach.amin(1).mean() / (count - 1)
+    novelty.radius = near.quantile(1 - STRAYS).maximum(near.median().lerp(others, _NEW))
     if new.any():
-        (known, _), (unknown, sizes) = (_clusters(target.points[x], generator) for x in (~new, new))
+        (known, _), (unknown, sizes) = (
+            _clusters(_points(target.rows[x], cosine), generator) for x in (~new, new)
+        )
         groups = _groups(unit_rows(unknown, cosine), sizes, float(target.typical + _SAME_GROUP * span))
         novelty.centres = torch.cat([known, unknown])
         novelty.groups = torch.cat([groups.new_full((len(known),), -1), groups])
@@ -134,9 +147,10 @@ def _points(rows: Tensor, cosine: float | Tensor) -> Tensor:
     return unit_rows(rows[:, :_COMPONENTS], cosine)
 
 
-def _place(view: GainOffset, points: Tensor, anchors: Tensor, cosine: float, generator: Generator) -> _Placed:
+def _place(view: GainOffset, rows: Tensor, anchors: Tensor, cosine: float, generator: Generator) -> _Placed:
     """Each class moves halfway to the nearest third of its rows, if those are about as near as most."""
-    points, averaged = averaged_sample(points, points, len(anchors), generator)
+    points = _points(rows, cosine)
+    kept, averaged = averaged_sample(points, points, len(anchors), generator)
     averaged, centres = unit_rows(averaged, cosine), anchors
     for done in range(_ROUNDS + 1):
         distances = torch.cdist(averaged, centres)
@@ -149,7 +163,7 @@ def _place(view: GainOffset, points: Tensor, anchors: Tensor, cosine: float, gen
             sizes = labels[core].bincount(minlength=len(anchors))[:, None]
             means = (sum_by(labels[core], averaged[core], len(anchors)) + 2 * anchors) / (sizes + 2)
             centres = unit_rows((anchors + means) / 2, cosine)
-    return _Placed(view, points, centres, near, core, others)
+    return _Placed(view, rows[kept], centres, near, core, others)
 
 
 def _clusters(points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
