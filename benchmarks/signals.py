@@ -3,6 +3,7 @@
     python benchmarks/signals.py [activity bearings] [--encoders signals cnn] [--seeds N]
 
 The two lines standardise each domain's fixed features, and fit a logistic regression on the whole source.
+The CNN trains for 600 steps.
 """
 
 import argparse
@@ -23,6 +24,7 @@ def measure(dataset: str, encoder: str, source: str, target: str, seed: int) -> 
     """Source-only, adapted and the two lines in percent; whether the bound held, and had alarms."""
     paths = [data_path(f"{dataset}/{name}.npz") for name in (source, target)]
     settings = {"data.source": paths[0], "data.target": paths[1], "model.encoder": encoder, "seed": seed}
+    settings |= {"trainer.max_steps": 600} if encoder == "cnn" else {}
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         metrics = runs.fit("signals", settings | {"trainer.enable_progress_bar": False}, out=folder).metrics
     first, second = map(np.load, paths)

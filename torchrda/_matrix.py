@@ -61,6 +61,12 @@ def map_rows(function: Callable[[Tensor], Tensor], rows: Matrix, device: torch.d
         return torch.cat([function(read(rows, slice(start, start + CHUNK), device)) for start in starts])
 
 
+def pick(rows: Tensor, index: Tensor) -> Tensor:
+    """Some rows of a dense or sparse tensor."""
+    rows = rows.index_select(0, index)
+    return rows.coalesce() if rows.is_sparse else rows
+
+
 def join(first: Matrix, second: Matrix) -> Matrix:
     """The rows of two arrays or SciPy matrices, one below the other."""
     if not is_sparse(first) and not is_sparse(second):

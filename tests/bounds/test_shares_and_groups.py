@@ -89,3 +89,26 @@ def test_large_groups_count_by_their_rows():
         values, values + hard, values, max_loss=1, source_groups=groups, target_groups=groups
     )
     assert found.source_error == pytest.approx(hard.mean()) and hard.mean() < found.value < 1
+
+
+@pytest.mark.parametrize("grouped", [False, True])
+@pytest.mark.parametrize("rows", ["in_hand", "future"])
+@pytest.mark.parametrize("classes", [3, 12])
+def test_rows_of_no_known_class_count_as_errors(classes, rows, grouped):
+    """So the bound is that of the other rows, plus their share."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(classes, size=12_000)
+    logits, unknown = 4 * np.eye(classes)[labels] + rng.normal(size=(12_000, classes)), np.arange(6000) < 1800
+    source, target, groups = (logits[:6000], labels[:6000]), logits[6000:], np.arange(6000) // 2
+
+    def bound(kept, **options):
+        named = {"source_groups": groups, "target_groups": groups[kept]} if grouped else {}
+        return certify(*source, target[kept], rows=rows, **named, **options)
+
+    whole, others = bound(slice(None), unknown_rows=unknown), bound(~unknown)
+    assert whole.value == pytest.approx(0.3 + 0.7 * others.value, abs=0.03)
+    assert whole.estimate == pytest.approx(0.3 + 0.7 * others.estimate, abs=0.005)
+    assert whole.regions[-1]["source_rows"] == 0 and "no known class" in whole.assumption
+    assert bound(slice(None), unknown_rows=np.ones(6000, bool)).vacuous
+    with pytest.raises(ValueError, match="unknown_rows has 5"):
+        bound(slice(None), unknown_rows=unknown[:5])

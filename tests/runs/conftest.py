@@ -32,6 +32,10 @@ def files(tmp_path):
         y = np.arange(rows) % 3
         X, labels = 5 * np.eye(4)[y] + rng.normal(size=(rows, 4)) + shift, np.array(["007", "NA", "=1+1"])[y]
         np.savez(f"{name}.npz", X=X, y=labels)
+        waves = np.sin(0.5 * (1 + y[:, None]) * np.arange(32) + X[:, 3:]) * (1 + shift)
+        np.savez(
+            f"{name}_signals.npz", X=waves + np.random.default_rng(1).normal(0, 0.1, waves.shape), y=labels
+        )
         table = pd.DataFrame(X.round(3), columns=list("abcd")).assign(ward=rng.choice(["x", "y"], rows))
         table.assign(label=labels).to_csv(f"{name}.csv", index=False)
         table.assign(price=(X @ [1, -2, 3, 0]).round(2)).to_csv(f"{name}_prices.csv", index=False)

@@ -20,6 +20,7 @@ CASES = {
     "digits": ("", ""),
     "digits_qp": ("", "--data.batch_size 12"),
     "features": (".npz", ""),
+    "signals": ("_signals.npz", ""),
     "table": (".csv", ""),
     "table regression": ("_prices.csv", "--data.task regression --data.label price"),
     "text sentence": ("_reviews.csv", "--model.encoder sentence"),

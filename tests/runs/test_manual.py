@@ -11,7 +11,9 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[2]
-GUIDES = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (ROOT / "docs/guides.md").read_text(), re.M | re.S))
+GUIDES = dict(
+    re.findall(r"^## ([\w ]+)\n(.*?)(?=^## |\Z)", (ROOT / "docs/guides.md").read_text(), re.M | re.S)
+)
 PLACES = {
     "Tables": ("", {"north": "source", "east": "source", "south": "target", "march": "target"}),
     "Text": ("_reviews", {"books": "source", "kitchen": "target", "new_reviews": "new"}),
@@ -25,6 +27,14 @@ def blocks(text, language):
 
 def lay_out(guide):
     """Give the test's files the names that the guide uses."""
+    if guide == "Signals":
+        for name, own in {"old_rig": "source", "new_rig": "target", "monday": "new"}.items():
+            shutil.copy(f"{own}_signals.npz", f"{name}.npz")
+        return
+    if guide.endswith("classes"):
+        for name, own in {"atlas": "source", "biopsy": "target", "next_biopsy": "new"}.items():
+            shutil.copy(f"{own}.npz", f"{name}.npz")
+        return
     if guide == "Images":
         for name, own in {"studio": "source", "street": "target/red", "more_photos": "new"}.items():
             shutil.copytree(own, name)

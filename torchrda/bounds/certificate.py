@@ -49,7 +49,8 @@ class Certificate:
     [0, 1] then hold.
 
     **Unknown classes.** Rows that seem to be of none of the source's classes form a region of their own. It
-    has no source rows, so all of them count as errors, under either assumption.
+    has no source rows, so all of them count as errors. Both assumptions are then about the other target rows
+    alone, and so is the rule that a group lies in one region.
 
     The limit never falls as λ grows, so you may choose λ after seeing the result.
 
@@ -196,7 +197,10 @@ class Certificate:
                 f"{MOST_GROWTH} times as common{labels}."
             )
         if self._unknown:
-            text += f" The {self._unknown:.0%} of the rows that seem to be of no known class count as errors."
+            text += (
+                f" That is assumed without the {self._unknown:.1%} of the rows that seem to be of no "
+                "known class, which all count as errors."
+            )
         if self._groups:
             text += (
                 f" The {self._groups['held_out']:,} held-out groups count, not their rows, and no group of "

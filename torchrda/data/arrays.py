@@ -161,8 +161,8 @@ def _signals(values: np.ndarray, name: str, layout: Any) -> np.ndarray:
     if layout is True and windows.shape[1] > windows.shape[2]:
         raise ValueError(
             f"{name} has shape {values.shape}, which would be {values.shape[1]} channels of length "
-            f"{values.shape[2]}, so the axes seem to be swapped. Set `signals` to channels_last if they are, "
-            "and else to channels_first."
+            f"{values.shape[2]}, so the axes seem to be swapped. Save X.transpose(0, 2, 1), or set `signals` "
+            "to channels_last if all files are like this. If the shape is right, set it to channels_first."
         )
     check_size(windows.shape[1:], name)
     return windows

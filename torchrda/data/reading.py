@@ -58,6 +58,8 @@ def read_domain(
         domain = _read_object(what, options, labelled, regression, schema)
     if options.signals and domain.kind not in ("signals", "dataset"):
         raise ValueError(f"`signals` is set, but {domain.name} is no dense array. Give a .npz or .npy file.")
+    if options.signals == "channels_last" and domain.kind == "dataset":
+        raise ValueError(f"The {domain.name} must give signals as (channels, length). Transpose them in it.")
     if regression and domain.labels is not None and domain.labels.dtype != np.float64:
         from torchrda.data.tables import numeric_labels
 

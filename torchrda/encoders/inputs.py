@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from torchrda._windows import SIGNALS_HINT
+
 Shape = tuple[int, ...]
 
 
@@ -29,7 +31,8 @@ def require_kind(inputs: Any, *kinds: str, encoder: str) -> str:
         return kind
     text = kind == "table" and "text" in kinds
     remedy = "Name the text column with `text`" if text else "Give it such input, or use another encoder"
-    raise ValueError(f"The encoder {encoder!r} takes {' or '.join(kinds)}, not {kind} input. {remedy}.")
+    hint = f" {SIGNALS_HINT}" * ((encoder, kind) in (("signals", "images"), ("cnn", "features")))
+    raise ValueError(f"The encoder {encoder!r} takes {' or '.join(kinds)}, not {kind} input. {remedy}.{hint}")
 
 
 def row_shape(inputs: Any, image_size: int | None = None) -> Shape:

@@ -63,6 +63,12 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
         scores, labels = super()._scores(X, domain), self.predictor_.labels or []
         return scores if self.unknown is None else scores[:, [*map(labels.index, self.classes_.tolist())]]
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy. `y` may mix numbers and text, as `unknown` does if it is not of the classes' type."""
+        if self.unknown is None or self.classes_.dtype != object:
+            return super().score(X, y, sample_weight)
+        return float(np.average(self.predict(X) == np.ravel(np.array(y, object)), weights=sample_weight))
+
     def predict_proba(self, X: Any, *, domain: str = "target") -> np.ndarray:
         """The probability of each of `classes_`, (N, V). Source rows need `domain="source"`."""
         return self._scores(X, domain).softmax(1).numpy()

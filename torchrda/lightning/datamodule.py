@@ -64,6 +64,7 @@ class DomainDataModule(LightningDataModule):
             raise ValueError("batch_size and target_batch_size must be at least 2.")
         self.task, self.seed, self.num_workers = task, seed, num_workers
         self.batch_size, self.target_batch_size = batch_size, target_batch_size
+        self._signals = bool(options and options.signals)
 
         sources = read_sources(source if isinstance(source, list) else [source], options, task)
         whole = concatenate(sources)

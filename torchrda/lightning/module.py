@@ -71,7 +71,7 @@ class LambdaShiftModule(LightningModule):
             if self._aside["encoder"] == "auto" and data.source.kind == "text":  # TF-IDF has nothing to train
                 trains = self.settings["freeze"] is False or self.settings["fine_tune"]
                 self._aside["encoder"] = "sentence" if trains else "tfidf"
-            if self._aside["encoder"] == "auto" and data.source.kind == "signals":
+            if self._aside["encoder"] == "auto" and (data._signals or data.source.kind == "signals"):
                 self._aside["encoder"] = "cnn" if self.settings["freeze"] is False else "signals"
             encoder = build_encoder(self._aside["encoder"], *inputs, image_size=size, labels=numbers)
             self.predictor = make_predictor(self.settings, encoder, data.classes)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from torchrda._matrix import constant
+from torchrda._matrix import constant, pick
 from torchrda._neighbours import Neighbours
 from torchrda._statistics import random_ranks
 from torchrda.methods.scaling import Scaling, commonest_columns, varying_counts
@@ -32,8 +32,7 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     # Rows are taken class by class, so that each has neighbours of its own however many classes there are.
     order = random_ranks(labels, generator) // _TRIAL_CLASS * len(labels) + labels
     picked = order.argsort(stable=True)[:_TRIAL_ROWS]
-    rows, labels = rows.index_select(0, picked), labels[picked]
-    rows = rows.coalesce() if rows.is_sparse else rows
+    rows, labels = pick(rows, picked), labels[picked]
     lengths = (rows * rows) @ (~constant(rows)).float()
     if ((lengths[lengths > 0] - 1).abs() < 0.01).all() and lengths.any():
         return "embedding"

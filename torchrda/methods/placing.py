@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor, nn
 
+from torchrda._matrix import pick
 from torchrda._neighbours import Neighbours, averaged_sample
 from torchrda._statistics import unit_rows
 from torchrda.methods.base import sample
@@ -105,7 +106,7 @@ class Placer:
             guard: If not, the regions of a single view decide alone.
             reject: Whether target rows of no known class are left out.
         """
-        target = self.rows.index_select(0, torch.arange(len(self.labels), len(self.rows)).to(self.labels))
+        target = pick(self.rows, torch.arange(len(self.labels), len(self.rows)).to(self.labels))
         mixture = self._mix(align, guard)
         new = self._screen(target, mixture)
         if reject and new.any():
@@ -153,7 +154,10 @@ class Placer:
         views = [(x, self.body.reduce(target, x)) for x in maps if len(target) > 1]
         known = mixture.fitted[0].known
         rows, labels = known.rows[:, : self.body.components.basis.shape[1]], known.labels
-        self.body.novelty = fit_novelty(rows, labels, views, cosine=self.cosine, overlap=self.model.overlap)
+        cosine = (
+            0.0 if self.sensed else self.cosine
+        )  # by direction alone, a new sensor looks like new classes
+        self.body.novelty = fit_novelty(rows, labels, views, cosine=cosine, overlap=self.model.overlap)
         if not len(self.body.novelty.groups):
             return self.labels.new_zeros(len(target)).bool()
         return self.body.screen(target)[0] > 0
@@ -161,7 +165,7 @@ class Placer:
     def _keep(self, kept: Tensor) -> None:
         """Go on with only these unlabelled rows."""
         index = torch.cat([kept.new_ones(len(self.labels)), kept]).nonzero()[:, 0]
-        self.rows, self.unlabelled = self.rows.index_select(0, index), int(kept.sum())
+        self.rows, self.unlabelled = pick(self.rows, index), int(kept.sum())
         self.target = self.target[index[len(self.weights) :] - len(self.weights)]
         self.judged = self.few + self._some(self.unlabelled)
 

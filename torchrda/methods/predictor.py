@@ -46,6 +46,8 @@ class Predictor(FullPrecision):
         outcome: What training did.
     """
 
+    unknown: Any = None
+
     def __init__(
         self,
         encoder: Encoder,
@@ -62,7 +64,6 @@ class Predictor(FullPrecision):
         self.alignment, self.classes, self.frozen, self.tuned = alignment, classes, frozen, tuned
         self.body: Any = body
         self.head: Any = head
-        self.unknown: Any = None
         self.outcome: Outcome | None = None
 
     @property

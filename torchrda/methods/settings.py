@@ -137,10 +137,10 @@ def _check_unknown(label: Any, classes: list[Any] | None, frozen: bool) -> None:
         raise ValueError("`unknown` is a label for rows of no known class, and a regression has no classes.")
     if not frozen:
         raise ValueError(
-            "`unknown` needs a frozen encoder and learned regions, since an encoder that trains draws new "
-            "rows into the known classes. Use a pretrained or default encoder, or leave `unknown` out."
+            "`unknown` needs the default method, which has a frozen encoder and learned regions. Check the "
+            "encoder, `freeze`, `regions` and `literal`, or leave `unknown` out."
         )
-    if label_key(label) in {"", *map(label_key, classes)}:
+    if label in classes or label_key(label) in {"", *map(label_key, classes)}:
         raise ValueError(
             f"`unknown` is {label!r}, which is blank or one of the classes. Choose another label."
         )

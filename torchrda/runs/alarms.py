@@ -36,7 +36,7 @@ _OUTSIDE = 0.25  # so many rows count in any case, lest a loose bound hide a bro
 _MOVED, _DISAGREEMENT = 0.2, 0.5  # fewer never count
 _DRIFT = 0.25  # standard deviations
 _MOST = 0.5
-_NEW, _ALL_NEW = 0.03, 0.9  # with more new rows than the latter, the input is more likely broken
+_GROUPED, _STRAYED = 0.02, 0.1  # fewer new rows never count: in the fit's groups, and anywhere
 _CPU = torch.device("cpu")
 
 
@@ -88,10 +88,11 @@ class Watch:
 
 def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any) -> Certificate:
     """The `certificate` of a `run` for these rows, on which it gave these `outputs`."""
-    found, new = [], new_rows(outputs, labelled=run._unknown is not None)
-    new_share = 0.0 if new is None else float(new.double().mean())
-    if new is not None and run._unknown is not None and new_share < _ALL_NEW:  # the bound concedes those rows
-        domain, outputs = domain.take(~new.numpy()), outputs.take(~new)
+    found = []
+    if run._unknown is None and (new := new_rows(run, outputs)) is not None:
+        found.append(alarm("new_classes", share=float(new.double().mean())))
+    elif run._unknown is not None and (others := outputs.groups < 0).any():  # the fit has shown those groups
+        domain, outputs = domain.take(others.numpy()), outputs.take(others)
     kept, watch, block = some_rows(domain), run._watch, certificate._block("target")
     sample, outputs = domain.take(kept), run._known(outputs)
     room = max(certificate.value - certificate.estimate, 0) / certificate.max_loss
@@ -103,9 +104,6 @@ def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any
     else:  # the run knows nothing of the source but its outputs
         counts = (torch.from_numpy(x) / block for x in (certificate._source_rows, certificate._target_rows))
         moved = excess_chi_square(*counts) > BEYOND_CHANCE[0]
-    broken = new_share >= _ALL_NEW and any(each["code"] == "out_of_range" for each in found)
-    if new_share and run._unknown is None and not broken:
-        found.insert(0, alarm("new_classes", share=new_share))
     if run._classes:
         found += _share_alarms(certificate, run._classes, room) if moved else []
         rivals = [] if outputs.reference is None else [outputs.reference[kept].argmax(1)]
@@ -117,11 +115,15 @@ def with_alarms(certificate: Certificate, run: Any, domain: Domain, outputs: Any
     return replace(certificate, _alarms=tuple(found))
 
 
-def new_rows(outputs: Any, *, labelled: bool) -> Tensor | None:
-    """Which rows count as of no known class, if any. Unless they are `labelled` so, a few strays do not."""
+def new_rows(run: Any, outputs: Any) -> Tensor | None:
+    """Which rows count as of no known class, if any. Without a label for them, they must be many."""
     if outputs.odds is None or not (new := outputs.odds > 0).any():
         return None
-    return new if labelled or _excess(float(new.double().mean()), len(new), STRAYS) > _NEW else None
+    if run._unknown is not None:
+        return new
+    grouped, strayed = outputs.groups >= 0, run.predictor.body.novelty.beyond_shift(outputs.odds)
+    shares = (_excess(float(x.double().mean()), len(new), STRAYS) for x in (grouped, strayed))
+    return grouped | strayed if next(shares) > _GROUPED or next(shares) > _STRAYED else None
 
 
 def _input_alarms(watch: Watch, rows: Tensor, sample: Domain, room: float, block: int) -> Alarms:

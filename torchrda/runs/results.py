@@ -35,7 +35,7 @@ def write_results(
         "held_out": _held_out(run),
         "bound": certificate.to_dict(),
     }
-    if (new := new_rows(outputs, labelled=run._unknown is not None)) is not None:
+    if (new := new_rows(run, outputs)) is not None:
         nearest = np.array(run._classes, object)[run._known(outputs).model.argmax(1).numpy()]
         found = describe_new_rows(new, outputs.groups, target.ids, nearest, certificate)  # type: ignore[arg-type]
         metrics["new_rows"] = {"label": run._unknown, **found}

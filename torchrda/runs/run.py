@@ -216,12 +216,13 @@ class Run:
 
         if self._groups is not None:
             changes |= {"source_groups": self._groups, "target_groups": domain.groups}
-        if (new := new_rows(outputs, labelled=self._unknown is not None)) is not None:
+        if (new := new_rows(self, outputs)) is not None:
             changes["unknown_rows"] = new
         known = self._known(outputs)
         certificate = certify_outputs(self._held_out, self._labels, known, **self._bound | changes)
-        if self._unknown is not None and outputs.odds is not None:  # the guess gives that label its due
-            right = float((outputs.odds.sigmoid() * (outputs.odds > 0)).double().mean())
+        if self._unknown is not None and outputs.odds is not None and outputs.groups is not None:
+            # The guess credits the label in the groups that the fit found. Other rows may just be broken.
+            right = float((outputs.odds.sigmoid() * (outputs.groups >= 0)).double().mean())
             certificate = replace(certificate, _guess=max(certificate.estimate - right, 0))
         return with_alarms(certificate, self, domain, outputs)
 

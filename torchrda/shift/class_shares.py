@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 _HALF_DOUBT = 0.4  # the standard error of a share at which the doubt is one half
-_EMPTIED, _ODDS, _LEAST_ODDS = 0.1, 3.0, 0.05
+_EMPTIED, _ODDS, _LEAST_ODDS = 0.02, 3.5, 0.05
 
 
 def estimate_class_shares(logits: Tensor, source_shares: Tensor, *, steps: int = 1) -> Tensor:
@@ -27,9 +27,10 @@ def missing_classes(logits: Tensor, source_shares: Tensor, trust: float) -> Tens
     recognise. So the model itself must seldom predict the class: the fewer others are emptied, the more
     seldom. In a small target, chance alone could leave a class out. `trust`, from 0 to 1, scales that limit.
     """
-    emptied = estimate_class_shares(logits, source_shares, steps=30) < _EMPTIED * source_shares
+    emptied = estimate_class_shares(logits, source_shares, steps=50) < _EMPTIED * source_shares
     seen = (logits.softmax(1).sum(0) + 0.5) / (len(logits) * source_shares + 0.5)
-    missing = emptied & (seen < trust * (_LEAST_ODDS + _ODDS * emptied.float().mean() ** 2))
+    others = (emptied.sum() - 1) / (len(emptied) - 1)
+    missing = emptied & (seen < trust * (_LEAST_ODDS + _ODDS * others**2))
     return missing & (len(logits) * source_shares >= 2)
 
 

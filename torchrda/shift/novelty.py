@@ -12,16 +12,18 @@ from torch import Generator, Tensor
 
 from torchrda._modules import DataSizedModule
 from torchrda._neighbours import averaged_sample
-from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, unit_rows
+from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, thinned, unit_rows
 from torchrda.shift.gain_offset import GainOffset
 
-STRAYS = 0.02  # the share of known rows that may be taken for new ones
+STRAYS = 0.015  # the share of known rows that may be taken for new ones
 _COMPONENTS = 64
-_DOUBTFUL, _NEW, _REMOTE = 0.3, 0.43, 0.65  # degrees of remoteness
-_TAIL = 0.29  # the remote rows that a shift brings with each doubtful one
-_LEAST_SHARE, _LEAST_ROWS = 0.02, 4  # of remote rows beyond those
-_USUAL, _OVERLAP = 0.9, 3.0
-_ROUNDS, _CORE, _NEARER, _REACH = 2, 1 / 3, 0.7, 0.3
+_DOUBTFUL, _NEW, _REMOTE = 0.2, 0.43, 0.6  # degrees of remoteness
+_TAIL = 0.5  # the remote rows that a shift brings with each doubtful one
+_LEAST_SHARE, _LEAST_ROWS = 0.02, 2  # of remote rows beyond those
+_USUAL = 0.7, 0.9  # quantiles of the source's rows: the first is no new row, the second at most `_WIDE`
+_WIDE, _MARGIN, _SHIFTED = 0.65, 0.1, 0.1
+_CLEAR, _OVERLAP = 0.02, 6.0  # the overlap up to which classes are clear, and the weight of any more
+_ROUNDS, _CORE, _NEAREST, _REACH = 2, 1 / 3, 0.1, 0.4
 _ROWS_A_CENTRE, _MOST_CENTRES = 8, 192
 _SAME_GROUP = 0.6  # the remoteness between two new clusters up to which they are one group
 _SHARPNESS = 30.0  # remoteness → logit
@@ -36,18 +38,20 @@ class Novelty(DataSizedModule):
             beyond the `radius`. That also finds classes that first appear in a later batch.
         centres: Of small clusters of the target. A row is also new if the nearest of them is.
         groups: For each of those, the number of its group of new rows, from 0 for the largest, or else −1.
+        inner: The distance from the classes within which the nearest tenth of the target lay.
         span: The distance that one unit of remoteness stands for.
     """
 
     classes: Tensor
     radius: Tensor
+    inner: Tensor
     centres: Tensor
     groups: Tensor
     span: Tensor
     cosine: Tensor
 
     def __init__(self, alignment: GainOffset | None = None) -> None:
-        numbers = {name: torch.ones(()) for name in ("radius", "span", "cosine")}
+        numbers = {name: torch.ones(()) for name in ("radius", "inner", "span", "cosine")}
         super().__init__("classes", "centres", groups=torch.empty(0, dtype=torch.long), **numbers)
         self.alignment = alignment or GainOffset()
 
@@ -63,8 +67,16 @@ class Novelty(DataSizedModule):
             distances, new = torch.cdist(points, self.centres), self.groups >= 0
             nearest, index = distances.where(new, torch.inf).min(1)
             ahead = distances.where(~new, torch.inf).amin(1).minimum(near) - nearest
-            lead, groups = lead.maximum(ahead), self.groups[index].where(ahead > 0, -1)
+            lead, groups = (
+                lead.maximum(ahead),
+                self.groups[index].where((ahead > 0) & (nearest < self.span), -1),
+            )
         return _SHARPNESS * (lead / self.span).clamp(-1, 1), groups
+
+    def beyond_shift(self, odds: Tensor) -> Tensor:
+        """Which rows of a batch with these `odds` are new, if its nearest rows show the shift of all."""
+        usual = _SHARPNESS * ((self.inner - self.radius) / self.span).clamp(min=-1)
+        return odds > (thinned(odds, 2**20).quantile(_NEAREST) - usual.to(odds)).clamp(min=0)
 
     def reach(self, rows: Tensor) -> Tensor:
         """The distance to each of the `classes`, (N, 2V).
@@ -103,7 +115,8 @@ def fit_novelty(
 ) -> Novelty:
     """From the principal components of labelled rows, and of the same target rows in each of some `views`.
 
-    The view that brings the classes' own rows closest to them decides. Without any, the source stands in.
+    The first view has the rows as they are. The one that brings the classes' own rows closest to them
+    decides. Without any, the source stands in.
 
     Args:
         cosine: As in `ClusterRegions`.
@@ -114,11 +127,11 @@ def fit_novelty(
     own = _place(GainOffset(), source, anchors, cosine, generator)
     placed = [_place(view, rows, anchors, cosine, generator) for view, rows in views]
     target = min(placed or [own], key=lambda each: float(each.typical))
-    # However wide a class is, its usual source rows must not count as remote.
-    wide = (own.distances.quantile(_USUAL) - own.typical) / _REMOTE
-    span = (target.others - target.typical).maximum(wide).clamp(min=1e-6)
-    remoteness = (target.distances - target.typical) / span
-    new = (remoteness > _NEW) & (bool(views) and _second_heap(remoteness / (1 + _OVERLAP * overlap)))
+    # An alignment can hide new rows among the classes. Without a shift to undo, it must not overrule them.
+    unshifted = placed and placed[0].typical < own.typical.lerp(own.others, _SHIFTED)
+    target = placed[0] if unshifted and _judge(placed[0], own, overlap)[0].any() else target
+    new, span = _judge(target, own, overlap)
+    new &= bool(views)
 
     novelty = Novelty(target.alignment).to(source.device)
     novelty.classes, novelty.span = torch.cat([anchors, target.centres]), span
@@ -126,6 +139,7 @@ def fit_novelty(
     reach = novelty.reach(target.rows[~new])
     near, others = reach.amin(1), reach.mean() * count / (count - 1) - reach.amin(1).mean() / (count - 1)
     novelty.radius = near.quantile(1 - STRAYS).maximum(near.median().lerp(others, _NEW))
+    novelty.inner = near.quantile(_NEAREST)
     if new.any():
         (known, _), (unknown, sizes) = (
             _clusters(_points(target.rows[x], cosine), generator) for x in (~new, new)
@@ -134,6 +148,16 @@ def fit_novelty(
         novelty.centres = torch.cat([known, unknown])
         novelty.groups = torch.cat([groups.new_full((len(known),), -1), groups])
     return novelty
+
+
+def _judge(target: _Placed, source: _Placed, overlap: float) -> tuple[Tensor, Tensor]:
+    """Which rows of the `target` are new, and the distance that one unit of remoteness stands for."""
+    # However wide a class is, its own source rows must seldom count as new, let alone as remote.
+    usual, wide = source.distances.quantile(source.distances.new_tensor(_USUAL)) - source.typical
+    span = (target.others - target.typical).maximum(wide / _WIDE).clamp(min=1e-6)
+    remoteness = (target.distances - target.typical) / span
+    found = _second_heap(remoteness / (1 + _OVERLAP * max(overlap - _CLEAR, 0)))
+    return (remoteness > max(_NEW, _MARGIN + float(usual / span))) & found, span
 
 
 def _second_heap(remoteness: Tensor) -> bool:
@@ -156,10 +180,9 @@ def _place(view: GainOffset, rows: Tensor, anchors: Tensor, cosine: float, gener
         distances = torch.cdist(averaged, centres)
         near, labels = distances.min(1)
         core = ranks_within(labels, -near) < _CORE * labels.bincount()[labels]
-        core &= near <= near.quantile(_NEARER)
         others = (distances.sum(1) - near)[core].mean() / (len(anchors) - 1)
+        core &= near <= near.quantile(_NEAREST).lerp(others.maximum(near.quantile(_NEAREST)), _REACH)
         if done < _ROUNDS:
-            core &= near <= near[core].quantile(0.25).lerp(others, _REACH)
             sizes = labels[core].bincount(minlength=len(anchors))[:, None]
             means = (sum_by(labels[core], averaged[core], len(anchors)) + 2 * anchors) / (sizes + 2)
             centres = unit_rows((anchors + means) / 2, cosine)

@@ -1,0 +1,179 @@
+"""Sensor windows, through every interface."""
+
+import base64
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import torch
+from lightning.pytorch import Trainer
+from torch import nn
+from torch.utils.data import TensorDataset
+
+from torchrda import runs
+from torchrda.data import ReadOptions, read_domain
+from torchrda.encoders import build_encoder
+from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
+from torchrda.lightning import DomainDataModule, LambdaShiftModule
+from torchrda.report.traces import Traces
+
+
+def waves(count, seed, gain=1.0, length=64, classes=3):
+    """The class is the frequency, at any phase. The second channel is noise around a level."""
+    rng, labels = np.random.default_rng(seed), np.arange(count) % classes
+    angles = 0.4 * (1 + labels[:, None]) * np.arange(length) + 7 * rng.random((count, 1))
+    clean = np.stack([np.sin(angles), 0 * angles - 5], 1)
+    return gain * (clean + 0.2 * rng.normal(size=clean.shape)), labels
+
+
+(SOURCE, LABELS), (TARGET, TRUTH) = waves(120, 0), waves(60, 1, gain=1.3)
+
+
+def fit(source=SOURCE, target=TARGET, labels=LABELS, **settings):
+    np.savez("source.npz", X=source, y=labels)
+    np.savez("target.npz", X=target)
+    files = {"data.source": "source.npz", "data.target": "target.npz", "trainer.max_steps": 10}
+    return runs.fit("signals", files | settings, out="run", overwrite=True)
+
+
+def accuracy(run, target=TARGET):
+    return (run.predict(target).prediction == TRUTH).mean()
+
+
+def test_the_features_against_numpy():
+    encoder = build_encoder("signals", SOURCE)
+    features, centre = encoder.encode(TARGET[:3]), SOURCE.mean((0, 2))[:, None]
+    windows = (TARGET[:3] - centre) / np.abs(SOURCE - centre).mean((0, 2))[:, None]
+    levels = np.quantile(windows, np.linspace(0.02, 0.98, 9), axis=2, method="nearest")
+    np.testing.assert_allclose(features[:, :18], levels.transpose(1, 2, 0).reshape(3, -1), atol=1e-4)
+    spectrum = np.log(np.abs(np.fft.rfft(windows))[..., 1:] / 8 + 1e-3).reshape(3, -1)
+    np.testing.assert_allclose(features[:, -64:], spectrum, atol=1e-2)
+    kernel, gap = encoder.kernels[-1, -1].numpy(), encoder.dilations[-1]
+    responses = [(windows[0, :, at : at + 8 * gap + 1 : gap] * kernel).sum() for at in range(64 - 8 * gap)]
+    share = np.mean(np.array(responses) > float(encoder.thresholds[-1, -1]))
+    assert features[0, -65] == pytest.approx(share, abs=0.03)
+
+
+@pytest.mark.parametrize("change", [lambda x: 1e-20 * x, lambda x: 1e20 * x, lambda x: 300 * x + 9000])
+def test_units_do_not_matter(change):
+    plain = build_encoder("signals", SOURCE).encode(TARGET)
+    assert np.abs(build_encoder("signals", change(SOURCE)).encode(change(TARGET)) - plain).mean() < 1e-3
+
+
+@pytest.mark.parametrize(
+    "form",
+    [lambda x: x[:, 0], lambda x: (-100 * x).astype(np.int16), lambda x: np.concatenate([x, 0 * x], 1)],
+    ids=["one channel", "whole numbers", "constant channels"],
+)
+def test_forms_of_arrays(form):
+    assert accuracy(fit(form(SOURCE), form(TARGET)), form(TARGET)) > 0.95
+
+
+def test_npy_files_several_sources_and_groups():
+    np.save("a.npy", SOURCE[:60]), np.save("a.labels.npy", LABELS[:60])
+    np.savez("b.npz", X=SOURCE[60:], y=LABELS[60:], groups=np.arange(60) // 3)
+    run = fit(**{"data.source": ["a.npy", "b.npz"]})
+    assert accuracy(runs.load("run")) > 0.95 and run.certify(TARGET).to_dict()["groups"]["source"] == 3
+
+
+def test_regression():
+    run = fit(labels=10.0 * LABELS, **{"data.task": "regression"})
+    assert np.abs(run.predict(TARGET).prediction - 10 * TRUTH).mean() < 2
+    model = LambdaShiftRegressor().fit(SOURCE, 10.0 * LABELS, TARGET)
+    assert np.abs(model.predict(TARGET) - 10 * TRUTH).mean() < 2
+
+
+def test_the_estimator_and_an_unknown_frequency():
+    target, truth = waves(120, 1, gain=1.1, classes=4)
+    model = LambdaShiftClassifier(unknown=3).fit(SOURCE, LABELS, torch.tensor(target))
+    assert model.score(target, truth) > 0.9 and model.outcome_.geometry == "signals"
+    assert model.predictor_(torch.tensor(target[:3]).float()).argmax(1).tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="swapped"):
+        model.fit(SOURCE.transpose(0, 2, 1), LABELS)
+
+
+def network():
+    return nn.Sequential(nn.Conv1d(2, 16, 9), nn.BatchNorm1d(16), nn.ReLU(), nn.AdaptiveAvgPool1d(1))
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_an_encoder_trains_end_to_end(own):
+    torch.manual_seed(0)
+    settings = {"model.encoder": network() if own else "cnn", "trainer.max_steps": 150, "model.lr": 0.01}
+    target = waves(60, 1, gain=1.03)[0]
+    assert fit(target=target, **settings).metrics["method"]["name"] == "end-to-end classifier"
+    run = runs.load("run", encoder=network() if own else None)
+    assert accuracy(run, target) > 0.9
+    with pytest.raises(ValueError, match="same length"):
+        run.predict(TARGET[..., :50])
+
+
+@pytest.mark.parametrize("as_dataset", [False, True])
+def test_the_lightning_module(as_dataset):
+    source, target = (SOURCE, LABELS), TARGET
+    if as_dataset:
+        source, target = TensorDataset(*map(torch.tensor, source)), TensorDataset(torch.tensor(target))
+    data = DomainDataModule(source, target, options=ReadOptions(signals=True))
+    model = LambdaShiftModule()
+    Trainer(max_steps=5, barebones=True, accelerator="cpu").fit(model, data)
+    assert (model.predict(data.target.inputs).argmax(1).numpy() == TRUTH).mean() > 0.95
+
+
+WRONG = {
+    "axes seem to be swapped": TARGET.transpose(0, 2, 1),
+    "same length": TARGET[..., :50],
+    "same channels": TARGET[:, :1],
+    "Row 4 of .* NaN": np.where(np.arange(60)[:, None, None] == 4, np.nan, TARGET),
+    "at least 9": TARGET[..., :5],
+    r"Signals are \(rows": TARGET[:, None],
+}
+
+
+def test_wrong_windows_are_refused_in_a_fit_and_later():
+    run = fit()
+    for message, rows in WRONG.items():
+        for action in run.predict, lambda rows: fit(target=rows):
+            with pytest.raises(ValueError, match=message):
+                action(rows)
+
+
+def test_channels_may_come_last():
+    source, target = (x.transpose(0, 2, 1) for x in (SOURCE, TARGET))
+    fit(source, target, **{"data.signals": "channels_last"})
+    assert accuracy(runs.load("run"), target) > 0.95
+
+
+def test_without_the_config_three_axes_are_images_or_name_it():
+    assert read_domain(np.zeros((4, 8, 8), np.uint8), labelled=False).kind == "images"
+    with pytest.raises(ValueError, match=r"signals\.yaml"):
+        read_domain(SOURCE, labelled=False)
+    with pytest.raises(ValueError, match="no dense array"):
+        read_domain(["a text"], ReadOptions(signals=True), labelled=False)
+
+
+def test_the_pages_draw_the_traces():
+    fit().ask(rows=5, out="sheet.csv")
+    for name, count in ("run/report.html", 20), ("sheet.html", 5):
+        found = re.findall(r"svg\+xml;base64,([^\"]+)", Path(name).read_text(encoding="utf-8"))
+        assert [base64.b64decode(each).count(b"<polyline") for each in found].count(2) == count
+
+
+def test_a_long_trace_keeps_its_peak_and_stays_small():
+    windows = np.random.default_rng(0).random((2, 12, 50_000))
+    windows[1, 0, 25_001] = 99
+    drawing = Traces(windows)(1)
+    first, *others = ElementTree.fromstring(drawing).findall("{*}polyline")
+    x, _ = min(
+        (tuple(map(float, each.split(","))) for each in first.get("points").split()), key=lambda p: p[1]
+    )
+    assert len(others) == 7 and b"8 of 12 channels" in drawing and len(drawing) < 50_000
+    assert x == pytest.approx(200, abs=3)
+
+
+def test_activity_gains(real_data):
+    folder = real_data("activity")
+    files = {"data.source": folder / "subject02.npz", "data.target": folder / "subject11.npz"}
+    oracle = runs.fit("signals", files).metrics["oracle"]
+    assert oracle["accuracy"] > max(0.9, oracle["source_only_accuracy"])
