@@ -1,27 +1,26 @@
 """Fitting and weighing the candidates of the frozen classifier."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any, NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
 
 from torchrda._matrix import pick
-from torchrda._neighbours import Neighbours, averaged_sample
+from torchrda._neighbours import Neighbours
 from torchrda._statistics import unit_rows
 from torchrda.methods.base import sample
 from torchrda.methods.candidates import Candidates, View
 from torchrda.methods.components import Components
 from torchrda.methods.flexibility import KernelFeatures, choose_flexibility
+from torchrda.methods.mixture import Fitted, Mixture
 from torchrda.methods.rules import Known, Rules, blur
-from torchrda.shift.class_shares import missing_classes, share_doubt
+from torchrda.shift.class_shares import share_doubt
 from torchrda.shift.evidence import domains_differ, ramp, separation
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.gain_offset import ColumnMoments, GainOffset
 from torchrda.shift.labelled import judge_by_labelled, weigh_labelled
 from torchrda.shift.novelty import fit_novelty
-from torchrda.shift.source_model import SourceModel, fit_source_model
+from torchrda.shift.source_model import fit_source_model
 from torchrda.shift.weighing import (
     Evidence,
     Setting,
@@ -35,25 +34,7 @@ from torchrda.shift.weighing import (
 _JUDGED_ROWS, _JUDGED_COMPONENTS = 1000, 128  # of each domain, between which distances are taken
 _MOMENT_ROWS = 10_000  # of each domain, to which the gains and offsets are fitted
 _UNLIKE = 0.1, 0.25  # the separation from which aligned domains no longer look alike, and at which not at all
-_CENSUSES = 2
 _HALF_COSINE = 16  # with so many columns, a table's rows are compared half by their direction
-
-
-class _Fitted(NamedTuple):
-    view: View
-    rows: Tensor  # the target as it shows it
-    model: SourceModel
-    known: Known
-    evidence: list[Evidence]
-    findings: tuple[Finding, ...]
-
-
-class _Mixture(NamedTuple):
-    fitted: list[_Fitted]
-    weights: Tensor  # of each view's rules
-    setting: Setting
-    rules: Rules
-    findings: tuple[Finding, ...]
 
 
 class Placer:
@@ -125,7 +106,7 @@ class Placer:
         doubt = share_doubt(self.model.error, self.own_labels.bincount(), self.unlabelled)
         return mixture.setting.differ * doubt, findings
 
-    def _mix(self, align: bool | None, guard: bool) -> _Mixture:
+    def _mix(self, align: bool | None, guard: bool) -> Mixture:
         setting, none = self._setting(), self.labels.bincount() < 0
         follow = self.unlabelled > 0 and (setting.differ > 0 or not guard)
         rules = Rules(self.table, self.cosine, setting.explained, guard, self.generator, none)
@@ -140,15 +121,15 @@ class Placer:
             )
         else:
             fitted, weights = fitted[-1:], torch.eye(1 + follow)[-1]
-        by_view = weights.view(len(fitted), -1)
-        findings = fitted[int(by_view.sum(1).argmax())].findings
+        mixture = Mixture(fitted, weights.view(len(fitted), -1), setting, rules, ())
+        findings = mixture.heaviest.findings
         if self.unlabelled and guard:
             findings += weighing_findings(evidence, weights, setting, self.model.error)
         elif self.unlabelled:
             findings += (finding("unguarded"),)
-        return _Mixture(fitted, by_view, setting, rules, findings)
+        return mixture._replace(findings=findings)
 
-    def _screen(self, target: Tensor, mixture: _Mixture) -> Tensor:
+    def _screen(self, target: Tensor, mixture: Mixture) -> Tensor:
         """Fit the body's `novelty`. Return which rows of the `target`, as it was read, form new groups."""
         maps = [GainOffset(), *(x.view.alignment for x in mixture.fitted if x.view.alignment.active)]
         views = [(x, self.body.reduce(target, x)) for x in maps if len(target) > 1]
@@ -169,29 +150,9 @@ class Placer:
         self.target = self.target[index[len(self.weights) :] - len(self.weights)]
         self.judged = self.few + self._some(self.unlabelled)
 
-    def _mind_missing(self, mixture: _Mixture) -> Tensor:
-        """Find the classes that the target lacks, and fit the rules again so that those attract no rows.
-
-        A class that had drawn the rows of another can hide, until the others have gone. So this is repeated.
-        """
-        counting = [(x, own) for x, own in zip(mixture.fitted, mixture.weights, strict=True) if own.any()]
-        points = self._points(max(counting, key=lambda each: float(each[1].sum()))[0].rows[self.few :])
-        rules, shares = mixture.rules, self.labels.bincount() / len(self.labels)
-        for _ in range(_CENSUSES):
-            chances: Any = sum(
-                weight * rule.embed(each.rows[self.few :]).softmax(1)
-                for each, own in counting
-                for weight, rule in zip(own.tolist(), each.view.rules, strict=False)
-            )
-            logits = averaged_sample(points, (chances + 1e-12).log(), len(shares), self.generator)[1]
-            missing = missing_classes(logits, shares, 1 - blur(self.model)) | rules.missing
-            missing[self.labels[len(self.weights) :]] = False
-            if torch.equal(missing, rules.missing):
-                break
-            rules = replace(rules, missing=missing)
-            for each, own in counting:
-                _set_rules(each.view, rules, each.model, each.known, each.rows[self.few :], len(own) > 1)
-        return rules.missing
+    def _mind_missing(self, mixture: Mixture) -> Tensor:
+        points, shares = self._points(mixture.heaviest.target), self.labels.bincount() / len(self.labels)
+        return mixture.mind_missing(points, shares, self.labels[len(self.weights) :], 1 - blur(self.model))
 
     def _some(self, count: int) -> Tensor:
         return torch.randperm(count, generator=self.generator)[:_JUDGED_ROWS].to(self.rows.device)
@@ -256,7 +217,7 @@ class Placer:
         excess = separation(self._points(self.source[kept]), aligned, self.generator)[0].abs().max()
         return after.lerp(before, ramp(excess, *_UNLIKE))
 
-    def _fit(self, view: View, rows: Tensor, rules: Rules, follow: bool) -> _Fitted:
+    def _fit(self, view: View, rows: Tensor, rules: Rules, follow: bool) -> Fitted:
         """Fit the rules of a `view`, which shows the target as these `rows`."""
         few, target = rows.tensor_split([self.few])
         known, model, likelihood = Known(self.source, self.labels, self.weights), self.model, 0.0
@@ -270,7 +231,8 @@ class Placer:
             findings = (found if weights.all() else finding("source_overruled"),)
             known = Known(*(x[weights > 0] for x in (torch.cat([self.source, few]), self.labels, weights)))
             model = fit_source_model(known.rows, known.labels, known.weights, self.generator, **self.penalty)
-        _set_rules(view, rules, model, known, target, follow)
+        fitted = Fitted(view, model, known, target, findings=findings)
+        fitted.set_rules(rules, follow)
 
         near, splits = 1.0, [0.0] * (1 + follow)
         if self.unlabelled > 1:
@@ -281,12 +243,4 @@ class Placer:
         evidence = [
             Evidence(view.alignment.active, bool(i), near, x, likelihood) for i, x in enumerate(splits)
         ]
-        return _Fitted(view, rows, model, known, evidence, findings)
-
-
-def _set_rules(
-    view: View, rules: Rules, model: SourceModel, known: Known, target: Tensor, follow: bool
-) -> None:
-    view.rules[0] = rules.source_rule(model, known, target)
-    if follow:
-        view.rules[1] = rules.cluster_rule(model, known, target)
+        return fitted._replace(evidence=tuple(evidence))

@@ -20,10 +20,12 @@ _COMPONENTS = 64
 _DOUBTFUL, _NEW, _REMOTE = 0.2, 0.43, 0.6  # degrees of remoteness
 _TAIL = 0.5  # the remote rows that a shift brings with each doubtful one
 _LEAST_SHARE, _LEAST_ROWS = 0.02, 2  # of remote rows beyond those
-_USUAL = 0.7, 0.9  # quantiles of the source's rows: the first is no new row, the second at most `_WIDE`
-_WIDE, _MARGIN, _SHIFTED = 0.65, 0.1, 0.1
+_USUAL = 0.7, 0.9  # quantiles of the source's rows' distances
+_MARGIN, _WIDE = 0.1, 0.65  # a new row lies so far beyond the first, and the second is at most so remote
+_SHIFTED = 0.1  # the remoteness of a typical target row, on the source's scale, from which there is a shift
 _CLEAR, _OVERLAP = 0.02, 6.0  # the overlap up to which classes are clear, and the weight of any more
-_ROUNDS, _CORE, _NEAREST, _REACH = 2, 1 / 3, 0.1, 0.4
+_ROUNDS, _CORE = 2, 1 / 3
+_NEAREST, _REACH = 0.1, 0.4  # core rows lie at most so far beyond this nearest share of all rows
 _ROWS_A_CENTRE, _MOST_CENTRES = 8, 192
 _SAME_GROUP = 0.6  # the remoteness between two new clusters up to which they are one group
 _SHARPNESS = 30.0  # remoteness → logit
@@ -67,10 +69,8 @@ class Novelty(DataSizedModule):
             distances, new = torch.cdist(points, self.centres), self.groups >= 0
             nearest, index = distances.where(new, torch.inf).min(1)
             ahead = distances.where(~new, torch.inf).amin(1).minimum(near) - nearest
-            lead, groups = (
-                lead.maximum(ahead),
-                self.groups[index].where((ahead > 0) & (nearest < self.span), -1),
-            )
+            lead = lead.maximum(ahead)
+            groups = self.groups[index].where((ahead > 0) & (nearest < self.span), -1)
         return _SHARPNESS * (lead / self.span).clamp(-1, 1), groups
 
     def beyond_shift(self, odds: Tensor) -> Tensor:
@@ -137,7 +137,8 @@ def fit_novelty(
     novelty.classes, novelty.span = torch.cat([anchors, target.centres]), span
     novelty.cosine.fill_(cosine)
     reach = novelty.reach(target.rows[~new])
-    near, others = reach.amin(1), reach.mean() * count / (count - 1) - reach.amin(1).mean() / (count - 1)
+    near = reach.amin(1)
+    others = (count * reach.mean() - near.mean()) / (count - 1)
     novelty.radius = near.quantile(1 - STRAYS).maximum(near.median().lerp(others, _NEW))
     novelty.inner = near.quantile(_NEAREST)
     if new.any():
@@ -172,7 +173,7 @@ def _points(rows: Tensor, cosine: float | Tensor) -> Tensor:
 
 
 def _place(view: GainOffset, rows: Tensor, anchors: Tensor, cosine: float, generator: Generator) -> _Placed:
-    """Each class moves halfway to the nearest third of its rows, if those are about as near as most."""
+    """Each class moves halfway to the nearest third of its rows, as far as those are near at all."""
     points = _points(rows, cosine)
     kept, averaged = averaged_sample(points, points, len(anchors), generator)
     averaged, centres = unit_rows(averaged, cosine), anchors
