@@ -4,7 +4,7 @@
 
     open      Office-31's customary split: classes 0-9 in the source, and those and 20-30 in the target
     random    five random splits, with other numbers of known and unknown classes
-    both      classes 0-19 in the source, and the same target as in `open`
+    both      those splits, with half of the known classes missing from the target
     closed    no unknown class, with all classes and with 0-9
     later     fitted on classes 0-9 of both domains, then shown a batch with the others
     alarm     runs without `unknown`, on the open and the closed pairs and on pancreas
@@ -32,7 +32,7 @@ from wide import harmed
 
 from torchrda import runs
 
-TEN, TWENTY, OPEN = np.arange(10), np.arange(20), np.r_[:10, 20:31]
+TEN, OPEN = np.arange(10), np.r_[:10, 20:31]
 SIZES = (5, 5), (8, 15), (12, 8), (15, 5), (20, 11)  # known and unknown classes, out of 31
 
 
@@ -48,20 +48,13 @@ def cut(task: Task, known: np.ndarray, present: np.ndarray) -> Task:
 def splits(suite: str, data: str, seed: int) -> Iterator[tuple[str, Task]]:
     rng, pairs = np.random.default_rng(seed), list(tasks(data))
     every = np.arange(count := pairs[0].labels.max() + 1)
-    choices = {
-        "open": {"open": (TEN, OPEN)},
-        "both": {"both": (TWENTY, OPEN)},
-        "later": {"later": (TEN, OPEN)},
-    }
-    choices |= {
-        "closed": {"all classes": (every, every), "ten classes": (TEN, TEN)},
-        "random": {},
-        "missing": {},
-    }
+    choices = {name: {} for name in SUITES} | {name: {name: (TEN, OPEN)} for name in ("open", "later")}
+    choices["closed"] = {"all classes": (every, every), "ten classes": (TEN, TEN)}
     choices["alarm"] = choices["open"] | choices["closed"]
     for known, new in np.maximum(np.round(np.array(SIZES) * count / 31).astype(int), [2, 1]):
         order = rng.permutation(count)
         choices["random"][f"{known} + {new}"] = order[:known], order[: known + new]
+        choices["both"][f"{known} + {new}"] = order[:known], order[known // 2 : known + new]
     for draw in range(3):
         choices["missing"][f"draw {draw}"] = every, rng.permutation(count)[: max(round(count / 3), 2)]
     return ((name, cut(task, *classes)) for name, classes in choices[suite].items() for task in pairs)
@@ -83,9 +76,10 @@ def with_unknown(task: Task, seed: int) -> dict:
     found = {
         "baseline": np.where(mixture.predict(confidence) == mixture.means_.argmin(), -1, model.predict(rows)),
         "source-only": fitted(task, seed, adapt=False, unknown=-1).predict(task.target),
-        "adapted": fitted(task, seed, unknown=-1).predict(task.target),
+        "adapted": (adapted := fitted(task, seed, unknown=-1)).predict(task.target),
     }
-    return {name: harmonic_mean(x, task.target_labels) for name, x in found.items()}
+    scores = {name: harmonic_mean(x, task.target_labels) for name, x in found.items()}
+    return scores | {"groups found": 100 * ("new_rejected" in dict(adapted.outcome_.findings))}
 
 
 def closed(task: Task, seed: int) -> dict:

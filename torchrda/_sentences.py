@@ -39,6 +39,8 @@ SENTENCES = {
     "only for a clear case.",
     "new_rejected": "About {share:.0%} of the target seems to belong to none of the source's classes. Those "
     "rows get the label for unknown ones, and the known classes were adapted without them.",
+    "none_new": "No group of target rows stands apart from the source's classes, so only stray rows get the "
+    "label for unknown classes. A new class that lies close to a known one would go unnoticed.",
     "new_kept": "About {share:.0%} of the target seems to belong to none of the source's classes, yet each "
     "row gets one of them. The setting `unknown` gives such rows a label of their own.",
     "source_overruled": "Set the source aside: the labelled target rows predict one another far better than "

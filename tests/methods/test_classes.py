@@ -8,7 +8,9 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score, log_loss, recall_score
 
 from torchrda.estimators import LambdaShiftClassifier
+from torchrda.methods import placing
 from torchrda.shift.class_shares import missing_classes
+from torchrda.shift.novelty import Novelty
 
 CENTRES = 7 * np.eye(24)[:9]
 
@@ -46,7 +48,7 @@ def test_without_the_label_predictions_stay_known_and_a_decision_says_so():
 @pytest.mark.parametrize("seed", range(3))
 def test_a_closed_target_loses_few_rows_yet_a_later_class_is_found(seed):
     model, _, _ = fit(range(5), seed=seed, unknown=-1)
-    assert not {"new_rejected", "missing_classes"} & findings(model).keys()
+    assert {"new_rejected", "missing_classes", "none_new"} & findings(model).keys() == {"none_new"}
     later, truth = rows(range(7), 9)
     rejected = model.predict(later) == -1
     assert rejected[truth < 5].mean() < 0.05 and rejected[truth >= 5].mean() > 0.7
@@ -130,6 +132,14 @@ def test_both_at_once():
     model, target, truth = fit([0, 1, 2, 7, 8], known=6, unknown=-1)
     assert findings(model)["missing_classes"] == {"labels": [3, 4, 5]}
     assert model.score(target, truth) > 0.93
+
+
+def test_rows_that_were_set_aside_stay_new(monkeypatch):
+    """Even if they no longer stand out once the model has been fitted without them."""
+    fits = iter([placing.fit_novelty, lambda *args, **options: Novelty()])
+    monkeypatch.setattr(placing, "fit_novelty", lambda *args, **options: next(fits)(*args, **options))
+    model, target, truth = fit(range(8), unknown=-1)
+    assert next(fits, None) is None and model.score(target, truth) > 0.9
 
 
 def test_a_class_that_is_hard_to_recognise_is_not_missing_unless_many_are():

@@ -19,7 +19,7 @@ from torchrda.shift.evidence import domains_differ, ramp, separation
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.gain_offset import ColumnMoments, GainOffset
 from torchrda.shift.labelled import judge_by_labelled, weigh_labelled
-from torchrda.shift.novelty import fit_novelty
+from torchrda.shift.novelty import Novelty, fit_novelty
 from torchrda.shift.source_model import fit_source_model
 from torchrda.shift.weighing import (
     Evidence,
@@ -55,13 +55,8 @@ class Placer:
         geometry: str,
         generator: Generator,
     ) -> None:
-        self.body, self.rows, self.labels, self.weights, self.generator = (
-            body,
-            rows,
-            labels,
-            weights,
-            generator,
-        )
+        self.body, self.generator = body, generator
+        self.rows, self.labels, self.weights = rows, labels, weights
         count, self.table, self.sensed = len(weights), geometry in ("table", "signals"), geometry == "signals"
         body.components = Components().to(rows.device).fit(rows, len(labels), geometry, generator)
         projected, self.width = body.components(rows), len(body.components.columns)
@@ -89,14 +84,18 @@ class Placer:
         """
         target = pick(self.rows, torch.arange(len(self.labels), len(self.rows)).to(self.labels))
         mixture = self._mix(align, guard)
-        new = self._screen(target, mixture)
-        if reject and new.any():
+        self.body.novelty = self._novelty(target, mixture)
+        if reject and (new := self._grouped(target)).any():
             self._keep(~new)
             mixture = self._mix(align, guard)
-            new = self._screen(target, mixture)
+            # The new alignment may tell the rows apart better, but must not lose those that were set aside.
+            if len((again := self._novelty(target, mixture)).groups):
+                self.body.novelty = again
         findings = mixture.findings
-        if new.any():
+        if (new := self._grouped(target)).any():
             findings += (finding("new_rejected" if reject else "new_kept", share=new.float().mean()),)
+        elif reject and len(target):
+            findings += (finding("none_new"),)
         if guard and mixture.setting.differ > 0 and (missing := self._mind_missing(mixture)).any():
             findings += (finding("missing_classes", labels=classes[missing].tolist()),)
 
@@ -129,16 +128,18 @@ class Placer:
             findings += (finding("unguarded"),)
         return mixture._replace(findings=findings)
 
-    def _screen(self, target: Tensor, mixture: Mixture) -> Tensor:
-        """Fit the body's `novelty`. Return which rows of the `target`, as it was read, form new groups."""
+    def _novelty(self, target: Tensor, mixture: Mixture) -> Novelty:
+        """Fit it to the `target`, as it was read."""
         maps = [GainOffset(), *(x.view.alignment for x in mixture.fitted if x.view.alignment.active)]
         views = [(x, self.body.reduce(target, x)) for x in maps if len(target) > 1]
         known = mixture.fitted[0].known
         rows, labels = known.rows[:, : self.body.components.basis.shape[1]], known.labels
-        cosine = (
-            0.0 if self.sensed else self.cosine
-        )  # by direction alone, a new sensor looks like new classes
-        self.body.novelty = fit_novelty(rows, labels, views, cosine=cosine, overlap=self.model.overlap)
+        # By direction alone, a new sensor looks like new classes.
+        cosine = 0.0 if self.sensed else self.cosine
+        return fit_novelty(rows, labels, views, cosine=cosine, overlap=self.model.overlap)
+
+    def _grouped(self, target: Tensor) -> Tensor:
+        """Which of its rows are new, if the body's `novelty` found groups of such rows."""
         if not len(self.body.novelty.groups):
             return self.labels.new_zeros(len(target)).bool()
         return self.body.screen(target)[0] > 0
