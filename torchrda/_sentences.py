@@ -82,7 +82,7 @@ ALARMS = {
     "of the rows. Only labels can show which of the two is right.",
     "new_classes": "The target seems to hold something new: {share:.0%} of the rows lie far from all of the "
     "source's classes, yet each gets one of them. If they are other classes, fit with the setting "
-    "model.unknown, which gives them a label of their own.",
+    "model.unknown, which gives them a label of their own. A strong shift can look the same.",
     "estimate_above_bound": "The best guess at the error lies above the bound, so the bound's assumption "
     "probably does not hold.",
     "near_duplicates": "{share:.0%} of the held-out source rows have a near-duplicate among the rows that "

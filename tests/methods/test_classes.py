@@ -151,6 +151,11 @@ def test_a_class_that_is_hard_to_recognise_is_not_missing_unless_many_are():
     assert not missing_classes(few, shares, 0.0).any()
 
 
+def test_a_model_that_is_right_but_unsure_names_no_class():
+    logits = torch.eye(10)[torch.arange(900) % 10] + 0.2 * (torch.arange(10) < 3)
+    assert not missing_classes(logits, torch.full((10,), 0.1), 1.0).any()
+
+
 def test_office(real_data):
     amazon, webcam = (np.load(real_data("office31_resnet50") / f"{x}.npz") for x in ("amazon", "webcam"))
     (X, y), (target, truth) = ((x["X"].astype(np.float32), x["y"]) for x in (amazon, webcam))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 _HALF_DOUBT = 0.4  # the standard error of a share at which the doubt is one half
 _EMPTIED, _ODDS, _LEAST_ODDS = 0.02, 3.5, 0.05
+_SURE = 0.8  # the mean confidence below which logits are sharpened
 
 
 def estimate_class_shares(logits: Tensor, source_shares: Tensor, *, steps: int = 1) -> Tensor:
@@ -27,11 +28,13 @@ def missing_classes(logits: Tensor, source_shares: Tensor, trust: float) -> Tens
     recognise. So the model itself must seldom predict the class: the fewer others are emptied, the more
     seldom. In a small target, chance alone could leave a class out. `trust`, from 0 to 1, scales that limit.
     """
+    # From a model that a shift has left unsure, EM would empty many classes that are there.
+    logits = logits * (_SURE / logits.softmax(1).amax(1).mean()).clamp(min=1)
     emptied = estimate_class_shares(logits, source_shares, steps=50) < _EMPTIED * source_shares
     seen = (logits.softmax(1).sum(0) + 0.5) / (len(logits) * source_shares + 0.5)
     others = (emptied.sum() - 1) / (len(emptied) - 1)
-    missing = emptied & (seen < trust * (_LEAST_ODDS + _ODDS * others**2))
-    return missing & (len(logits) * source_shares >= 2)
+    limit = (_LEAST_ODDS + _ODDS * others**2).clamp(max=1)
+    return emptied & (seen < trust * limit) & (len(logits) * source_shares >= 2)
 
 
 def share_doubt(error: float, sizes: Tensor, target_rows: int) -> float:
