@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 _HALF_DOUBT = 0.4  # the standard error of a share at which the doubt is one half
-_EMPTIED, _ODDS, _LEAST_ODDS = 0.02, 3.5, 0.05
+_EMPTIED, _ODDS, _LEAST_ODDS = 0.02, 5.0, 0.05
 _SURE = 0.8  # the mean confidence below which logits are sharpened
 
 
