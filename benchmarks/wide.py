@@ -16,7 +16,7 @@ from sklearn.preprocessing import scale
 
 TUNED = ["office31", "office31-dinov2", "surf", "surf-sums", "reviews", "gas", "bearings"]
 TUNED += ["maize", "heart", "weather", "defects", "tablets", "wine"]
-LEFT_OUT = ["activity", "digits", "pancreas"]  # no default was chosen by their results
+LEFT_OUT = ["activity", "digits", "pancreas"]  # only the handling of differing classes was tuned on them
 
 
 def two_lines(task: Task, seed: int) -> np.ndarray:
