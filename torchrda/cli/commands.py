@@ -47,8 +47,7 @@ def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
     run, out = runs.load(arguments.run), Path(arguments.out).expanduser()
     check_predictions_file(out, run.folder, Path(arguments.new))
-    if out.is_dir() or (out.exists() and not arguments.overwrite):
-        raise FileExistsError(f"{out} exists. Name another file with --out, or add --overwrite.")
+    _check_new(out, overwrite=arguments.overwrite)
     predictions = run.predict(arguments.new, probabilities=arguments.probabilities, **read_options(settings))
     write_predictions(out, dict(predictions.items()))
     print(f"Wrote {len(predictions):,} predictions to {out}.")
@@ -118,7 +117,22 @@ def _assess(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     return 0
 
 
-_ACTIONS = {each.__name__[1:]: each for each in (_fit, _predict, _certify, _ask, _audit, _assess)}
+def _export(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    from torchrda import runs
+
+    if settings:
+        raise ValueError(f"There is no flag --{next(iter(settings))}. See torchrda export --help.")
+    _check_new(out := Path(arguments.out).expanduser(), overwrite=arguments.overwrite)
+    print(f"Wrote {runs.load(arguments.run).export(out)}, and checked it with ONNX Runtime.")
+    return 0
+
+
+def _check_new(out: Path, *, overwrite: bool) -> None:
+    if out.is_dir() or (out.exists() and not overwrite):
+        raise FileExistsError(f"{out} exists. Name another file with --out, or add --overwrite.")
+
+
+_ACTIONS = {each.__name__[1:]: each for each in (_fit, _predict, _certify, _ask, _audit, _assess, _export)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

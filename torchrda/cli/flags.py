@@ -25,6 +25,7 @@ def make_parser() -> argparse.ArgumentParser:
     audit = add("audit", help="measure a run's error by a filled sheet", epilog=f"{saved} {_STATUS}")
     other = "Settings for reading tables, such as --data.separator, work too."
     assess = add("assess", help="make a run from any model's class probabilities", epilog=other)
+    export = add("export", help="write a run's model as ONNX")
 
     fit.add_argument("--config", "-c", help="a YAML file, or the name of a shipped config, such as demo.yaml")
     fit.add_argument("--source-only", "--source_only", action="store_true", help="train without the target")
@@ -41,14 +42,15 @@ def make_parser() -> argparse.ArgumentParser:
         command.add_argument("--out", help="the run's folder (default: a new one under runs/)")
         command.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
 
-    for command in predict, certify, ask, audit:
+    for command in predict, certify, ask, audit, export:
         command.add_argument("run", metavar="RUN", help="the run's folder")
     for command in predict, certify:
         command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's target")
-    for command in fit, predict, certify, ask, audit:
+    for command in fit, predict, certify, ask, audit, export:
         command.add_argument("--plugin", action="append", help="a Python file with your alignment or regions")
-    predict.add_argument("--out", default="predictions.csv", help="the file to write (default: %(default)s)")
-    predict.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
+    for command, name in (predict, "predictions.csv"), (export, "model.onnx"):
+        command.add_argument("--out", default=name, help="the file to write (default: %(default)s)")
+        command.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
     for command in fit, predict:
         command.add_argument("--probabilities", action="store_true", help="write each class's probability")
 

@@ -155,6 +155,15 @@ class Run:
 
         return audit(self, sheet, tolerance, ReadOptions(**options))
 
+    def export(self, out: str | Path) -> Path:
+        """Write the model as ONNX to `out`. That needs the extra `onnx`.
+
+        Its output is "probabilities", or "prediction" for regression. Its metadata describes the input.
+        """
+        from torchrda.runs.exporting import export
+
+        return export(self, out)
+
     @property
     def _classes(self) -> list[Any] | None:
         """The label of each logit."""
