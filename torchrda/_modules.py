@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
 
+import torch
 from torch import Tensor, nn
 
 from torchrda._precision import FullPrecision
@@ -63,6 +64,11 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, mode in modes:
             part.training = mode
+
+
+def exporting() -> bool:
+    """Whether `torch.export` is tracing, so that nothing may depend on values or on the batch size."""
+    return getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)()  # torch 2.6 lacks the first
 
 
 def take(state: dict[str, Any], prefix: str, new: str = "") -> dict[str, Any]:

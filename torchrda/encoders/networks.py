@@ -39,7 +39,7 @@ def _apply(module: nn.Module, batch: Tensor) -> Tensor:
     features = module(batch)
     if not isinstance(features, Tensor):
         raise TypeError(f"The encoder must return one tensor of features, not a {type(features).__name__}.")
-    return features.reshape(len(batch), -1)
+    return features.reshape(batch.shape[0], -1)
 
 
 def wrap_module(module: nn.Module, front: Encoder, inputs: Any) -> Network:

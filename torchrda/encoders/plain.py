@@ -41,7 +41,7 @@ class Identity(Encoder):
         return inputs if kind == "dataset" else Mapped(inputs)
 
     def forward(self, batch: Tensor) -> Tensor:
-        return unit_range(batch).reshape(len(batch), -1).float()
+        return unit_range(batch).reshape(batch.shape[0], -1).float()
 
     def encode(self, inputs: Any) -> Any:
         if not isinstance(rows := self.dataset(inputs), Mapped):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from torchrda._modules import exporting
 from torchrda.encoders.hub import Transformer, empty_transformer, fetching, load_transformer
 from torchrda.encoders.inputs import Mapped, require_kind
 from torchrda.encoders.plain import Vectoriser
@@ -14,6 +15,7 @@ from torchrda.encoders.sentence_settings import sentence_settings
 
 MAX_TERMS = 10_000
 PADDING = -1
+TERMS: dict[str, Any] = {"token_pattern": r"\b\w\w+\b", "ngram_range": (1, 2)}
 
 
 def _tokens(tokenizer: Any, text: str) -> Tensor:
@@ -75,15 +77,18 @@ class Sentence(Transformer):
         return Mapped([self.prefix + text for text in inputs], partial(_tokens, self.tokenizer))
 
     def forward(self, batch: Tensor) -> Tensor:
-        batch = batch[:, : max(int((batch != PADDING).sum(1).max()), 1)]
+        if not exporting():
+            batch = batch[:, : max(int((batch != PADDING).sum(1).max()), 1)]
         mask = batch != PADDING
         tokens = self.model(input_ids=batch.clamp(min=0), attention_mask=mask.long()).last_hidden_state
         if self.pooling == "mean":
             pooled = (tokens * mask[..., None]).sum(1)
         elif self.pooling == "max":
             pooled = tokens.masked_fill(~mask[..., None], -1e4).amax(1)
+        elif self.pooling == "last":
+            pooled = tokens[torch.arange(batch.shape[0], device=batch.device), mask.sum(1) - 1]
         else:
-            pooled = tokens[range(len(tokens)), mask.sum(1) - 1 if self.pooling == "last" else 0]
+            pooled = tokens[:, 0]
         return nn.functional.normalize(pooled, dim=1)
 
 
@@ -122,4 +127,4 @@ class Tfidf(Vectoriser):
 def _vectoriser(**options: Any) -> Any:
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    return TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, dtype=np.float32, **options)
+    return TfidfVectorizer(sublinear_tf=True, dtype=np.float32, **TERMS, **options)

@@ -49,9 +49,13 @@ class ImageEncoder(Encoder):
             raise ValueError(f"The Dataset must give images of shape (3, H, W), but gives {shape}.")
         return inputs
 
+    def standardise(self, fractions: Tensor) -> Tensor:
+        """Pixels from 0 to 1, as the floats that `forward` takes."""
+        return (fractions - self.mean) / self.std
+
     def normalise(self, batch: Tensor) -> Tensor:
         if batch.dtype == torch.uint8:
-            batch = (unit_range(batch) - self.mean) / self.std
+            batch = self.standardise(unit_range(batch))
         return batch.expand(-1, 3, -1, -1).to(self.mean.dtype).contiguous(memory_format=torch.channels_last)
 
 

@@ -1,5 +1,7 @@
 """How flexible a table's model may be: the strength of its penalty, and whether its boundaries may curve."""
 
+from typing import Any, Self
+
 import torch
 from torch import Generator, Tensor
 from torch.nn.functional import one_hot
@@ -20,14 +22,22 @@ class KernelFeatures(DataSizedModule):
     landmarks: Tensor
     basis: Tensor
     sharpness: Tensor
+    centre: Tensor  # the landmarks' mean kernel values, which follow from the rest and are not saved
 
     def __init__(self) -> None:
         super().__init__("landmarks", "basis", sharpness=torch.zeros(()))
+        self.register_buffer("centre", Tensor(), persistent=False)
 
     def place(self, landmarks: Tensor, sharpness: float) -> "KernelFeatures":
         self.landmarks, self.sharpness = landmarks, landmarks.new_tensor(sharpness)
         values, vectors = torch.linalg.eigh(self._kernel(landmarks).double())
         self.basis = (vectors / (values.clamp(min=0) + 1e-2).sqrt()).flip(1).float()
+        return self._centred()
+
+    def _centred(self) -> Self:
+        if len(self.landmarks):
+            with torch.autocast(self.landmarks.device.type, enabled=False):
+                self.centre = self._kernel(self.landmarks).mean(0)
         return self
 
     def _kernel(self, rows: Tensor) -> Tensor:
@@ -37,7 +47,14 @@ class KernelFeatures(DataSizedModule):
     def forward(self, rows: Tensor) -> Tensor:
         if not len(self.landmarks):
             return rows
-        return torch.cat([rows, (self._kernel(rows) - self._kernel(self.landmarks).mean(0)) @ self.basis], 1)
+        return torch.cat([rows, (self._kernel(rows) - self.centre) @ self.basis], 1)
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        return super()._apply(fn, recurse)._centred()
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        self._centred()
 
 
 def choose_flexibility(

@@ -1,6 +1,6 @@
 """A trained model, as one plain module."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
@@ -11,6 +11,7 @@ from torchrda._matrix import map_rows
 from torchrda._modules import evaluating
 from torchrda._precision import FullPrecision, device_of
 from torchrda.encoders import Encoder
+from torchrda.encoders.tensor_forms import from_named
 from torchrda.shift.alignment import Alignment, reading
 from torchrda.shift.findings import Finding
 
@@ -71,13 +72,20 @@ class Predictor(FullPrecision):
         """The label of each logit: the `classes`, and then any `unknown` one."""
         return self.classes if self.unknown is None else [*(self.classes or ()), self.unknown]
 
-    def forward(self, batch: Tensor) -> Tensor:
-        """The scores of a batch of target inputs."""
+    def forward(self, batch: Any) -> Tensor:
+        """The scores of a batch of target inputs.
+
+        A model of a table takes a dict with a tensor (N,) for each column, and one of TF-IDF takes
+        {"counts": (N, terms)}. Their values are those that an exported model takes.
+        """
         if not self.encoder.takes_tensors:
-            raise TypeError(
-                "This model prepares tables or text outside torch, so it cannot take a tensor. Use "
-                "run.predict(rows), or predictor.scores(features) if predictor.encoder has encoded them."
-            )
+            if not isinstance(batch, Mapping):
+                raise TypeError(
+                    "This model prepares tables or text outside torch, so it cannot take a tensor. Use "
+                    "run.predict(rows), a dict of tensors by column, or predictor.scores(features) if "
+                    "predictor.encoder has encoded them."
+                )
+            batch = from_named(self.encoder, batch)
         return self.scores(self.features(batch))
 
     def features(self, batch: Tensor) -> Tensor:

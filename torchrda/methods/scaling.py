@@ -11,6 +11,11 @@ from torchrda._modules import DataSizedModule
 from torchrda._precision import float64
 from torchrda.functional import ordinary_limits
 
+_FLAGS = (
+    "cosine",
+    "logarithm",
+)  # saved as tensors, but held as plain values, on which `torch.export` can branch
+
 
 class Scaling(DataSizedModule):
     """Gives dense or sparse rows a mean squared length of about 1.
@@ -24,8 +29,7 @@ class Scaling(DataSizedModule):
     the start for each side of a column on which the source has a wild value.
     """
 
-    cosine: Tensor
-    logarithm: Tensor
+    cosine = logarithm = False
     scale: Tensor
     centre: Tensor
     limits: Tensor
@@ -34,8 +38,7 @@ class Scaling(DataSizedModule):
     bend: Tensor  # the mode and the width, (2, D); empty if columns stay straight
 
     def __init__(self) -> None:
-        flags = {name: torch.tensor(False) for name in ("cosine", "logarithm", "clip")}
-        super().__init__("scale", "centre", "limits", "bend", unit=torch.ones(()), **flags)
+        super().__init__("scale", "centre", "limits", "bend", unit=torch.ones(()), clip=torch.tensor(False))
 
     def fit_scale(
         self,
@@ -50,8 +53,7 @@ class Scaling(DataSizedModule):
         """Fit on `rows`, the source's first. Of a table only these `columns` count. `y` is for regression."""
         geometry = "table" if geometry == "signals" else geometry
         bend = bend and y is None  # a regression stays linear in its columns
-        self.cosine.fill_(geometry != "table")
-        self.logarithm.fill_(geometry == "counts")
+        self.cosine, self.logarithm = geometry != "table", geometry == "counts"
         self.scale = (~constant(rows)).float()
         if geometry == "counts":
             values = (
@@ -97,6 +99,18 @@ class Scaling(DataSizedModule):
         values = values.clamp(*caps[:, column])
         values = _bent(values, *self.bend[:, column]) if len(self.bend) else values
         return (values - self.centre[column]) * self.scale[column]
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.update({prefix + name: self.clip.new_tensor(getattr(self, name)) for name in _FLAGS})
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        for name in _FLAGS:
+            if prefix + name in state_dict:
+                setattr(self, name, bool(state_dict.pop(prefix + name)))
+            else:
+                args[2].append(prefix + name)  # the missing keys
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 def _bent(values: Tensor, mode: Tensor, width: Tensor) -> Tensor:

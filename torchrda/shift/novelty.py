@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Generator, Tensor
 
-from torchrda._modules import DataSizedModule
+from torchrda._modules import DataSizedModule, exporting
 from torchrda._neighbours import averaged_sample
 from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, thinned, unit_rows
 from torchrda.shift.gain_offset import GainOffset
@@ -59,14 +59,14 @@ class Novelty(DataSizedModule):
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """For principal components, (N, D): the log odds that each row is new, and its group or −1."""
-        groups = torch.full((len(rows),), -1, device=rows.device)
+        groups = torch.full(rows.shape[:1], -1, device=rows.device)
         if not len(self.classes):
-            return rows.new_full((len(rows),), -_SHARPNESS), groups
+            return rows.new_full(rows.shape[:1], -_SHARPNESS), groups
         lead = self.reach(rows).amin(1) - self.radius
         if len(self.centres):
             points = _points(rows, self.cosine)
-            near = torch.cdist(points, self.classes).amin(1)
-            distances, new = torch.cdist(points, self.centres), self.groups >= 0
+            near = _distances(points, self.classes).amin(1)
+            distances, new = _distances(points, self.centres), self.groups >= 0
             nearest, index = distances.where(new, torch.inf).min(1)
             ahead = distances.where(~new, torch.inf).amin(1).minimum(near) - nearest
             lead = lead.maximum(ahead)
@@ -87,7 +87,7 @@ class Novelty(DataSizedModule):
         rows = rows[:, :_COMPONENTS]
         lack = (1 - rows.square().sum(1, keepdim=True)).clamp(min=0)
         points = rows.where(lack > 0, _points(rows, self.cosine))
-        return (torch.cdist(points, self.classes).square() + self.cosine * lack).sqrt()
+        return (_distances(points, self.classes).square() + self.cosine * lack).sqrt()
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         for name, own in self._buffers.items():  # format 6 and earlier have none
@@ -166,6 +166,13 @@ def _second_heap(remoteness: Tensor) -> bool:
     remote = int((remoteness > _REMOTE).sum())
     doubtful = int((remoteness > _DOUBTFUL).sum()) - remote
     return remote - _TAIL * doubtful > max(_LEAST_SHARE * len(remoteness), _LEAST_ROWS)
+
+
+def _distances(points: Tensor, centres: Tensor) -> Tensor:
+    """By default torch chooses its formula by the number of rows, which an exported model leaves open."""
+    if exporting():
+        return torch.cdist(points, centres, compute_mode="use_mm_for_euclid_dist")
+    return torch.cdist(points, centres)
 
 
 def _points(rows: Tensor, cosine: float | Tensor) -> Tensor:

@@ -1,0 +1,192 @@
+"""For each kind of run, what its exported model takes, and made-up rows of that kind to check it with."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from torchrda.data.cells import MISSING, MISSING_NUMBER
+from torchrda.data.labels import NUMBER
+from torchrda.data.options import as_list
+from torchrda.encoders import Encoder
+from torchrda.encoders.plain import Identity
+from torchrda.encoders.signals import ChannelScale
+from torchrda.encoders.table import Table
+from torchrda.encoders.tensor_forms import front_of, table_columns, table_features, tfidf_features
+from torchrda.encoders.text import PADDING, TERMS, Sentence, Tfidf
+from torchrda.encoders.vision import ImageEncoder
+from torchrda.methods.scaling import Scaling
+from torchrda.runs.run import Run
+
+
+class Probes(NamedTuple):
+    """Made-up `rows`. Where `prepare` repeats an encoder's work, also the `inputs` that they stand for."""
+
+    rows: np.ndarray
+    inputs: Any = None
+
+
+class Input(NamedTuple):
+    """The input of an exported model.
+
+    Attributes:
+        about: Its description for the file's metadata. A name in its "shape" is a free size.
+        draw: Makes up so many rows.
+        prepare: Turns rows into what the encoder's `forward` takes.
+    """
+
+    about: dict[str, Any]
+    draw: Callable[[Generator, int], Probes]
+    prepare: Callable[[Tensor], Tensor] = lambda rows: rows
+
+
+def input_of(run: Run, encoder: Encoder) -> Input:
+    """The input of the `run`'s model. Its rows are prepared for this copy of its `encoder`."""
+    front = front_of(encoder)
+    if isinstance(front, Table):
+        return _table(run, front)
+    if isinstance(front, Tfidf):
+        return _term_counts(run, front)
+    if isinstance(front, Sentence):
+        return _tokens(run, front)
+    if isinstance(front, ImageEncoder):
+        return _images((3, front.size, front.size))._replace(prepare=front.standardise)
+    if not isinstance(front, Identity):
+        raise ValueError(
+            f"The input of the encoder {type(front).__name__} is not one array of a known kind, so it cannot "
+            "be exported. Export `run.predictor` yourself, with torch.onnx.export."
+        )
+    if len(front.shape) == 3:
+        return _images(front.shape)
+    return _signals(run, front.shape) if len(front.shape) == 2 else _features(run, front.shape)
+
+
+def _about(kind: str, dtype: str, shape: Any, description: str, **details: Any) -> dict[str, Any]:
+    return {"kind": kind, "type": dtype, "shape": ["batch", *shape], "description": description, **details}
+
+
+def _part(run: Run, kind: type) -> Any:
+    return next((part for part in run.predictor.modules() if isinstance(part, kind)), None)
+
+
+def _features(run: Run, shape: tuple[int, ...]) -> Input:
+    def draw(rng: Generator, count: int) -> Probes:
+        noise = rng.normal(size=(count, *shape)) * rng.uniform(0.1, 2, (count, 1))
+        if run._watch and run._watch.columns is None:  # in and between the source's classes
+            profile = run._watch.profile
+            first, second = rng.choice(profile.class_means.numpy(), (2, count))
+            points = first + rng.random((count, 1)) ** 2 * (second - first) + noise / 2
+            bent = (profile.centre + profile.spread * torch.from_numpy(points)).sinh()
+            return Probes((profile.mean + profile.deviation.nan_to_num(posinf=0) * bent).numpy())
+        if (scaling := _part(run, Scaling)) and not scaling.cosine:
+            low, high = scaling.limits.cpu().numpy()
+            return Probes((low + high) / 2 + np.where(high > low, high - low, 1) * noise / 4)
+        return Probes(noise * (rng.random(noise.shape) < rng.random((count, 1))))  # from dense to mostly zero
+
+    text = "The columns of the source in their order, unscaled. Sparse rows are given with their zeros."
+    return Input(_about("features", "float32", shape, text), draw)
+
+
+def _signals(run: Run, shape: tuple[int, ...]) -> Input:
+    def draw(rng: Generator, count: int) -> Probes:
+        pace, size = rng.random((2, count, shape[0], 1))
+        waves = np.sin(np.pi * pace**2 * np.arange(shape[1])) + size * rng.normal(size=(count, *shape))
+        scale = _part(run, ChannelScale)
+        return Probes(waves * scale.size.cpu().numpy() + scale.centre.cpu().numpy() if scale else waves)
+
+    text = "Windows of (channels, length), unscaled, with the source's channels and sampling rate."
+    last = run._options.signals == "channels_last"
+    return Input(_about("signals", "float32", shape, text, files_have_channels_last=last), draw)
+
+
+def _images(shape: tuple[int, ...]) -> Input:
+    def draw(rng: Generator, count: int) -> Probes:
+        patches = torch.from_numpy(rng.random((count, shape[0], 5, 5)))
+        smooth = torch.nn.functional.interpolate(patches, shape[1:], mode="bilinear").numpy()
+        return Probes((2 * smooth - 0.5 + rng.normal(0, 0.05, smooth.shape)).clip(0, 1))
+
+    text = (
+        "Images of (channels, height, width), from 0 for black to 1 for white. Turn each upright, put white "
+        "behind any transparency, and resize it whole, without a crop. Do not normalise it."
+    )
+    details = {"range": [0, 1], "colours": "RGB" if shape[0] == 3 else "grey", "resize": "Pillow's bicubic"}
+    return Input(_about("images", "float32", shape, text, **details), draw)
+
+
+def _table(run: Run, table: Table) -> Input:
+    names, columns = table_columns(table), []
+    for name in names:
+        source = run._schema["columns"][name]
+        if name in table.categories:
+            columns.append({"name": name, "type": "category", "categories": table.categories[name]})
+        elif source["type"] == "date":
+            columns.append({"name": name, "type": "date", "day_first": source.get("day_first", False)})
+        else:
+            columns.append({"name": name, "type": "number", "unit": source.get("unit", "")})
+    own = [str(mark).strip().lower() for mark in as_list(run._options.missing)]
+    marks = [float(mark) for mark in own if NUMBER.fullmatch(mark)]  # such as −999
+    numeric = torch.tensor([column["type"] == "number" for column in columns])
+
+    def prepare(cells: Tensor) -> Tensor:
+        for mark in marks:
+            cells = cells.masked_fill((cells == cells.new_tensor(mark)) & numeric, torch.nan)
+        return table_features(table, cells)
+
+    def draw(rng: Generator, count: int) -> Probes:
+        moments = np.array([table.numbers[name][:2] for name in sorted(table.numbers)]).reshape(-1, 2)
+        numbers = moments[:, 0] + moments[:, 1] * rng.standard_t(3, (count, len(moments)))
+        numbers[rng.random(numbers.shape) < 0.1] = np.nan
+        codes = [rng.integers(-1, len(known), count) for _, known in sorted(table.categories.items())]
+        cells = np.column_stack([numbers, *codes])
+        found = dict(zip(names, cells.T, strict=True))
+        for name, known in table.categories.items():  # no category is in upper case
+            found[name] = np.array([*known, "OTHER"], object)[found[name].astype(int)]
+        return Probes(cells, pd.DataFrame(found))
+
+    text = (
+        "The columns in this order, unscaled. A blank number or date is NaN. A date is the days since "
+        "1970-01-01 UTC. A category is its index in the column's list, or -1 if it is not there, and a blank "
+        "one is the empty string. Names and categories are in lower case, with single spaces."
+    )
+    decimal = run._schema["decimal"] or run._options.decimal
+    details = {"blank": MISSING + own, "blank_number": MISSING_NUMBER, "decimal": decimal}
+    about = _about("table", "float64", [len(names)], text, columns=columns, **details)
+    return Input(about, draw, prepare)
+
+
+def _term_counts(run: Run, tfidf: Tfidf) -> Input:
+    def draw(rng: Generator, count: int) -> Probes:
+        from sklearn.feature_extraction.text import CountVectorizer
+
+        texts = [" ".join(rng.choice(tfidf.terms, rng.integers(40))) for _ in range(count)]
+        return Probes(CountVectorizer(vocabulary=tfidf.terms, **TERMS).transform(texts).toarray(), texts)
+
+    text = (
+        "How often each of the terms occurs in a text. Put the text in Unicode's NFC form and in lower case, "
+        "and find its words by the pattern. A term is a word, or two successive ones joined by a space."
+    )
+    details = {"word_pattern": TERMS["token_pattern"], "terms": tfidf.terms, "column": run._options.text}
+    about = _about("term_counts", "float32", [len(tfidf.terms)], text, **details)
+    return Input(about, draw, lambda counts: tfidf_features(tfidf, counts))
+
+
+def _tokens(run: Run, sentence: Sentence) -> Input:
+    tokenizer: Any = sentence.tokenizer
+    longest, vocabulary = tokenizer.truncation["max_length"], tokenizer.get_vocab_size()
+
+    def draw(rng: Generator, count: int) -> Probes:
+        width = math.ceil(rng.uniform(0.5, 1) * min(longest, 64))
+        used = np.arange(width) < rng.integers(1, width + 1, (count, 1))
+        return Probes(np.where(used, rng.integers(vocabulary, size=used.shape), PADDING))
+
+    text = (
+        "Token indices. Strip a text, put it in Unicode's NFC form after the prefix, and encode it with the "
+        "tokenizer in this file's metadata, which also cuts it to the longest length. Pad rows at the end."
+    )
+    details = {"prefix": sentence.prefix, "padding": PADDING, "longest": longest, "column": run._options.text}
+    return Input(_about("tokens", "int64", ["length"], text, **details), draw)
