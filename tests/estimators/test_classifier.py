@@ -2,11 +2,8 @@ import pickle
 
 import numpy as np
 import pytest
-import sklearn
 import torch
 from sklearn.exceptions import NotFittedError
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from torchrda.estimators import LambdaShiftClassifier
@@ -27,6 +24,7 @@ def domains(names=("cat", "dog", "owl"), count=240):
 
 def test_scikit_learns_checks(monkeypatch):
     monkeypatch.setattr(FrozenClassifier, "steps", 3)
+    monkeypatch.setattr(FrozenClassifier, "batch_size", 64)
     check_estimator(LambdaShiftClassifier(), on_skip=None, expected_failed_checks=REPEATS)
 
 
@@ -44,18 +42,6 @@ def test_it_adapts_and_predicts_unseen_rows():
 def test_labels_come_back_as_given_at_either_end_of_lam(names, lam):
     source, labels, _ = domains(names)
     assert LambdaShiftClassifier(lam).fit(source, labels, source + 0.5).score(source + 0.5, labels) > 0.95
-
-
-def test_a_pipeline_transforms_the_target_too():
-    source, labels, target = domains()
-    with sklearn.config_context(enable_metadata_routing=True):
-        steps = [("scale", StandardScaler()), ("model", LambdaShiftClassifier())]
-        pipeline = Pipeline(steps, transform_input=["X_target"]).fit(
-            source + 50, labels, X_target=target + 50
-        )
-    scaled = [pipeline[0].transform(rows + 50) for rows in (source, target)]
-    expected = LambdaShiftClassifier().fit(scaled[0], labels, scaled[1]).predict_proba(scaled[1])
-    np.testing.assert_allclose(pipeline.predict_proba(target + 50), expected)
 
 
 def test_labelled_rows_and_groups_take_the_users_names():

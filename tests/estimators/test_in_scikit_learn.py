@@ -22,18 +22,18 @@ def labels(model, rows=X):
     return rows[:, 0] > 5 if sklearn.base.is_classifier(model) else rows[:, 0]
 
 
-@pytest.mark.parametrize("wrapped", [False, True])
 @pytest.mark.parametrize("name", NAMES)
-def test_a_pipeline_transforms_the_target_too(name, wrapped):
+def test_a_pipeline_transforms_the_target_too(name):
     model, scale = getattr(estimators, name)(), StandardScaler().fit(X).transform
     model.set_params(**{"random_state": 0} if "random_state" in model.get_params() else {})
-    expected = (
-        sklearn.clone(model).fit(scale(X), labels(model), X_target=scale(TARGET)).predict(scale(TARGET))
-    )
+    method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
+    direct = sklearn.clone(model).fit(scale(X), labels(model), X_target=scale(TARGET))
+    expected = getattr(direct, method)(scale(TARGET))
     with sklearn.config_context(enable_metadata_routing=True):
         pipeline = Pipeline([("scale", StandardScaler()), ("model", model)], transform_input=["X_target"])
-        pipeline.fit(X, labels(model), X_target=(TARGET,) if wrapped else TARGET)
-        np.testing.assert_allclose(pipeline.predict(TARGET), expected, atol=1e-5)
+        for target in TARGET, (TARGET,):
+            pipeline.fit(X, labels(model), X_target=target)
+            np.testing.assert_allclose(getattr(pipeline, method)(TARGET), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -41,6 +41,28 @@ def test_a_search_never_slices_the_target_silently(name):
     model = getattr(estimators, name)()
     with pytest.warns(UserWarning, match=r"X_target=\(X_target,\)"):
         GridSearchCV(model, {}, cv=2, refit=False).fit(X, labels(model), X_target=TARGET)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_list_of_targets_is_refused_with_a_remedy(name):
+    model = getattr(estimators, name)()
+    for targets in [TARGET, TARGET], (TARGET, TARGET[:9]), [TARGET.tolist()] * 2, {"a": TARGET, "b": X}:
+        with pytest.raises(ValueError, match=r"2 targets.*one estimator for each"):
+            model.fit(X, labels(model), X_target=targets)
+
+
+@pytest.mark.parametrize(
+    "model", [LambdaShiftClassifier(), LambdaShiftRegressor()], ids=["classes", "numbers"]
+)
+def test_nested_lists_of_three_axes_are_signals_as_the_array_is(model):
+    source, target = np.random.default_rng(0).normal(size=(2, 24, 2, 16))
+    y, scores = labels(model, 5 + source.mean(2)), getattr(model, "predict_proba", model.predict)
+    model.fit(source, y, target, X_labelled=source[:4], y_labelled=y[:4])
+    expected = scores(target)
+    model.fit(source.tolist(), y, (target.tolist(),), X_labelled=source[:4].tolist(), y_labelled=y[:4])
+    np.testing.assert_array_equal(scores(target.tolist()), expected)
+    with pytest.raises(ValueError, match="one length"):
+        model.fit([*source[1:], source[0, :, :9]], y)
 
 
 def test_a_target_in_a_tuple_reaches_each_fold_whole():

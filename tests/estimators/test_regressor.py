@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 from scipy import sparse
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.utils.estimator_checks import check_estimator
 
 from torchrda import LambdaShiftRegressionLoss
 from torchrda.estimators import LambdaShiftRegressor
 from torchrda.losses.heads import RidgeHead
+from torchrda.methods.frozen_regressor import FrozenRegressor
 from torchrda.regions import ReweightedRegions
 
 # The folds and the scaling count a row once, whatever its weight, so repeating it is not exactly the same.
@@ -48,6 +49,15 @@ def test_the_guard_falls_back_to_the_source(shift, reason):
     assert reason in model.decisions_[0]
 
 
+def test_groups_count_equally_whatever_their_sizes():
+    X, small = np.random.default_rng(0).normal(size=(1100, 2)), np.arange(1100) >= 1000
+    y = np.where(small, X[:, 1], X[:, 0])  # each source has its own rule
+    expected = LinearRegression().fit(X, y, sample_weight=np.where(small, 10, 1)).coef_
+    model = LambdaShiftRegressor().fit(X, y, groups=np.where(small, "small", "large"))
+    np.testing.assert_allclose(model.coef_, expected, atol=0.05)
+    assert LambdaShiftRegressor().fit(X, y).coef_[1] < expected[1] - 0.25
+
+
 def test_labelled_target_rows_help_where_nothing_else_can():
     X, y, Xt, yt = curved(5)
     model = LambdaShiftRegressor().fit(X, y, Xt[10:], X_labelled=Xt[:10], y_labelled=yt[:10])
@@ -84,7 +94,8 @@ def test_the_head_starts_as_weighted_ridge_and_training_lowers_the_risk(device):
 @pytest.mark.parametrize(
     "X", [np.ones((1, 3)), np.ones((20, 3)), np.eye(3, 40), np.eye(2, dtype=np.float16)[[0, 1] * 9]]
 )
-def test_degenerate_input(X, lam):
+def test_degenerate_input(X, lam, monkeypatch):
+    monkeypatch.setattr(FrozenRegressor, "batch_size", 36)  # each row still repeats within a batch
     np.testing.assert_allclose(LambdaShiftRegressor(lam).fit(X, np.full(len(X), 7.0), X[:1]).predict(X), 7)
     predictions = LambdaShiftRegressor(lam).fit(X, np.arange(len(X)), X[:1]).predict(X)
     assert ((predictions > -0.5) & (predictions < len(X) - 0.5)).all()

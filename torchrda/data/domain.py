@@ -16,7 +16,8 @@ class Domain:
         inputs: By `kind`: "features", a 2-D array that may be memory-mapped; "sparse", a CSR matrix;
             "images", `Images`; "signals", an array of (rows, channels, length); "table", a DataFrame of
             float64 numbers and str categories, whose `attrs["dates"]` names the numbers that are days;
-            "text", a list of str; "dataset", a map-style data set of inputs without their labels.
+            "text", a list of str; "dataset", a map-style data set of inputs without their labels, where a
+            row is a tensor, or a dict or tuple of several.
         ids: A str for each row.
         labels: As the user wrote them; float64 for regression. A missing one is "" or NaN.
         name: What messages call the domain.

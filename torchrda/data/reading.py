@@ -3,6 +3,7 @@
 import difflib
 import os
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +19,7 @@ from torchrda.data.images import SUFFIXES, image_files
 from torchrda.data.labels import is_missing
 from torchrda.data.named import NAMES, data_folder, find_named
 from torchrda.data.options import ReadOptions
+from torchrda.data.rows import Columns, is_row_list
 
 ARRAY_READERS = dict.fromkeys((".svmlight", ".svm", ".libsvm"), read_svmlight)
 ARRAY_READERS |= {".npz": read_npz, ".npy": read_npy}
@@ -39,7 +41,8 @@ def read_domain(
 
     Args:
         what: A path, also one relative to $TORCHRDA_DATA; the name of a data set; inputs (an array, a sparse
-            matrix, a DataFrame or a list of texts); a pair of inputs and labels; a Dataset; or a Domain.
+            matrix, a DataFrame or a list of texts); a pair of inputs and labels; a Dataset or a list of
+            its rows; a dict of columns, as a tokeniser gives it; or a Domain.
         labelled: Whether labels are needed. Then rows without one are left out, with a warning. Otherwise
             labels are returned if they can be read, and have no effect on the rest.
         schema: The source's `Domain.schema`. A table's columns are then read as the source's were.
@@ -136,12 +139,18 @@ def _read_object(what: Any, options: ReadOptions, labelled: bool, regression: bo
         labels = check_labels(labels, len(inputs), "the DataFrame", labelled=labelled)
         sheet = Sheet(inputs, np.arange(len(inputs)))
         return from_sheet(sheet, options, labelled, regression, schema, labels)
+    if isinstance(inputs, Mapping) and any(isinstance(key, str) for key in inputs):
+        inputs = Columns(inputs, "a dict of columns")
     if isinstance(inputs, list) and inputs and all(isinstance(text, str) for text in inputs):
         domain = Domain(inputs, row_numbers(len(inputs)), None, "text", "the list of texts")
+    elif is_row_list(inputs) or isinstance(inputs, Columns):
+        domain = from_dataset(inputs, options, labelled=labelled and labels is None)
     elif hasattr(inputs, "__array__") or hasattr(inputs, "tocsr") or isinstance(inputs, list):
         domain = from_arrays(inputs, None, "the array", labelled=labelled, signals=options.signals)
     elif hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__") and not isinstance(inputs, dict):
-        domain = from_dataset(inputs, labelled=labelled)
+        if isinstance(inputs, tuple) and inputs and _are_columns(inputs, labels, labelled):
+            raise TypeError("Several arrays of inputs must be in a Dataset: TensorDataset(a, b, labels).")
+        domain = from_dataset(inputs, options, labelled=labelled)
     else:
         raise TypeError(
             f"Cannot read a domain from a {type(inputs).__name__}. "
@@ -150,3 +159,8 @@ def _read_object(what: Any, options: ReadOptions, labelled: bool, regression: bo
     if labels is None:
         return domain
     return replace(domain, labels=check_labels(labels, len(domain), domain.name, labelled=labelled))
+
+
+def _are_columns(arrays: tuple[Any, ...], labels: Any, labelled: bool) -> bool:
+    """Whether they were given as `(a, b, labels)` or `((a, b), labels)`, and so are not a tuple of rows."""
+    return labelled and hasattr(arrays[0], "shape") and (labels is None or len(labels) != len(arrays))

@@ -1,13 +1,13 @@
 """The kinds of input, as encoders see them."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
 from torchrda._windows import SIGNALS_HINT
 
@@ -27,6 +27,7 @@ def kind_of(inputs: Any) -> str:
 def require_kind(inputs: Any, *kinds: str, encoder: str) -> str:
     """The kind of `inputs`, if it is one of `kinds`."""
     kind = kind_of(inputs)
+    _refuse_several(inputs)
     if kind in kinds:
         return kind
     text = kind == "table" and "text" in kinds
@@ -38,9 +39,19 @@ def require_kind(inputs: Any, *kinds: str, encoder: str) -> str:
 def row_shape(inputs: Any, image_size: int | None = None) -> Shape:
     """The shape of one row. Images are made square if `image_size` is given."""
     kind = kind_of(inputs)
+    _refuse_several(inputs)
     if kind == "images":
         return (inputs.shape[0], image_size, image_size) if image_size else inputs.shape
     return tuple(torch.as_tensor(inputs[0]).shape if kind == "dataset" else inputs.shape[1:])
+
+
+def _refuse_several(inputs: Any) -> None:
+    if (form := getattr(inputs, "form", None)) and (count := len(form.names or ()) or form.count) > 1:
+        raise ValueError(
+            f"The rows have several inputs ({', '.join(form.names or [str(count)])}), which only a module of "
+            "your own can take. Pass one as `encoder`, or leave out the entries of a dict that are no inputs "
+            "with options=ReadOptions(drop=...)."
+        )
 
 
 def content_keys(inputs: Any) -> list[str] | None:
@@ -72,3 +83,59 @@ class Mapped(Dataset[Tensor]):
 def _dense(row: Any) -> Tensor:
     dense = row.toarray().ravel() if hasattr(row, "toarray") else np.asarray(row)
     return torch.from_numpy(dense.astype(np.float32))
+
+
+class Parts:
+    """A batch of several inputs, which is counted, sliced and moved as one tensor is.
+
+    Attributes:
+        whole: A dict or a tuple of tensors.
+    """
+
+    def __init__(self, whole: Any) -> None:
+        self.whole = dict(whole) if isinstance(whole, Mapping) else tuple(whole)
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [*self.whole.values()] if isinstance(self.whole, dict) else [*self.whole]
+
+    def map(self, function: Callable[..., Tensor], *others: "Parts") -> "Parts":
+        """`function` of each tensor, and of its counterparts in the `others`."""
+        if isinstance(self.whole, dict):
+            return Parts({x: function(*(each.whole[x] for each in (self, *others))) for x in self.whole})
+        return Parts(map(function, self.whole, *(each.whole for each in others)))
+
+    def __len__(self) -> int:
+        return len(self.tensors[0])
+
+    def __getitem__(self, rows: slice) -> "Parts":
+        return self.map(lambda part: part[rows])
+
+    def to(self, *args: Any, **options: Any) -> "Parts":
+        return self.map(lambda part: part.to(*args, **options))
+
+
+def stack_rows(rows: Sequence[Any]) -> Any:
+    """The batch that a `DataLoader` makes by default, with a remedy for rows of unequal shapes."""
+    try:
+        return default_collate(list(rows))
+    except RuntimeError as error:
+        raise ValueError(
+            f"The rows cannot be stacked into a batch: {error}. Pad or resize them to one shape, as a "
+            'tokeniser does with padding="max_length".'
+        ) from error
+
+
+def collate(rows: Sequence[Any]) -> Any:
+    """The batch of rows from an encoder's `dataset`: a tensor, or `Parts`."""
+    batch = stack_rows(rows)
+    return batch if isinstance(batch, Tensor) else Parts(batch)
+
+
+def joined(first: Any, second: Any) -> Any:
+    """Two batches as one. None if they are `Parts` whose shapes differ, as those of padded texts may."""
+    if isinstance(first, Tensor):
+        return torch.cat([first, second])
+    if any(a.shape[1:] != b.shape[1:] for a, b in zip(first.tensors, second.tensors, strict=True)):
+        return None
+    return first.map(lambda a, b: torch.cat([a, b]), second)

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torchrda._sentences import describe
 from torchrda.data.arrays import from_arrays
+from torchrda.data.one_target import axes, check_one_target
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import Signals
 from torchrda.methods.base import Domains
@@ -29,7 +30,8 @@ def whole(value: Any, name: str, source: Any) -> Any:
     scikit-learn's searches and cross-validation slice every argument that is as long as `X`, but pass a tuple
     of one on, and a `Pipeline` transforms what is in it. Only the caller tells a slice from a short target.
     """
-    if isinstance(value, tuple) and len(value) == 1 and hasattr(value[0], "shape"):
+    wrapped = isinstance(value, tuple) and len(value) == 1
+    if wrapped and (hasattr(value[0], "shape") or axes(value[0]) >= source.ndim):
         return value[0]
     length = len(value) if isinstance(value, list) else next(iter(getattr(value, "shape", ())), None)
     callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
@@ -39,11 +41,27 @@ def whole(value: Any, name: str, source: Any) -> Any:
     return value
 
 
+def one_target(X_target: Any, source: Any) -> Any:
+    """`X_target`, `whole`, unless it is a list of targets."""
+    X_target = whole(X_target, "X_target", source)
+    remedy = "Fit one estimator for each or, to adapt to their mixture, join them with numpy.concatenate."
+    check_one_target(X_target, source.ndim - 1, "X_target", remedy)
+    return X_target
+
+
 def classes_of(y: np.ndarray) -> np.ndarray:
     check_classification_targets(y)
     if len(classes := np.unique(y)) < 2:
         raise ValueError("y holds only one class: give source rows of at least two.")
     return classes
+
+
+def _windows(X: Any, name: str) -> Any:
+    """Nested lists as an array."""
+    try:
+        return np.asarray(X) if isinstance(X, list | tuple) else X
+    except ValueError as error:
+        raise ValueError(f"The signals of {name} differ in shape. Cut or pad them to one length.") from error
 
 
 def _weighted(domains: Domains, sample_weight: Any) -> Domains:
@@ -120,7 +138,8 @@ class MethodEstimator(SparseEstimator):
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1))
         if (X_labelled is None) != (y_labelled is None):
             raise ValueError("X_labelled and y_labelled belong together: pass both or neither.")
-        self._signals = len(getattr(X, "shape", ())) == 3
+        self._signals = axes(X) == 3
+        X = _windows(X, "X") if self._signals else X
         if self._signals and X.shape[1] > X.shape[2]:
             raise ValueError(
                 f"X has shape {tuple(X.shape)}, but signals are (rows, channels, length), with no more "
@@ -131,7 +150,7 @@ class MethodEstimator(SparseEstimator):
         groups = None if groups is None else torch.tensor(np.unique(groups, return_inverse=True)[1])
         if groups is not None and len(groups) != len(y):
             raise ValueError(f"groups must have one entry for each of {len(y)} rows, but has {len(groups)}.")
-        domains = Domains(X, self._labels(y, reset=True), whole(X_target, "X_target", X), groups)
+        domains = Domains(X, self._labels(y, reset=True), one_target(X_target, X), groups)
         domains = domains if sample_weight is None else _weighted(domains, sample_weight)
         if X_labelled is not None:
             pair = whole(X_labelled, "X_labelled", X), np.ravel(whole(y_labelled, "y_labelled", X))
@@ -154,7 +173,9 @@ class MethodEstimator(SparseEstimator):
 
     def _rows(self, X: Any) -> Any:
         if self._signals:  # the encoder compares their shape with the source's
-            return from_arrays(X, None, "X", labelled=False, signals="channels_first").inputs
+            return from_arrays(
+                _windows(X, "these rows"), None, "X", labelled=False, signals="channels_first"
+            ).inputs
         return super()._rows(X)
 
     def _fitted(self) -> None:

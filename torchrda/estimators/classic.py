@@ -1,14 +1,17 @@
 """The classic algorithms of Ben-David's survey of domain adaptation. None of them has a guard."""
 
+import warnings
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn import config_context
 from sklearn.base import ClassifierMixin, clone
 from sklearn.feature_selection import chi2
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import normalize
 from sklearn.utils import Tags
 from sklearn.utils.extmath import randomized_svd
@@ -17,11 +20,20 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from torchrda._matrix import join
-from torchrda.estimators.base import SparseEstimator, whole
+from torchrda.estimators.base import SparseEstimator, one_target
 
 
 def _or_logistic(estimator: Any) -> Any:
     return LogisticRegression(C=10, max_iter=1000) if estimator is None else clone(estimator)
+
+
+def _last_step(estimator: Any) -> tuple[str, Any]:
+    """Of pipelines within pipelines: how its arguments to `fit` begin, and the step itself."""
+    prefix = ""
+    while isinstance(estimator, Pipeline):
+        name, estimator = estimator.steps[-1]
+        prefix += f"{name}__"
+    return prefix, estimator
 
 
 class _Adapter(ClassifierMixin, SparseEstimator):
@@ -39,7 +51,7 @@ class _Adapter(ClassifierMixin, SparseEstimator):
         """Learn from the source rows `X`, `y` for the target rows `X_target`, by default the source's own."""
         X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
-        self.classes_, X_target = np.unique(y), whole(X_target, "X_target", X)
+        self.classes_, X_target = np.unique(y), one_target(X_target, X)
         self.estimator_ = self._fit(X, y, X if X_target is None else self._rows(X_target))
         return self
 
@@ -71,7 +83,8 @@ class ImportanceWeightedClassifier(_Adapter):
     """Weights each source row by target density / source density, from a logistic model of the domain.
 
     Args:
-        estimator: A classifier whose `fit` takes `sample_weight`. By default, logistic regression.
+        estimator: A classifier whose `fit` takes `sample_weight`, or a `Pipeline` that ends in one, whose
+            last step alone gets the weights. By default, logistic regression.
         max_weight: The ratio is cut off here, so that a few rows cannot take all the weight.
 
     Attributes:
@@ -84,8 +97,9 @@ class ImportanceWeightedClassifier(_Adapter):
 
     def _fit(self, X: Any, y: np.ndarray, X_target: Any) -> Any:
         estimator = _or_logistic(self.estimator)
-        if not has_fit_parameter(estimator, "sample_weight"):
-            raise TypeError(f"{type(estimator).__name__}.fit takes no sample_weight: use another estimator.")
+        prefix, last = _last_step(estimator)
+        if not has_fit_parameter(last, "sample_weight"):
+            raise TypeError(f"{type(last).__name__}.fit takes no sample_weight: use another estimator.")
         if not self.max_weight >= 1:
             raise ValueError(f"max_weight must be at least 1, but is {self.max_weight}.")
         is_target = np.repeat([False, True], [X.shape[0], X_target.shape[0]])
@@ -93,7 +107,9 @@ class ImportanceWeightedClassifier(_Adapter):
         log_ratio = np.minimum(domain.decision_function(X), np.log(self.max_weight))
         ratio = np.exp(log_ratio - log_ratio.max())
         self.weights_ = ratio / ratio.mean()
-        return estimator.fit(X, y, sample_weight=self.weights_)
+        # With routing on, a pipeline takes no step's name, and each step would have to ask or decline.
+        with config_context(enable_metadata_routing=False if prefix else None):
+            return estimator.fit(X, y, **{f"{prefix}sample_weight": self.weights_})
 
 
 class ProperClassifier(_Adapter):
@@ -111,6 +127,12 @@ class ProperClassifier(_Adapter):
     def _fit(self, X: Any, y: np.ndarray, X_target: Any) -> Any:
         labeller = NearestNeighbourClassifier() if self.labeller is None else clone(self.labeller)
         extra = {"X_target": X_target} if has_fit_parameter(labeller, "X_target") else {}
+        if not extra and has_fit_parameter(last := _last_step(labeller)[1], "X_target"):
+            warnings.warn(
+                f"{type(last).__name__} gets no X_target inside a Pipeline, so it does not adapt. Make it "
+                "the labeller itself, and put the other steps in front of the ProperClassifier.",
+                stacklevel=3,
+            )
         return _or_logistic(self.estimator).fit(X_target, labeller.fit(X, y, **extra).predict(X_target))
 
 

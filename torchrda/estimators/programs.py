@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
-from torchrda.estimators.base import classes_of, whole
+from torchrda.estimators.base import classes_of, one_target, whole
 from torchrda.functional import Cell, region_mass
 from torchrda.regions import KMeansRegions, Regions
 from torchrda.solvers import Solution, solve_lasso, solve_ridge, solve_svm
@@ -49,7 +49,7 @@ class _ProgramEstimator(BaseEstimator):
         """
         rows, y = validate_data(self, X, y, dtype=np.float64)
         source, labels = torch.tensor(np.ascontiguousarray(rows)), self._encode(np.asarray(y))
-        X_target = whole(X_target, "X_target", rows)
+        X_target = one_target(X_target, rows)
         target_regions = whole(target_regions, "target_regions", rows)
         if source_regions is None and target_regions is None:
             if X_target is not None:

@@ -18,7 +18,8 @@ from torchrda.bounds._inputs import as_indices, as_logits
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Scope, check_settings
 from torchrda.bounds.outputs import certify_outputs
 from torchrda.bounds.selection import selection_score
-from torchrda.lightning.callbacks_base import Columns, Data, DomainMonitor, Forward
+from torchrda.lightning.callbacks_base import Columns, DomainMonitor, Forward
+from torchrda.lightning.monitored_rows import Data
 from torchrda.regions.kmeans import KMeansRegions
 
 _DISTANCES = 0.25, 0.5, 1.0  # in units of the source's spread
@@ -34,13 +35,15 @@ class BoundMonitor(DomainMonitor):
     looks hold together, however a checkpoint is chosen and whenever training stops.
 
     Args:
-        source: Labelled source rows that training never sees: a `Dataset` or `DataLoader` of
-            (inputs, labels), or a tuple of two tensors.
-        target: Target rows: a `Dataset`, a `DataLoader` or a tensor. Any labels are ignored.
+        source: Labelled source rows that training never sees: a `Dataset` or `DataLoader` whose rows are
+            (inputs, label), ((a, b), label) or dicts; or a tuple or dict of whole tensors.
+        target: The rows of one target, in the same form, or a tensor. Any labels are left out.
         lam, delta, rows: As in `certify`.
         reference: For a classifier that trains on the target, a finished source-only model; see `certify`.
         max_loss: For a regressor, the clip of its absolute error; see `certify_regression`.
-        forward: `forward(module, inputs)` gives the logits, if `module(inputs)` does not.
+        forward: `forward(module, inputs)` gives the logits, if calling the module does not. Either may
+            give an object or a dict with `logits`.
+        label: The key of the label in dict rows, if it is not "labels", "label" or "label_ids".
         name: What the logged names start with.
     """
 
@@ -57,9 +60,10 @@ class BoundMonitor(DomainMonitor):
         reference: nn.Module | None = None,
         max_loss: float | None = None,
         forward: Forward | None = None,
+        label: str | None = None,
         name: str = "bound",
     ) -> None:
-        super().__init__(source, target, forward, name)
+        super().__init__(source, target, forward, name, label)
         check_settings(lam, delta, rows, max_loss=1.0 if max_loss is None else max_loss)
         if reference is not None and max_loss is not None:
             raise ValueError("reference is for a classifier and max_loss for a regressor; give only one.")
@@ -114,9 +118,9 @@ class BoundMonitor(DomainMonitor):
 
     def compute(self, module: LightningModule, inputs: Any) -> list[Tensor]:
         if self.reference is None:
-            return [self.forward(module, inputs)]
+            return [self.logits(module, inputs)]
         with evaluating(self.reference.to(module.device, module.dtype)):  # type: ignore[arg-type]
-            return [self.forward(module, inputs), self.forward(self.reference, inputs)]
+            return [self.logits(module, inputs), self.logits(self.reference, inputs)]
 
     def measure(self, trainer: Trainer, source: Columns, labels: Tensor, target: Columns) -> dict[str, float]:
         plain = certify_outputs(source, labels, target, max_loss=self.max_loss, **self._settings)
@@ -161,7 +165,7 @@ class ShiftMonitor(DomainMonitor):
     | `lipschitz_0.25`, `_0.5`, `_1` | the share of source rows with another label within that many spreads |
 
     Args:
-        source, target, forward, name: As for `BoundMonitor`.
+        source, target, forward, label, name: As for `BoundMonitor`.
         features: `features(module, inputs)` gives the space to measure in. By default it is the logits.
         num_regions: The number of k-means regions.
     """
@@ -176,13 +180,14 @@ class ShiftMonitor(DomainMonitor):
         features: Forward | None = None,
         num_regions: int = 16,
         forward: Forward | None = None,
+        label: str | None = None,
         name: str = "shift",
     ) -> None:
-        super().__init__(source, target, forward, name)
+        super().__init__(source, target, forward, name, label)
         self.features, self._regions = features, KMeansRegions(num_regions)
 
     def compute(self, module: LightningModule, inputs: Any) -> list[Tensor]:
-        return [output(module, inputs) for output in (self.forward, self.features) if output]
+        return [output(module, inputs) for output in (self.logits, self.features) if output]
 
     def measure(self, trainer: Trainer, source: Columns, labels: Tensor, target: Columns) -> dict[str, float]:
         logits = as_logits(source[0], "The module's output")

@@ -12,9 +12,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from torchrda.data import Domain, ReadOptions, align, class_names, concatenate, label_indices, read_domain
+from torchrda.data.datasets import in_form_of
+from torchrda.data.one_target import check_one_target, row_axes
 from torchrda.data.reading import read_sources
+from torchrda.data.rows import is_row_list
 from torchrda.methods.base import Domains
 from torchrda.methods.batches import Batch, Batches
+
+_FOR_SEVERAL = "Train one model for each or, to adapt to their mixture, join their rows into one target."
 
 
 class DomainDataModule(LightningDataModule):
@@ -25,9 +30,9 @@ class DomainDataModule(LightningDataModule):
 
     Args:
         source: The labelled rows: class folders, a table, an image list, an .npz or svmlight file, or a data
-            set's name. From Python also a Dataset of (input, label) or a pair (X, y). A list is several
-            source domains.
-        target: The unlabelled rows, in the same form. Images may lie in one flat folder.
+            set's name. From Python also a pair (X, y), or a Dataset whose rows are (input, label),
+            ((a, b), label) or dicts with the key "labels" or "label". A list is several source domains.
+        target: The unlabelled rows of one domain, in the same form. Images may lie in one flat folder.
         labelled_target: A few target rows with labels. They are used in training, and never scored.
         task: Whether the labels are classes or numbers.
         holdout: The share of the source that is kept out of training, to certify the model. If rows come in
@@ -36,7 +41,7 @@ class DomainDataModule(LightningDataModule):
         target_batch_size: Target rows in a batch. By default as many.
         num_workers: Processes that load batches.
         seed: For the held-out rows and the order of the batches.
-        options: How to read tables.
+        options: How to read tables. For dict rows, `label` and `drop` name keys.
 
     Attributes:
         classes: The labels as the user wrote them, in the order of the logits. None for regression.
@@ -66,14 +71,17 @@ class DomainDataModule(LightningDataModule):
         self.batch_size, self.target_batch_size = batch_size, target_batch_size
         self._signals = bool(options and options.signals)
 
-        sources = read_sources(source if isinstance(source, list) else [source], options, task)
-        whole = concatenate(sources)
+        several = isinstance(source, list) and not is_row_list(source)
+        sources = read_sources(source if several else [source], options, task)
+        whole = concatenate([*sources[:1], *(in_form_of(sources[0], x, "another") for x in sources[1:])])
+        check_one_target(target, row_axes(whole, target), "`target`", _FOR_SEVERAL)
         self.classes = class_names(whole.labels) if task == "classification" else None
         read = partial(read_domain, options=options, task=task, schema=whole.schema)
-        self.target = align(whole, read(target, labelled=False).unlabelled())
+        self.target = align(whole, in_form_of(whole, read(target, labelled=False).unlabelled(), "the target"))
         self.labelled_target: Domain | None = None
         if labelled_target is not None:
-            self.labelled_target = align(whole, read(labelled_target, labelled=True))
+            few = in_form_of(whole, read(labelled_target, labelled=True), "`labelled_target`")
+            self.labelled_target = align(whole, few)
             self.labels(self.labelled_target)  # refuses unknown classes now, not after the encoding
 
         held = self._held_out(self.labels(whole), whole.groups, holdout)

@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
 from torchrda._modules import evaluating, take
 from torchrda._precision import HALF
+from torchrda.data.datasets import as_inputs
+from torchrda.data.rows import RowForm
 from torchrda.encoders import Encoder, build_encoder, restore_encoder
+from torchrda.encoders.several import SeveralInputs
 from torchrda.lightning.datamodule import DomainDataModule
 from torchrda.methods import Predictor, saving
 from torchrda.methods.base import BUILT_IN
@@ -30,7 +34,8 @@ class LambdaShiftModule(LightningModule):
     Args:
         encoder: "auto" (by the kind of input), a timm model's name, "dinov2", "cnn", "mlp", "identity",
             "table", "tfidf", "signals", "sentence", a sentence model's hub name, or a module from a batch to
-            features.
+            features. If the rows have several inputs, it gets those of a dict by name, and those of a
+            tuple in order.
         settings: Those of a config's `model` section, such as `freeze`, `lam` and `head`.
 
     Attributes:
@@ -73,7 +78,13 @@ class LambdaShiftModule(LightningModule):
                 self._aside["encoder"] = "sentence" if trains else "tfidf"
             if self._aside["encoder"] == "auto" and (data._signals or data.source.kind == "signals"):
                 self._aside["encoder"] = "cnn" if self.settings["freeze"] is False else "signals"
-            encoder = build_encoder(self._aside["encoder"], *inputs, image_size=size, labels=numbers)
+            encoder = self._aside["encoder"]
+            if _is_own(encoder) and data.source.kind == "dataset":
+                form = data.source.inputs.form
+                encoder = (
+                    SeveralInputs.around(encoder, inputs[0]) if form.names or form.count > 1 else encoder
+                )
+            encoder = build_encoder(encoder, *inputs, image_size=size, labels=numbers)
             self.predictor = make_predictor(self.settings, encoder, data.classes)
             sizes = {"batch_size": data.batch_size, "target_batch_size": data.target_batch_size}
             warn_of_unused(self.settings | sizes, self.predictor, images=data.source.kind == "images")
@@ -148,16 +159,18 @@ class LambdaShiftModule(LightningModule):
         with torch.inference_mode(False), evaluating(self):
             self._method.finish(self._training, self._aside["criterion"])
 
-    def forward(self, batch: Tensor) -> Tensor:
+    def forward(self, batch: Any) -> Tensor:
         """The logits (N, V), or for regression the predictions (N,), of a batch of target inputs."""
         return self.predictor(batch)
 
-    def predict_step(self, batch: Tensor) -> Tensor:
+    def predict_step(self, batch: Any) -> Tensor:
         """The same for `Trainer.predict`, whose data module has prepared tables and text too."""
         return self.predictor.scores(self.predictor.features(batch))
 
     def predict(self, inputs: Any, *, domain: str = "target") -> Tensor:
         """The same for all `Domain.inputs`, as `Predictor.predict` gives it."""
+        if isinstance(encoder := self.encoder, SeveralInputs) and not isinstance(inputs, Tensor | np.ndarray):
+            inputs = as_inputs(inputs, RowForm(names=encoder.names, count=encoder.count))
         return self.predictor.predict(inputs, domain=domain)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -201,7 +214,10 @@ class LambdaShiftModule(LightningModule):
     def _rebuild(self, saved: Mapping[str, Any]) -> None:
         saving.check_format(saved)
         if not hasattr(self, "predictor"):
-            self.predictor = saving.rebuild(saved, self.settings, self._aside["encoder"])
+            encoder, spec = self._aside["encoder"], saved["encoder"]
+            if _is_own(encoder) and "inputs" in spec:
+                encoder = SeveralInputs(encoder, out_features=spec["out_features"], **spec["inputs"])
+            self.predictor = saving.rebuild(saved, self.settings, encoder)
         elif self.predictor.tuned and not saving.is_tuned(saved):  # it goes on as it began, end to end
             self.predictor = saving.rebuild(saved, self.settings, self.encoder)
             if self._unfinished:
@@ -226,3 +242,7 @@ class LambdaShiftModule(LightningModule):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         saving.upgrade_state(state_dict, prefix)
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _is_own(encoder: Any) -> bool:
+    return isinstance(encoder, nn.Module) and not isinstance(encoder, Encoder)

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import Dataset
+
+from torchrda.encoders.inputs import collate
 
 _MOST_REPEATS = 16  # of the average row
 
@@ -18,9 +20,9 @@ _MOST_REPEATS = 16  # of the average row
 class Batch(NamedTuple):
     """Source rows with their labels, and target rows, for whose labels there is no place."""
 
-    source: Tensor
+    source: Any  # a tensor or, for rows with several inputs, `Parts`
     labels: Tensor
-    target: Tensor
+    target: Any
     source_rows: Tensor
     target_rows: Tensor
 
@@ -67,7 +69,7 @@ class Batches(Dataset[Batch]):
         return Batch(source, self.labels[rows[0]], target, *rows)
 
 
-def _take(inputs: Any, rows: Tensor) -> Tensor:
+def _take(inputs: Any, rows: Tensor) -> Any:
     if isinstance(inputs, Tensor):
         return inputs[rows]
-    return default_collate([inputs[row] for row in rows.tolist()])
+    return collate([inputs[row] for row in rows.tolist()])

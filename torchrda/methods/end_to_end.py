@@ -14,7 +14,7 @@ from torchrda._matrix import map_rows
 from torchrda._precision import device_of
 from torchrda.data import Images
 from torchrda.encoders.augmentation import Augmentation, augment
-from torchrda.encoders.inputs import Mapped
+from torchrda.encoders.inputs import Mapped, joined
 from torchrda.functional import region_mass
 from torchrda.losses import LambdaShiftLoss
 from torchrda.losses.gather import gather_rows
@@ -105,9 +105,13 @@ class EndToEnd(Method):
 
     def _encoded(self, predictor: Predictor, batch: Batch) -> Tensor:
         """The features of both domains, from one pass so that batch norm sees both."""
-        rows = torch.cat([batch.source, batch.target])
+        rows = joined(batch.source, batch.target)
+        if self.augment and not isinstance(rows, Tensor):
+            raise ValueError("`augment` is for rows that are one image. Augment these rows in your Dataset.")
         if predictor.frozen:
             return rows
+        if rows is None:
+            return torch.cat([predictor.encoder(batch.source), predictor.encoder(batch.target)])
         return predictor.encoder(augment(rows, self.augment) if self.augment else rows)
 
     def _features(self, predictor: Predictor, batch: Batch) -> tuple[Tensor, ...]:
