@@ -52,17 +52,18 @@ def multiclass_hinge(logits: Tensor, labels: Tensor | None = None) -> Tensor:
     """Crammer and Singer's hinge loss, max(0, 1 + max_{u ≠ v} h_u − h_v).
 
     Args:
-        logits: The scores h, (N, V).
-        labels: The label v of each row, (N,). Without them, the loss of every label is returned.
+        logits: The scores h, (N, V, ...).
+        labels: The label v of each row, (N, ...). Without them, the loss of every label is returned.
 
     Returns:
-        (N,) with labels, else (N, V).
+        (N, ...) with labels, else (N, V, ...).
 
     >>> multiclass_hinge(torch.tensor([[2.0, 1.5, 0.0]]))
     tensor([[0.5000, 1.5000, 3.0000]])
     """
     best, index = logits.topk(2, dim=1)
-    is_best = torch.arange(logits.shape[1], device=logits.device) == index[:, :1]
+    classes = torch.arange(logits.shape[1], device=logits.device)
+    is_best = classes.view(-1, *[1] * (logits.ndim - 2)) == index[:, :1]
     losses = (1 + torch.where(is_best, best[:, 1:], best[:, :1]) - logits).relu()
     return losses if labels is None else losses.gather(1, labels[:, None])[:, 0]
 
@@ -119,13 +120,13 @@ class CellStatistics:
 
 
 def cell_statistics(
-    losses: Tensor, regions: Tensor, labels: Tensor, *, num_regions: int, num_labels: int
+    losses: Tensor, regions: Tensor | None, labels: Tensor, *, num_regions: int, num_labels: int
 ) -> CellStatistics:
     """Reduce the `losses` of N rows over their cells, differentiably.
 
     Args:
         losses: (N,). Half precision is widened to float32, as its sums would be inexact.
-        regions: Indices in [0, K), (N,).
+        regions: Indices in [0, K), (N,). None puts all rows in region 0.
         labels: Indices in [0, V), (N,).
 
     >>> regions, labels = torch.tensor([0, 0, 0]), torch.tensor([0, 0, 1])
@@ -134,10 +135,10 @@ def cell_statistics(
     (tensor([[3., 5.]]), tensor([[2., 5.]]))
     """
     losses = losses.to(torch.promote_types(losses.dtype, torch.float32))
-    cells, shape = labels.long().add(regions, alpha=num_labels), (num_regions, num_labels)
-    zeros = losses.new_zeros(num_regions * num_labels)
+    cells = labels.long() if regions is None else labels.long().add(regions, alpha=num_labels)
+    zeros, shape = losses.new_zeros(num_regions * num_labels), (num_regions, num_labels)
     total = zeros.index_add(0, cells, losses)
-    largest = (zeros - torch.inf).scatter_reduce(0, cells, losses, "amax")
+    largest = torch.full_like(zeros, -torch.inf).scatter_reduce(0, cells, losses, "amax")
     return CellStatistics(row_counts(cells, len(zeros)).view(shape), total.view(shape), largest.view(shape))
 
 

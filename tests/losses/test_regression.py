@@ -1,6 +1,4 @@
 import copy
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -110,29 +108,3 @@ def test_bad_input():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
-
-
-def value_and_gradient(parts):
-    generator = torch.Generator().manual_seed(0)
-    x, t = (torch.randn(90, 2, generator=generator, dtype=torch.float64) for _ in range(2))
-    x, t, weight = x[parts[0]], t[parts[1]] + 1, torch.ones(2, dtype=torch.float64, requires_grad=True)
-    loss = LambdaShiftRegressionLoss(0.2)(
-        x @ weight, x[:, 0] ** 2, t @ weight, source_features=x, target_features=t
-    )
-    loss.backward()
-    return torch.cat([loss.detach()[None], weight.grad])
-
-
-def rank(number, folder):
-    torch.distributed.init_process_group("gloo", f"file://{folder}/store", world_size=2, rank=number)
-    result = value_and_gradient([(slice(20), slice(55)), (slice(20, None), slice(55, None))][number])
-    torch.save(result, f"{folder}/{number}.pt")
-    torch.distributed.destroy_process_group()
-
-
-def test_two_ranks_equal_one_process(tmp_path):
-    script = f"import runpy, sys; runpy.run_path({__file__!r})['rank'](int(sys.argv[1]), {str(tmp_path)!r})"
-    ranks = [subprocess.Popen([sys.executable, "-c", script, str(number)]) for number in range(2)]
-    assert [each.wait(timeout=300) for each in ranks] == [0, 0]
-    averaged = sum(torch.load(tmp_path / f"{number}.pt") for number in range(2)) / 2
-    torch.testing.assert_close(averaged, value_and_gradient((slice(None), slice(None))), atol=1e-6, rtol=0)

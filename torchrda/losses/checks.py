@@ -6,6 +6,12 @@ from torch import Tensor
 
 from torchrda.regions import Regions
 
+_MULTI_LABEL = (
+    "Multi-label classification is not supported: each row has one class. "
+    "Use a two-class loss with one logit for each label."
+)
+_ROUNDING = 0.02  # by which probabilities in half precision may sum to more than 1
+
 
 def check_rows(domain: str, **tensors: Tensor | None) -> None:
     """Refuse arguments of one domain that differ in their number of rows."""
@@ -14,20 +20,92 @@ def check_rows(domain: str, **tensors: Tensor | None) -> None:
         raise ValueError(f"These must have one entry for each {domain} row, but their shapes are {shapes}.")
 
 
-def check_classes(count: int, labels: Tensor, **by_class: Tensor | None) -> None:
-    """Refuse `labels` that are no class indices, and matrices without a column for each class."""
-    if labels.ndim != 1 or labels.is_floating_point() or not len(labels):
-        raise ValueError("source_labels must be a vector of whole class indices, with at least one row.")
-    for name, matrix in by_class.items():
-        if matrix is not None and matrix.shape[1:] != (count,):
-            raise ValueError(f"{name} needs a column for each of the {count} classes, not {matrix.shape}.")
+def check_positions(domain: str, logits: Tensor, features: Tensor | None, **others: Tensor | None) -> None:
+    """Refuse arguments of one domain that lack an entry for each row, pixel or token of its `logits`."""
+    check_rows(domain, logits=logits, features=features, **others)
+    shape = logits.shape[:1] + logits.shape[2:]
+    for name, each in others.items():
+        if each is not None and each.shape != shape:
+            raise ValueError(f"{domain}_{name} must have the shape {tuple(shape)}, not {tuple(each.shape)}.")
+    if logits.ndim > 2 and features is not None and features.shape[2:] != shape[1:]:
+        raise ValueError(
+            f"{domain}_features must have the shape (N, D, ...), with the positions of the logits "
+            f"{tuple(logits.shape)}, not {tuple(features.shape)}. Resize or transpose them, or pass none."
+        )
 
 
-def check_features(source: Tensor | None, target: Tensor | None) -> None:
-    """Refuse features of one domain alone, or of two widths."""
+def check_classes(count: int, **by_class: Tensor | None) -> None:
+    """Refuse tensors without a column for each class."""
+    for name, values in by_class.items():
+        if values is not None and values.shape[1:2] != (count,):
+            hint = (
+                " Put the classes second, with movedim(-1, 1)." if values.shape[2:][-1:] == (count,) else ""
+            )
+            raise ValueError(
+                f"{name} needs a column for each of the {count} classes, not {values.shape}.{hint}"
+            )
+
+
+def check_label_form(labels: Tensor, logits: Tensor) -> None:
+    """Refuse `labels` that are neither class indices nor probabilities."""
+    soft = labels.is_floating_point()
+    if not soft and labels.shape == logits.shape:
+        raise ValueError(
+            f"source_labels has a whole number for each class. {_MULTI_LABEL} Pass one-hot labels as floats."
+        )
+    if not soft and labels.ndim:
+        check_rows("source", logits=logits, labels=labels)
+    if labels.shape != (logits.shape if soft else logits.shape[:1] + logits.shape[2:]) or not labels.numel():
+        raise ValueError(
+            "For logits (N, V, ...), source_labels must be whole class indices (N, ...) or probabilities "
+            f"(N, V, ...), with at least one row. The logits are {tuple(logits.shape)}, and the labels are "
+            f"{tuple(labels.shape)} of {labels.dtype}."
+        )
+
+
+def check_labels(labels: Tensor, count: int, ignore_index: int) -> bool:
+    """Refuse `labels` that are out of range. True means that all positions are known to have a label."""
+    if labels.is_floating_point():
+        if not labels.min() >= 0:
+            raise ValueError(
+                "source_labels are floats, so they must be probabilities from 0 to 1. Pass class indices as "
+                "whole numbers, also to use ignore_index."
+            )
+        if labels.sum(1).max() > 1 + _ROUNDING:
+            raise ValueError(f"The probabilities of a row in source_labels sum to over 1. {_MULTI_LABEL}")
+        return False
+    least, most = (int(end) for end in labels.aminmax())
+    if least >= 0 and most < count and not least <= ignore_index <= most:
+        return True
+    name = f"source_labels other than ignore_index ({ignore_index})"
+    check_indices(name, labels.masked_fill(labels == ignore_index, 0), 0, count)
+    return False
+
+
+def check_weight(weight: Tensor, count: int) -> None:
+    """Refuse anything but a weight for each class."""
+    if weight.shape != (count,) or not (weight.isfinite().all() and weight.min() >= 0 and weight.any()):
+        raise ValueError(
+            f"weight must be {count} finite numbers, one for each class: none below 0, not all 0."
+        )
+
+
+def check_domains(source: Tensor, target: Tensor, *features: Tensor | None) -> None:
+    """Refuse logits of two kinds, such as rows and pixels, and features that do not match."""
+    if source.ndim != target.ndim:
+        raise ValueError(
+            f"The domains' logits need the same axes, but have the shapes {tuple(source.shape)} and "
+            f"{tuple(target.shape)}. Take both from the same model."
+        )
+    check_features(*features, maps=source.ndim > 2)
+
+
+def check_features(source: Tensor | None, target: Tensor | None, *, maps: bool = False) -> None:
+    """Refuse features of one domain alone, or of two widths. Their `maps` may differ in size."""
+    width = slice(1, 2 if maps else None)
     if (source is None) != (target is None):
         raise ValueError("Pass both source_features and target_features, or neither.")
-    if source is not None and target is not None and source.shape[1:] != target.shape[1:]:
+    if source is not None and target is not None and source.shape[width] != target.shape[width]:
         raise ValueError(
             f"The domains' features differ in width: {tuple(source.shape)} and {tuple(target.shape)}. "
             "Take both from the same layer."
@@ -37,9 +115,32 @@ def check_features(source: Tensor | None, target: Tensor | None) -> None:
 def check_finite(**tensors: Tensor | None) -> None:
     """Refuse NaN and infinity."""
     for name, tensor in tensors.items():
-        # The sum is the cheap test, but it can overflow.
-        if tensor is not None and not math.isfinite(tensor.detach().sum()) and not tensor.isfinite().all():
+        if tensor is not None and _not_finite(tensor):
             raise ValueError(f"{name} holds NaN or infinity. Check the inputs, or lower the learning rate.")
+
+
+def check_losses(losses: Tensor) -> None:
+    """Refuse source logits that gave some label no finite loss."""
+    if _not_finite(losses):
+        raise ValueError(
+            "source_logits holds NaN or infinity, or masks the class of a label. "
+            "Check the inputs and the mask, or lower the learning rate."
+        )
+
+
+def check_masked(name: str, logits: Tensor) -> bool:
+    """Whether any of the `logits` (N, V) is masked with −∞. Refuse NaN, +∞ and rows that are all masked."""
+    if masked := _not_finite(logits):
+        best = logits.detach().amax(1)
+        if best.isneginf().any():
+            raise ValueError(f"A row of {name} masks every class. Leave padding out with target_mask.")
+        check_finite(**{name: best})
+    return masked
+
+
+def _not_finite(tensor: Tensor) -> bool:
+    # The sum is the cheap test, but it can overflow.
+    return not math.isfinite(tensor.detach().sum()) and not tensor.isfinite().all()
 
 
 def check_indices(name: str, indices: Tensor | None, low: int, count: int) -> None:

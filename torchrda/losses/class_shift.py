@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from torchrda.functional import Cell
+from torchrda.functional import Cell, cell_statistics
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.terms import RowLoss, class_shift_risk, row_losses
 
@@ -23,6 +23,7 @@ class ClassShiftLoss(nn.Module):
 
     def forward(self, logits: Tensor, labels: Tensor, shares: Tensor) -> Tensor:
         losses, labels = gather_rows(row_losses(logits, labels, self.row_loss), labels)
-        risk = class_shift_risk(losses, labels, shares, self.lam, self.cell)
+        cells = cell_statistics(losses, None, labels, num_regions=1, num_labels=len(shares))
+        risk = class_shift_risk(cells, shares, self.lam, self.cell)
         self.terms = {"source": risk.detach()}
         return risk

@@ -34,6 +34,14 @@ def own_rows(count: int) -> range:
     return range(count * rank // ranks, count * (rank + 1) // ranks)
 
 
+def own_start(rows: Tensor) -> tuple[int, int]:
+    """Where `gather_rows` would put the first of this rank's `rows`, and how many it would give in all."""
+    if _ranks() == 1:
+        return 0, len(rows)
+    sizes = gather_rows(torch.tensor([len(rows)], device=rows.device))[0].tolist()
+    return sum(sizes[: dist.get_rank()]), sum(sizes)
+
+
 def gather_rows(*tensors: Tensor | None) -> list[Any]:
     """Each tensor with the rows of all ranks, in rank order; ranks may hold different numbers of rows.
 

@@ -14,7 +14,7 @@ from torchrda.functional import (
 )
 from torchrda.losses.checks import check_features, check_finite, check_indices, check_rows
 from torchrda.losses.gather import gather_rows
-from torchrda.losses.tracker import RegionTracker
+from torchrda.losses.tracker import RegionTracker, stateful
 from torchrda.regions import KMeansRegions, Partition, Regions
 from torchrda.shift.guard import reweight
 
@@ -69,6 +69,7 @@ class LambdaShiftRegressionLoss(RegionTracker):
         super().__init__(regions, memory, 0, torch.get_default_dtype())
         self.lam, self.bins, self.cell, self.guard, self.validate = lam, bins, cell, guard, validate
 
+    @stateful
     def forward(
         self,
         source_predictions: Tensor,

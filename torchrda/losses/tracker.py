@@ -1,16 +1,42 @@
 """The state of a loss: what it remembers of earlier batches, and the regions that follow them."""
 
 import copy
+import functools
+from collections.abc import Callable
+from typing import ParamSpec
 
 import torch
 from torch import Tensor, dtype, nn
 
 from torchrda._modules import DataSizedModule
+from torchrda._statistics import thinned
 from torchrda.functional import row_counts
 from torchrda.losses.checks import check_regions
 from torchrda.regions import Partition, Regions
 
 Sample = tuple[Tensor, Tensor, Tensor]  # source features, their labels, and target features
+_Arguments = ParamSpec("_Arguments")
+
+
+def stateful(forward: Callable[_Arguments, Tensor]) -> Callable[_Arguments, Tensor]:
+    """Keep the `forward` of a loss with state out of compiled graphs, and out of inference mode.
+
+    A graph would be compiled anew for each count of steps. State made in inference mode could never change.
+    """
+
+    @functools.wraps(forward)
+    def eager(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Tensor:
+        if not torch.is_inference_mode_enabled():
+            return forward(*args, **kwargs)
+        with torch.inference_mode(False), torch.no_grad():
+            return forward(*args, **kwargs)
+
+    @functools.wraps(forward)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Tensor:
+        # As a decorator, `disable` would import the compiler for everyone, which takes a second.
+        return (torch.compiler.disable(eager) if torch.compiler.is_compiling() else eager)(*args, **kwargs)
+
+    return call
 
 
 class Memory(DataSizedModule):
@@ -52,6 +78,10 @@ class Memory(DataSizedModule):
 
     def set_extra_state(self, state: Tensor) -> None:
         self.written = int(state)
+
+
+def _thinned(most: int | None, **columns: Tensor) -> dict[str, Tensor]:
+    return columns if most is None else {name: thinned(rows, most) for name, rows in columns.items()}
 
 
 class RegionTracker(nn.Module):
@@ -106,10 +136,13 @@ class RegionTracker(nn.Module):
         left, right = self.source_memory.joined, self.target_memory.joined
         return Partition(left("regions", batch.source), right("regions", batch.target))
 
-    def _remember(self, batch: Partition, source: dict[str, Tensor], target: dict[str, Tensor]) -> None:
+    def _remember(
+        self, batch: Partition, source: dict[str, Tensor], target: dict[str, Tensor], most: int | None = None
+    ) -> None:
+        """Remember the batch, or at `most` so many evenly spaced rows of each domain."""
         if self.training:
-            self.source_memory.push(regions=batch.source, **source)
-            self.target_memory.push(regions=batch.target, **target)
+            self.source_memory.push(**_thinned(most, regions=batch.source, **source))
+            self.target_memory.push(**_thinned(most, regions=batch.target, **target))
             self.steps += 1
 
     def get_extra_state(self) -> Tensor:
