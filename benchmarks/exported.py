@@ -2,7 +2,7 @@
 
     python benchmarks/exported.py [CASE ...]
 
-Each exported file is run by examples/onnx_predict.py, in a process that cannot import torchrda or torch.
+Each exported file is run by examples/onnx_predict.py, in a process that does not import torchrda or torch.
 A predicted number counts as repeated if it is within 0.1% of the predictions' standard deviation.
 """
 
@@ -22,8 +22,9 @@ from datasets import data_path
 from torchrda import runs
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-ALONE = "import runpy, sys; sys.modules.update(torch=None, torchrda=None); del sys.argv[0]; "
-ALONE += "runpy.run_path(sys.argv[0], run_name='__main__')"
+ALONE = """import runpy, sys
+runpy.run_path(sys.argv.pop(1), run_name="__main__")
+assert not {"torch", "torchrda"} & set(sys.modules)"""
 
 GAS, WEATHER = ("gas/batch1.npz", "gas/batch2.npz"), ("weather/hobart.csv", "weather/perth.csv")
 WINE, OFFICE = (

@@ -15,7 +15,7 @@ from torchrda.data.labels import NUMBER
 from torchrda.data.options import as_list
 from torchrda.encoders import Encoder
 from torchrda.encoders.plain import Identity
-from torchrda.encoders.signals import ChannelScale
+from torchrda.encoders.signals import ChannelScale, Signals
 from torchrda.encoders.table import Table
 from torchrda.encoders.tensor_forms import front_of, table_columns, table_features, tfidf_features
 from torchrda.encoders.text import PADDING, TERMS, Sentence, Tfidf
@@ -56,7 +56,7 @@ def input_of(run: Run, encoder: Encoder) -> Input:
         return _tokens(run, front)
     if isinstance(front, ImageEncoder):
         return _images((3, front.size, front.size))._replace(prepare=front.standardise)
-    if not isinstance(front, Identity):
+    if not isinstance(front, Identity | Signals):
         raise ValueError(
             f"The input of the encoder {type(front).__name__} is not one array of a known kind, so it cannot "
             "be exported. Export `run.predictor` yourself, with torch.onnx.export."

@@ -19,7 +19,6 @@ import torch
 from torch import Tensor, nn
 
 from torchrda._files import atomic_path
-from torchrda._progress import progress_bars
 from torchrda.runs.export_inputs import Input, Probes, input_of
 from torchrda.runs.folder import check_output, data_files, saved_settings
 from torchrda.runs.run import Run
@@ -98,9 +97,8 @@ def _quiet() -> Iterator[None]:
     level, sink = logging.root.manager.disable, io.StringIO()
     logging.disable()
     try:
-        with warnings.catch_warnings(action="ignore"), progress_bars(False):  # noqa: SIM117
-            with redirect_stdout(sink), redirect_stderr(sink):
-                yield
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
+            yield
     finally:
         logging.disable(level)
 
@@ -162,7 +160,7 @@ def _check(content: bytes, model: _Exported) -> None:
     import onnxruntime
 
     values = math.prod(size for size in model.input.about["shape"] if isinstance(size, int))
-    counts = 1, 2, min(max(_PROBE_VALUES // values, 4), _PROBE_ROWS)
+    counts = 1, 1, 1, 2, 2, min(max(_PROBE_VALUES // values, 4), _PROBE_ROWS)
     batches = [model.probes(count, seed) for seed, count in enumerate(counts, 1)]
     expected = np.concatenate([model.expected(each) for each in batches])
     options = onnxruntime.SessionOptions()
@@ -170,9 +168,9 @@ def _check(content: bytes, model: _Exported) -> None:
     with _refusing("ONNX Runtime cannot run the exported model"):
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         found = np.concatenate([session.run(None, {"input": each.rows})[0] for each in batches])
-    wrong = _differences(found, expected) > _TOLERANCE
+    wrong, sizes = _differences(found, expected) > _TOLERANCE, np.repeat(counts, counts)
     # A fault of one batch size must not pass for a few outliers.
-    if wrong.mean() > _OUTLIERS or any(each.all() for each in np.split(wrong, np.cumsum(counts)[:-1])):
+    if wrong.mean() > _OUTLIERS or any(wrong[sizes == count].all() for count in counts):
         raise ValueError(
             f"ONNX Runtime gives other outputs than the model on {wrong.sum()} of {len(wrong)} made-up rows, "
             f"so nothing was written. {_REMEDY}, or upgrade torch, onnxscript and onnxruntime."
