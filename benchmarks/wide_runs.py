@@ -29,6 +29,7 @@ class Pair(NamedTuple):
     config: str
     settings: dict[str, Any]
     truth: np.ndarray
+    source_name: str
 
     def metrics(self, name: str = "run", **changes: Any) -> dict[str, Any]:
         """Of the run of that name, which is fitted once."""
@@ -46,9 +47,9 @@ class Pair(NamedTuple):
         return np.array([float(label_key(x) != label_key(y)) for x, y in zip(found, self.truth, strict=True)])
 
 
-def arguments(description: str) -> argparse.Namespace:
+def arguments(description: str, default: list[str] = SETS) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("datasets", nargs="*", default=SETS, metavar="DATA", help=", ".join(SETS))
+    parser.add_argument("datasets", nargs="*", default=default, metavar="DATA", help=", ".join(SETS))
     parser.add_argument("--seed", type=int, default=0)
     return parser.parse_args()
 
@@ -95,4 +96,6 @@ def pairs(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Pai
         folder = RESULTS / dataset / f"{condition}-{seed}" / name.replace("→", "-")
         files = {"data.source": _save(folder / "source", source, labels)}
         files["data.target"] = _save(folder / "target", target)
-        yield Pair(folder, "table" if dataset in LABELS else "features", settings | files, truth)
+        yield Pair(
+            folder, "table" if dataset in LABELS else "features", settings | files, truth, name.split("→")[0]
+        )

@@ -19,6 +19,8 @@ SENTENCES = {
     "tuned_unjudged": "The encoder was fine-tuned. Nothing compared it with the frozen one, as that takes "
     "the guard and a target.",
     "frozen_reference": "The source-only model beside it has the frozen encoder.",
+    "stand_ins": "The source's rows were not at hand, so rows drawn from a summary of them stood in. The "
+    "figures about the source are those of the source-only model, on the real held-out rows.",
     "aligned": "The target's features were mapped to the source's by the alignment {name!r}.",
     "no_shift": f"The domains cannot be told apart by more than chance. {_UNUSED}",
     "same_domain": "The two domains cannot be told apart, so the source model decides alone. The target's "

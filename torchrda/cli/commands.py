@@ -117,6 +117,16 @@ def _assess(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     return 0
 
 
+def _adapt(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    from torchrda import runs
+    from torchrda.runs.keys import read_options
+
+    options = {name: getattr(arguments, name) for name in ("out", "overwrite", "probabilities")}
+    later = runs.load(arguments.run).adapt(arguments.new, **options, **read_options(settings))
+    print(summary.of_run(later.metrics, later.folder))
+    return 0
+
+
 def _export(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda import runs
 
@@ -132,7 +142,9 @@ def _check_new(out: Path, *, overwrite: bool) -> None:
         raise FileExistsError(f"{out} exists. Name another file with --out, or add --overwrite.")
 
 
-_ACTIONS = {each.__name__[1:]: each for each in (_fit, _predict, _certify, _ask, _audit, _assess, _export)}
+_ACTIONS = {
+    each.__name__[1:]: each for each in (_fit, _predict, _certify, _ask, _audit, _assess, _adapt, _export)
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -25,6 +25,7 @@ def make_parser() -> argparse.ArgumentParser:
     audit = add("audit", help="measure a run's error by a filled sheet", epilog=f"{saved} {_STATUS}")
     other = "Settings for reading tables, such as --data.separator, work too."
     assess = add("assess", help="make a run from any model's class probabilities", epilog=other)
+    adapt = add("adapt", help="make a new run for new rows, without the source", epilog=_READING)
     export = add("export", help="write a run's model as ONNX")
 
     fit.add_argument("--config", "-c", help="a YAML file, or the name of a shipped config, such as demo.yaml")
@@ -38,20 +39,20 @@ def make_parser() -> argparse.ArgumentParser:
     assess.add_argument("--label", help="the source's column of labels (default: label)")
     assess.add_argument("--id", help="the column that names each row (default: id, if there is one)")
     assess.add_argument("--group", help="the column that names each row's subject")
-    for command in fit, assess:
+    for command in fit, assess, adapt:
         command.add_argument("--out", help="the run's folder (default: a new one under runs/)")
         command.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
 
-    for command in predict, certify, ask, audit, export:
+    for command in predict, certify, ask, audit, adapt, export:
         command.add_argument("run", metavar="RUN", help="the run's folder")
-    for command in predict, certify:
+    for command in predict, certify, adapt:
         command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's target")
-    for command in fit, predict, certify, ask, audit, export:
+    for command in fit, predict, certify, ask, audit, adapt, export:
         command.add_argument("--plugin", action="append", help="a Python file with your alignment or regions")
     for command, name in (predict, "predictions.csv"), (export, "model.onnx"):
         command.add_argument("--out", default=name, help="the file to write (default: %(default)s)")
         command.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
-    for command in fit, predict:
+    for command in fit, predict, adapt:
         command.add_argument("--probabilities", action="store_true", help="write each class's probability")
 
     ask.add_argument("new", metavar="NEW", nargs="?", help="a new batch, in place of the run's target")

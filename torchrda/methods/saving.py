@@ -14,7 +14,7 @@ from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.methods.settings import Settings, make_predictor
 from torchrda.shift import Finding
 
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 _RENAMED = {  # since formats 1 and 2
     "encoder.": "predictor.encoder.",
     "recipe.neck.": "predictor.body.",

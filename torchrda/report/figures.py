@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # report.css uses the same colours.
-SOURCE, TARGET, BOUND, MUTED, RULE = "#3b7dc4", "#e07b28", "#33415c", "#5b6570", "#dfe3e6"
+SOURCE, TARGET, BOUND, ALARM, MUTED, RULE = "#3b7dc4", "#e07b28", "#33415c", "#a23a22", "#5b6570", "#dfe3e6"
 
 _MAP_ROWS = 600
 _CURVE_POINTS = 200
@@ -35,6 +35,29 @@ def bound_line(bound: Mapping[str, Any], *, percent: bool) -> str:
     axes.xaxis.set_major_formatter("{x:.0%}")
     axes.yaxis.set_major_formatter("{x:.0%}" if percent else "{x:.3g}")
     axes.legend(frameon=False, labelcolor=MUTED, loc="best")
+    return _finish(axes)
+
+
+def batch_lines(history: Sequence[Mapping[str, Any]], max_loss: float, *, percent: bool) -> str:
+    """The bound and the estimate of each batch, numbered from 1, with any alarms and audits."""
+    from matplotlib.ticker import MaxNLocator
+
+    axes, places = _axes(7.4, 2.9), np.arange(1, len(history) + 1)
+    bounds, guesses = (np.array([each[name] for each in history]) for name in ("bound", "estimate"))
+    style: dict[str, Any] = {"marker": "o", "markersize": 5, "clip_on": False}
+    axes.plot(places, bounds, color=BOUND, linewidth=2, label="bound", **style)
+    axes.plot(places, guesses, color=MUTED, linestyle="--", linewidth=1, label="best guess", **style)
+    if (alarmed := np.array([bool(each["alarms"]) for each in history])).any():
+        style |= {"marker": "X", "markersize": 10, "linestyle": ""}
+        axes.plot(places[alarmed], bounds[alarmed], color=ALARM, label="under an alarm", **style)
+    audits = [(i + 1, x["audit"]["low"], x["audit"]["high"]) for i, x in enumerate(history) if x["audit"]]
+    if audits:
+        axes.vlines(*np.array(audits).T, color=TARGET, linewidth=7, alpha=0.5, label="range of an audit")
+    axes.set(xlim=(0.7, len(history) + 0.3), ylim=(0, 1.02 * max_loss))
+    axes.set_xlabel("batch", color=MUTED)
+    axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))
+    axes.yaxis.set_major_formatter("{x:.0%}" if percent else "{x:.3g}")
+    axes.legend(frameon=False, labelcolor=MUTED, ncols=4, loc="lower left", bbox_to_anchor=(0, 1))
     return _finish(axes)
 
 

@@ -35,6 +35,8 @@ def render_page(data: ReportData, kept: Mapping[str, str]) -> str:
     mapped = all(x is not None and x.shape[0] for x in (data.source_features, data.target_features))
     curves = [(name, points) for name, points in data.curves.items() if len(points[0])][:_MOST_CURVES]
     split = [region for region in bound["regions"] if region["predicted"] is not None]
+    if history := metrics.get("history"):
+        history = [*history[:-1], history[-1] | {"audit": metrics.get("audit")}]
     return fill(
         "report.html",
         lambda value, side=None: advice.amount(value, bound, side),
@@ -54,6 +56,8 @@ def render_page(data: ReportData, kept: Mapping[str, str]) -> str:
         classification=classification,
         source_error=metrics.get("source_error"),
         line=figures.bound_line(bound, percent=classification),
+        history=history,
+        batch_lines=history and figures.batch_lines(history, bound["max_loss"], percent=classification),
         tolerances=_tolerances(bound),
         ranges=_pooled(bound["regions"], "region"),
         predicted=_pooled(sorted(split, key=itemgetter("predicted")), "predicted"),

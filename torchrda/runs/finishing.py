@@ -11,13 +11,14 @@ from torchrda.data import Domain
 from torchrda.lightning import LambdaShiftModule
 from torchrda.methods import Predictor
 from torchrda.methods.candidates import Candidates
+from torchrda.methods.summary import Summary, can_stand_in
 from torchrda.runs.alarms import Watch, some_rows
 from torchrda.runs.config import Config
 from torchrda.runs.inputs import Inputs
 from torchrda.runs.results import write_results
 from torchrda.runs.run import Outputs, Run, group_indices, used_schema
 from torchrda.runs.seen import Seen, batch_code
-from torchrda.shift.findings import finding, missing_among
+from torchrda.shift.findings import Finding, finding, missing_among
 
 
 def make_run(
@@ -45,7 +46,10 @@ def make_run(
         _names={"source": data.source.name, "target": target.name},
         _target=settings["data"]["target"],
         _watch=Watch.of(predictor, data.source, data.labels(data.source), data.held_out, data.target),
+        _seed=settings["seed"],
     )
+    if can_stand_in(predictor):
+        run._summary = Summary.of(data._domains(source_only=True).map(predictor.encoder.encode))
     run.model, run._held_out = model.eval(), run._known(run._outputs(data.held_out, "source"))
 
     def hashes(*domains: Domain | None) -> np.ndarray:
@@ -61,25 +65,29 @@ def make_run(
     return run
 
 
-def write_fit(run: Run, inputs: Inputs, settings: Config, curves: Any, notes: list[str]) -> None:
-    data = inputs.data
-    outcome: Any = run.predictor.outcome
-    findings = list(outcome.findings)
-    if run._reference and run.predictor.tuned:
-        findings.insert(1, finding("frozen_reference"))
-    facts = {
-        "task": data.task,
+def fit_facts(predictor: Predictor, rows: dict[str, int], notes: list[str], *more: Finding) -> dict[str, Any]:
+    """What `metrics.json` says of how the `predictor` came about, with `more` findings than its own."""
+    outcome: Any = predictor.outcome
+    findings, classes = [*outcome.findings, *more], predictor.classes
+    return {
+        "task": "regression" if classes is None else "classification",
         "adapted": outcome.adapted,
         "method": {"name": outcome.method, "lam": outcome.lam, "geometry": outcome.geometry},
-        "rows": {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target)},
-        "decisions": describe(findings, data.classes),
+        "rows": rows,
+        "decisions": describe(findings, classes),
         "findings": [{"code": code, **values} for code, values in findings],
-        "missing_classes": [data.classes[x] for x in missing_among(findings)] if data.classes else [],
+        "missing_classes": [classes[x] for x in missing_among(findings)] if classes else [],
         "warnings": notes,
     }
+
+
+def write_fit(run: Run, inputs: Inputs, settings: Config, curves: Any, notes: list[str]) -> None:
+    data = inputs.data
+    rows = {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target)}
+    more = [finding("frozen_reference")] * bool(run._reference and run.predictor.tuned)
     source, target = (
         run.predictor.encoder.encode(x.take(some_rows(x)).inputs) for x in (data.source, data.target)
     )
-    write_results(
-        run, inputs.target, facts, settings, source_features=source, target_features=target, curves=curves
-    )
+    pictures = {"source_features": source, "target_features": target, "curves": curves}
+    facts = fit_facts(run.predictor, rows, notes, *more)
+    write_results(run, inputs.target, facts, settings, probabilities=settings["probabilities"], **pictures)

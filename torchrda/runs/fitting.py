@@ -1,8 +1,7 @@
 """A run from start to end."""
 
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping
+from contextlib import nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from torchrda.runs.checkpoints import load_checkpoint
 from torchrda.runs.config import Config, find_config, own_encoder, resolve, trainer_options
 from torchrda.runs.finishing import make_run, write_fit
 from torchrda.runs.inputs import read_inputs
-from torchrda.runs.keys import name_keys
+from torchrda.runs.notes import noting
 from torchrda.runs.run import Run
 from torchrda.runs.training import check_identity, identity_of, train
 
@@ -56,7 +55,7 @@ def fit(
 
 def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: bool) -> Run:
     notes: list[str] = []
-    with _noting(notes, show=leader):
+    with noting(notes, show=leader):
         data = (inputs := read_inputs(settings)).data
     identity, paths = identity_of(settings, data), [folder / name for name in folders.CHECKPOINTS]
     if own:
@@ -76,13 +75,13 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
         model.build(data)
         return model
 
-    with _noting(notes, show=leader):
+    with noting(notes, show=leader):
         model, reference = build(), None
     if not (alone := settings["model"]["source_only"]):
         changes = reference_changes(model.predictor)
         if model.encoder.costly:  # it is loaded once
             changes["encoder"] = model.encoder if model.predictor.frozen else deepcopy(model.encoder)
-        with _noting([], show=False):  # the model has said what there is to say
+        with noting([], show=False):  # the model has said what there is to say
             plain = build(**changes)
         train(plain, data, settings, paths[0], identity, resume=resume)
         reference = plain.predictor
@@ -108,16 +107,3 @@ def _as_begun(first: Config, settings: Config) -> Config:
 def _name(config: str | Path | None) -> str:
     path = Path("run") if config is None else find_config(config).absolute()
     return path.parent.name if path.stem == "config" else path.stem
-
-
-@contextmanager
-def _noting(notes: list[str], *, show: bool) -> Iterator[None]:
-    """Add the warnings of the block to the `notes`, and `show` those that are new."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        yield
-    for note in (name_keys(str(each.message)) for each in caught if each.category is UserWarning):
-        if note not in notes:
-            notes.append(note)
-            if show:
-                warnings.warn(note, stacklevel=5)

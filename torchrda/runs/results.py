@@ -13,6 +13,7 @@ from torchrda.report.labelling import picture_of
 from torchrda.runs import oracle
 from torchrda.runs.alarms import new_rows
 from torchrda.runs.folder import discard_audits, finish_folder, write_text
+from torchrda.runs.history import batch_entry
 from torchrda.runs.new_rows import describe_new_rows
 from torchrda.runs.reporting import report_data
 from torchrda.runs.run import Outputs, Run
@@ -20,12 +21,19 @@ from torchrda.runs.storing import save
 
 
 def write_results(
-    run: Run, target: Domain, facts: dict[str, Any], settings: dict[str, Any] | None, **pictures: Any
+    run: Run,
+    target: Domain,
+    facts: dict[str, Any],
+    settings: dict[str, Any] | None,
+    *,
+    probabilities: bool = False,
+    **pictures: Any,
 ) -> None:
     """`target` has any labels that it came with. `facts` are for the metrics, `pictures` for the report."""
     outputs = run._outputs(target.unlabelled())
     certificate = run._certify(target.unlabelled(), outputs)
-    columns = run._columns(target, outputs, bool(settings and settings["probabilities"]))
+    columns = run._columns(target, outputs, probabilities and run._classes is not None)
+    run._batch = batch_entry(target.name, len(target), certificate)
     metrics = {
         "format_version": FORMAT_VERSION,
         **facts,
@@ -35,6 +43,8 @@ def write_results(
         "held_out": _held_out(run),
         "bound": certificate.to_dict(),
     }
+    if run._earlier:
+        metrics["history"] = [*run._earlier, run._batch]
     if (new := new_rows(run, outputs)) is not None:
         nearest = np.array(run._classes, object)[run._known(outputs).model.argmax(1).numpy()]
         found = describe_new_rows(new, outputs.groups, target.ids, nearest, certificate)  # type: ignore[arg-type]

@@ -46,7 +46,7 @@ class Outputs(NamedTuple):
 class Run:
     """A model, with all that it needs to predict, to certify and to be audited.
 
-    `fit`, `assess` and `load` make one.
+    `fit`, `assess`, `load` and `adapt` make one.
 
     Attributes:
         folder: Where its files are.
@@ -69,6 +69,11 @@ class Run:
     _target: Any = None  # its path, or the DataFrame that `assess` has just taken
     _watch: "Watch | None" = None
     _seen: Seen | None = None
+    # Nor have those up to format 7 these, by which a run adapts again.
+    _summary: Any = None
+    _seed: Any = None
+    _batch: Any = None  # the figures of its target
+    _earlier: Any = None  # and of the batches before it, if it was adapted from another run
 
     @cached_property
     def model(self) -> "LambdaShiftModule":
@@ -154,6 +159,27 @@ class Run:
         from torchrda.runs.auditing import audit
 
         return audit(self, sheet, tolerance, ReadOptions(**options))
+
+    def adapt(
+        self,
+        new: Any,
+        *,
+        out: str | Path | None = None,
+        overwrite: bool = False,
+        probabilities: bool = False,
+        **options: Any,
+    ) -> "Run":
+        """A new run, adapted to the `new` rows. It needs no source rows, and this run stays as it is.
+
+        Rows drawn from this run's summary of the source stand in for it, so the encoder must be frozen.
+
+        Args:
+            out, overwrite: As in `fit`.
+            probabilities, options: As in `predict`.
+        """
+        from torchrda.runs.adapting import adapt
+
+        return adapt(self, new, out, options, overwrite=overwrite, probabilities=probabilities)
 
     def export(self, out: str | Path) -> Path:
         """Write the model as ONNX to `out`. That needs the extra `onnx`.

@@ -12,6 +12,7 @@ from torchrda._modules import take
 from torchrda.data import ReadOptions
 from torchrda.methods import Predictor, saving
 from torchrda.methods.settings import complete
+from torchrda.methods.summary import Summary
 from torchrda.runs.alarms import Watch
 from torchrda.runs.checkpoints import load_checkpoint, save_checkpoint
 from torchrda.runs.run import Outputs, Run, used_schema
@@ -21,7 +22,7 @@ from torchrda.runs.seen import Seen
 if TYPE_CHECKING:
     from torchrda.lightning import LambdaShiftModule
 
-_PLAIN = "labels", "groups", "bound", "schema", "whole_schema", "names", "target"
+_PLAIN = "labels", "groups", "bound", "schema", "whole_schema", "names", "target", "seed", "batch", "earlier"
 
 
 def save(run: Run) -> None:
@@ -30,6 +31,7 @@ def save(run: Run) -> None:
         "options": asdict(run._options),
         "watch": run._watch and run._watch.to_dict(),
         "seen": run._seen and run._seen.to_dict(),
+        "summary": run._summary and run._summary._asdict(),
     }
     if isinstance(run, ScoredRun):
         model = {"format_version": saving.FORMAT_VERSION, "class_columns": run._class_columns}
@@ -58,6 +60,7 @@ def load(folder: str | Path, *, encoder: nn.Module | None = None) -> Run:
         "_options": ReadOptions(**saved["options"]),
         "_watch": saved.get("watch") and Watch.from_dict(saved["watch"]),
         "_seen": saved.get("seen") and Seen.from_dict(saved["seen"]),
+        "_summary": saved.get("summary") and Summary(**saved["summary"]),
     }
     if "class_columns" in checkpoint:
         return ScoredRun(_class_columns=checkpoint["class_columns"], **parts)

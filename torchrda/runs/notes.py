@@ -1,0 +1,20 @@
+"""The warnings that a run keeps for its report."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torchrda.runs.keys import name_keys
+
+
+@contextmanager
+def noting(notes: list[str], *, show: bool) -> Iterator[None]:
+    """Add the warnings of the block to the `notes`, and `show` those that are new."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    for note in (name_keys(str(each.message)) for each in caught if each.category is UserWarning):
+        if note not in notes:
+            notes.append(note)
+            if show:
+                warnings.warn(note, stacklevel=5)
