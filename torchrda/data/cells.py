@@ -20,6 +20,7 @@ WITH_UNIT = (
     rf"^([-+]?)([a-z]{{0,3}}{CURRENCY} ?|[a-z]{{1,3}}[. ] ?|)([-+]?[0-9., ]*[0-9](?:e[-+]?[0-9]+)?)"
     rf"( ?(?:[^\W\d_]|[%‰°]|{CURRENCY})\D{{0,15}}(?:[a-z][23]|100 ?[a-z]+)?|)$"
 )
+PLAIN = r"-?[0-9]{1,30}(\.[0-9]{1,30})?([eE][-+]?[0-9]{1,2})?"  # as programs write numbers, and finite
 CODE = r"[a-z]{1,3}[. ] ?[0-9]+|[0-9]+([a-z]|st|nd|rd|th)"  # lot 3, 2b, 1st
 PLURAL = r"\s|(?<=\w\w)s$|(?<=[cs]h)es$"  # and spaces
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -33,29 +34,55 @@ FEW = 12  # distinct values, up to which a column is more likely to hold categor
 
 
 def _readings(strings: np.ndarray, options: ReadOptions) -> dict[str, np.ndarray]:
-    """What each string can be. Under each decimal mark stands its value with that mark, or NaN."""
-    text = pd.Series(strings, dtype="string[pyarrow]").fillna("").str.strip().str.lower()
-    missing = text.isin([*MISSING, *(str(mark).strip().lower() for mark in as_list(options.missing))])
+    """What each string can be. Under each decimal mark stands its value with that mark, or NaN.
+
+    Most cells of a large table are plain numbers, which are spared the search for units and dates.
+    """
+    text = pd.Series(strings, dtype="string[pyarrow]").fillna("")
+    plain = _matches(text, PLAIN)
+    if marks := _marks(options):
+        plain = plain & ~text.str.lower().isin(marks).to_numpy(bool)
+    found = {}
+    for key, values in _readings_in_full(text[~plain].reset_index(drop=True), marks).items():
+        found[key] = np.full(len(text), "" if key == "unit" else key == "like", values.dtype)
+        found[key][~plain] = values
+    found["."][plain] = text[plain].astype("float64[pyarrow]").to_numpy(np.float64)
+    found[","][plain] = _values(text[plain], ",")
+    return found | {"written": strings, "plain": plain}
+
+
+def _readings_in_full(text: pd.Series, marks: list[str]) -> dict[str, np.ndarray]:
+    text = text.str.strip().str.lower()
+    missing = text.isin([*MISSING, *marks])
     absent = (missing | text.isin(MISSING_NUMBER)).to_numpy(bool)
     text = text.mask(absent, "").str.replace("−", "-").str.replace("['’\u00a0\u202f]", " ", regex=True)
-
-    def matches(pattern: str) -> np.ndarray:
-        return text.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
-
-    found = {"written": strings, "missing": missing.to_numpy(bool), "absent": absent}
-    found |= {"date": matches(DATE), "code": matches(CODE), "comma": matches(".*,.*")}
-    found["unit"], worded = np.full(len(text), "", object), ~matches(r"\D*|[-+0-9., ]*(e[-+]?\d+)?")
-    candidates = text[worded & ~found["date"] & ~matches(MOMENT)].astype(object)
+    found = {"missing": missing.to_numpy(bool), "absent": absent}
+    found |= {"date": _matches(text, DATE), "code": _matches(text, CODE), "comma": _matches(text, ".*,.*")}
+    found["unit"], worded = np.full(len(text), "", object), ~_matches(text, r"\D*|[-+0-9., ]*(e[-+]?\d+)?")
+    candidates = text[worded & ~found["date"] & ~_matches(text, MOMENT)].astype(object)
     if len(parts := candidates.str.extract(WITH_UNIT).dropna()):
         found["unit"][parts.index] = [re.sub(PLURAL, "", unit) for unit in parts[1] + parts[3]]
         text[parts.index] = (parts[0] + parts[2]).tolist()
-    for mark, other in OTHER_MARK.items():
-        whole = f"([0-9]+|[1-9][0-9]{{0,2}}(([{other} ][0-9]{{2}})*[{other} ][0-9]{{3}})+)"
-        readable = matches(f"[-+]?({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)(e[-+]?[0-9]+)?")
-        plain = text[readable].str.replace(other, "").str.replace(" ", "").str.replace(",", ".")
-        found[mark] = np.full(len(text), np.nan)
-        found[mark][readable] = plain.to_numpy(object).astype(np.float64)
-    return found | {"like": ~np.isnan(found["."]) | ~np.isnan(found[","]) | matches(NUMBER_LIKE)}
+    found |= {mark: _values(text, mark) for mark in OTHER_MARK}
+    return found | {"like": ~np.isnan(found["."]) | ~np.isnan(found[","]) | _matches(text, NUMBER_LIKE)}
+
+
+def _values(text: pd.Series, mark: str) -> np.ndarray:
+    """The numbers that the strings are with this decimal `mark`, or NaN."""
+    other, values = OTHER_MARK[mark], np.full(len(text), np.nan)
+    whole = f"([0-9]+|[1-9][0-9]{{0,2}}(([{other} ][0-9]{{2}})*[{other} ][0-9]{{3}})+)"
+    readable = _matches(text, f"[-+]?({whole}([{mark}][0-9]*)?|[{mark}][0-9]+)([eE][-+]?[0-9]+)?")
+    bare = text[readable].str.replace(other, "").str.replace(" ", "").str.replace(",", ".")
+    values[readable] = bare.to_numpy(object).astype(np.float64)
+    return values
+
+
+def _matches(text: pd.Series, pattern: str) -> np.ndarray:
+    return text.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
+
+
+def _marks(options: ReadOptions) -> list[str]:
+    return [str(mark).strip().lower() for mark in as_list(options.missing)]
 
 
 def read_cells(columns: dict[str, pd.Series], options: ReadOptions) -> Iterator["Cells"]:
@@ -86,8 +113,14 @@ class Cells:
         half = 2 * which[self.codes].sum() >= present[self.codes].sum()
         return bool(count > rest and (half or count > FEW * rest))
 
+    def is_plain(self) -> bool:
+        """Whether all cells are plain numbers or absent, so that none can have a unit or be a code."""
+        return bool((self.readings["plain"] | self.readings["absent"]).all())
+
     def is_numeric(self) -> bool:
         """Whether the cells are meant as numbers. A few codes are not, nor are addresses."""
+        if self.is_plain() or not self.readings["like"].any():
+            return bool(self.readings["like"].any())
         like, units = self.readings["like"], self.readings["unit"]
         series = like.sum() > FEW and len({*units[like]}) <= 2  # 5g to 90g are no codes; seats 1a to 9f are
         measured = like & (units != "") & (~self.readings["code"] | series)
@@ -110,6 +143,8 @@ class Cells:
 
     def unit(self, mark: str, remedy: str) -> str:
         """The one sign or unit of the column, which may be none, once every cell is known to be a number."""
+        if mark == "." and self.is_plain():
+            return ""
         reason = f"but other numbers have the decimal mark {mark!r}. Write all in one way, and name the mark"
         self.refuse(self.proves(OTHER_MARK[mark]), f"{reason} with `decimal`{remedy}")
         unread = ~np.isfinite(self.readings[mark]) & ~self.readings["absent"]
@@ -136,9 +171,10 @@ class Cells:
 
 def without_marks(values: np.ndarray, options: ReadOptions) -> np.ndarray:
     """`values` with NaN for infinities and for marks of a missing value that are numbers, such as -999."""
-    marks = [str(mark).strip().lower() for mark in as_list(options.missing)]
-    numeric = [float(mark) for mark in marks if NUMBER.fullmatch(mark)]
-    return np.where(np.isin(values, numeric) | np.isinf(values), np.nan, values)
+    gaps = np.isinf(values)
+    for mark in filter(NUMBER.fullmatch, _marks(options)):
+        gaps |= values == float(mark)
+    return np.where(gaps, np.nan, values)
 
 
 def decimal_mark(

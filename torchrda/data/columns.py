@@ -28,6 +28,14 @@ def listed(names: Sequence[str], most: int = 10) -> str:
     return shown + (f" and {len(names) - most} more" if names[most:] else "")
 
 
+def column_arrays(table: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The cells of each column. In a wide table, a Series for each would take longer than all other work."""
+    arrays = dict.fromkeys(table.columns.tolist(), np.empty(0))
+    for part in (table.select_dtypes("float"), table.select_dtypes(exclude="float").astype(object)):
+        arrays |= zip(part.columns.tolist(), part.to_numpy().T, strict=True)
+    return arrays
+
+
 def match_columns(source: Domain, other: Domain) -> Domain:
     """`other` with the columns of `source`, in their order and of their types."""
     if absent := [name for name in source.inputs if name not in other.inputs]:
@@ -35,21 +43,21 @@ def match_columns(source: Domain, other: Domain) -> Domain:
             f"{other.name} lacks columns that {source.name} has: {listed(absent)}. Add them or name them in "
             "`drop`; if its header was missed, set `header` or `separator`."
         )
-    columns = {}
-    for name, model in source.inputs.items():
-        column = other.inputs[name]
+    columns, given = {}, column_arrays(other.inputs)
+    for name, model in column_arrays(source.inputs).items():
+        column = given[name]
         if _is_numeric(column) and not _is_numeric(model):
-            column = column.map(category_text)
+            column = np.array([*map(category_text, column.tolist())], object)
         elif _is_numeric(model) and not _is_numeric(column):
-            if model.notna().any():
+            if not np.isnan(model).all():
                 raise ValueError(
                     f"The column {name!r} holds numbers in {source.name}, but text such as "
                     f"{column.max()[:40]!r} in {other.name}. Name that in `missing`, or the column in "
                     "`categorical`."
                 )
-            column = pd.Series(np.nan, column.index)
+            column = np.full(len(column), np.nan)
         columns[name] = column
-    matched = pd.DataFrame(columns)
+    matched = pd.DataFrame(columns, other.inputs.index)
     matched.attrs = source.inputs.attrs
     return replace(other, inputs=matched)
 
@@ -57,7 +65,7 @@ def match_columns(source: Domain, other: Domain) -> Domain:
 def with_categories_of(first: Domain, domains: Sequence[Domain]) -> Domain:
     """`first`, where a column that it leaves empty holds categories if it does in any of `domains`."""
     tables = [each.inputs for each in domains if each.kind == "table"]
-    empty = [name for name, column in first.inputs.items() if column.isna().all()]
+    empty = [name for name, column in column_arrays(first.inputs).items() if pd.isna(column).all()]
     names = [name for name in empty if any(name in each and not _is_numeric(each[name]) for each in tables)]
     return replace(first, inputs=first.inputs.assign(**dict.fromkeys(names, "")))
 
@@ -66,7 +74,8 @@ def warn_of_telling_columns(source: Domain, other: Domain) -> None:
     """Warn of the columns from which alone one can tell the domain of nearly every row."""
     if min(len(source), len(other)) < MIN_ROWS:
         return
-    scores = {name: _separation(column, other.inputs[name]) for name, column in source.inputs.items()}
+    first, second = column_arrays(source.inputs), column_arrays(other.inputs)
+    scores = {name: _separation(column, second[name]) for name, column in first.items()}
     if telling := [name for name, score in scores.items() if score >= TELLING]:
         shown = listed(telling)
         subject = f"Each of the columns {shown}" if telling[1:] else f"The column {shown}"
@@ -92,16 +101,19 @@ def warn_of_wild_values(source: Domain, labels: torch.Tensor | None) -> None:
         )
 
 
-def _is_numeric(column: pd.Series) -> bool:
+def _is_numeric(column: pd.Series | np.ndarray) -> bool:
     return column.dtype.kind == "f"
 
 
-def _separation(first: pd.Series, second: pd.Series) -> float:
+def _separation(first: np.ndarray, second: np.ndarray) -> float:
     """The best balanced accuracy in telling two samples apart: by category, or by an interval of numbers."""
     if not _is_numeric(first):
-        gaps = first.value_counts(normalize=True).sub(second.value_counts(normalize=True), fill_value=0)
-        return 0.5 + gaps.abs().sum() / 4
-    samples = [np.sort(each.to_numpy()) for each in (first, second)]  # NaN sorts last, as one more value
+        codes, names = pd.factorize(np.concatenate([first, second]), use_na_sentinel=False)
+        shares = [
+            np.bincount(each, minlength=len(names)) / len(each) for each in np.split(codes, [len(first)])
+        ]
+        return 0.5 + np.abs(shares[0] - shares[1]).sum() / 4
+    samples = [np.sort(each) for each in (first, second)]  # NaN sorts last, as one more value
     points = np.concatenate(samples)
     below = [np.searchsorted(each, points, "right") / len(each) for each in samples]
     return 0.5 + np.ptp(below[0] - below[1]) / 2

@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,10 +49,14 @@ def parse_delimited(text: str, name: str, options: ReadOptions) -> Sheet:
     return Sheet(cells, numbers, separator)
 
 
-def _sample(text: str, separator: str, count: int = SAMPLE) -> list[list[str]]:
+def _sample(text: str, separator: str) -> list[list[str]]:
     lines = (line[0] for line in re.finditer(r".+\n?", text))
     rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    return list(islice((cells for cells in rows if any(map(str.strip, cells))), count))
+    return list(islice(filter(_is_filled, rows), SAMPLE))
+
+
+def _is_filled(cells: Iterable[str | None]) -> bool:
+    return any(cell and cell.strip() for cell in cells)
 
 
 def _separator(text: str, default: str) -> str:
@@ -61,14 +66,15 @@ def _separator(text: str, default: str) -> str:
         widths = [len(cells) for cells in _sample(text, separator)] or [1]
         return widths.count(_commonest(widths)) / len(widths) * (_commonest(widths) > 1)
 
-    if regularity(best := max(SEPARATORS, key=regularity)):
-        return best
+    found = {separator: regularity(separator) for separator in SEPARATORS if separator in text}
+    if any(found.values()):
+        return max(found, key=found.__getitem__)
     words = [word for cells in _sample(text, " ") for word in cells if word]
     return " " if sum(map(_is_number, words)) > len(words) / 2 else default
 
 
 def _grid(text: str, separator: str, name: str, options: ReadOptions) -> np.ndarray:
-    """All cells, with None beyond the end of a row. Only the Python engine tells that from an empty cell."""
+    """All cells, with None beyond the end of a row. pandas' fast reader takes that for an empty cell."""
     # Many writers of tab-separated files treat quotation marks as any other character.
     cell = rf'(?:^|(?<={re.escape(separator)})) *"(?:[^"]++|"")*+("(?={re.escape(separator)}|$))?'
     quoted = re.finditer(cell, text, re.MULTILINE) if '"' in text else ()
@@ -79,23 +85,33 @@ def _grid(text: str, separator: str, name: str, options: ReadOptions) -> np.ndar
             f"Row {stray} of {name} has a stray quotation mark. Put the cell in quotes and double those "
             "within it, or check `separator`; if no cell is in quotes, set `quotes` false."
         )
-    width = 8 + max(map(len, _sample(text, separator, SAMPLE + (options.header or 0))), default=0)
-    plain: Any = {"dtype": object, "na_filter": False, "skip_blank_lines": False, "skipinitialspace": True}
-    plain["quoting"] = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    reader = csv.reader(
+        io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+    )
     try:
-        grid = pd.read_csv(io.StringIO(text), sep=separator, names=range(width), engine="python", **plain)
-    except pd.errors.ParserError as error:
+        rows = list(reader)
+    except csv.Error as error:
         raise ValueError(f"Cannot read {name}: {error}. Mend the row, or set `separator`.") from error
-    return grid.to_numpy(object)
+    width = 8 + max(map(len, islice(filter(_is_filled, rows), SAMPLE + (options.header or 0))), default=0)
+    grid = np.empty((len(rows), width), object)
+    for row, cells in enumerate(rows):
+        if len(cells) > width:
+            raise ValueError(
+                f"Row {row + 1} of {name} has {len(cells)} cells, far more than the rows above it. "
+                "Mend the row, or set `separator`."
+            )
+        grid[row, : len(cells)] = cells
+    return grid
 
 
 def below_header(grid: np.ndarray, name: str, options: ReadOptions) -> Sheet:
     """The rows of data in a `grid` of strings, once each is known to have a cell for each name."""
     widths = np.not_equal(grid, None).sum(1)  # type: ignore[call-overload]
-    rows = np.flatnonzero([any(cell and cell.strip() for cell in cells) for cells in grid])
+    rows = np.flatnonzero([*map(_is_filled, grid)])
     if not len(rows):
         raise ValueError(f"{name} is empty. Give a table with a header and rows.")
-    sample = {row + 1: [*grid[row, : widths[row]]] for row in rows[: SAMPLE + (options.header or 0)]}
+    sample = {row + 1: grid[row, : widths[row]].tolist() for row in rows[: SAMPLE + (options.header or 0)]}
     header, names = _header(sample, name, options)
     rows, needed = rows[rows >= header], max(place + 1 for place, each in enumerate(names) if each.strip())
     for row in rows[(widths[rows] < needed) | grid[rows, len(names) :].astype(bool).any(1)][:1]:
@@ -104,7 +120,7 @@ def below_header(grid: np.ndarray, name: str, options: ReadOptions) -> Sheet:
             "or set `separator` or `header`; a decimal comma needs quotes or another separator."
         )
     counted = np.cumsum(widths[header:] >= min(2, len(names) - 1))  # empty rows are, blank lines are not
-    cells = pd.DataFrame(grid[rows, : len(names)], rows + 1, names, dtype=object)
+    cells = pd.DataFrame(grid[rows, : len(names)], rows + 1, names, dtype=object, copy=False)
     return Sheet(cells, counted[rows - header] - 1)
 
 
@@ -117,7 +133,7 @@ def _header(sample: dict[int, list[str]], name: str, options: ReadOptions) -> tu
             raise ValueError(f"Row {options.header} of {name} is empty. `header` counts from 1.")
         return options.header, sample[options.header]
     # A title fills fewer cells than the header does. No row of data fills more, but for an unnamed index.
-    filled = {number: [cell.strip() for cell in cells if cell.strip()] for number, cells in sample.items()}
+    filled = {number: [*filter(None, map(str.strip, cells))] for number, cells in sample.items()}
     usual = _commonest([len(words) for words in filled.values()])
     wanted = {fold(str(each)) for each in (options.label, options.text, options.id) if each is not None}
     number, words = next(

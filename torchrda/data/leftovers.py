@@ -8,8 +8,8 @@ import pandas as pd
 from torchrda.data.labels import fold
 
 SUM = "totals?|totale|sum|summe|suma|somme|gesamt(summe|ergebnis)?|итого|合[计計]"
-TOTAL = rf"((grand|sub) ?)?({SUM})( ?[:/(&].*)?"
-AVERAGE = r"(average|avg|mean|median):?"  # ordinary categories too, so only the source loses such a row
+TOTAL = re.compile(rf"((grand|sub) ?)?({SUM})( ?[:/(&].*)?")
+AVERAGE = re.compile(r"(average|avg|mean|median):?")  # categories too, so only the source loses such a row
 IDENTIFIER = r"(.*[ _.])?id|index|idx|row( ?(no|number))?|no\.?|nr\.?|#|unnamed: \d+"
 MANY_ROWS = 20  # among so many, measurements repeat or leave gaps
 FOOTER = 8  # rows, at most
@@ -20,12 +20,12 @@ def called_total(column: pd.Series, known: list[str], *, labelled: bool) -> list
 
     That is the last row. In the source it may also be the first, or the start of a footer.
     """
-    count = len(column)
+    count, cells = len(column), column.values
     if count < 3 or column.dtype.kind != "O":
         return []
     for place in [*range(count - FOOTER, count), 0] if labelled and count >= MANY_ROWS else [count - 1]:
-        word = fold(str(column.iloc[place]))
-        fits = re.fullmatch(f"{TOTAL}|{AVERAGE}" if labelled and place == count - 1 else TOTAL, word)
+        word = fold(str(cells[place]))
+        fits = TOTAL.fullmatch(word) or (labelled and place == count - 1 and AVERAGE.fullmatch(word))
         if fits and word not in known and sum(fold(str(each)) == word for each in column) == 1:
             return [*range(place, count)] if place else [0]
     return []
@@ -40,13 +40,15 @@ def ends_in_sums(numbers: np.ndarray) -> bool:
     return bool(sums.mean() > 0.5)
 
 
-def identifies_rows(name: str, column: pd.Series) -> bool:
+def identifies_rows(name: str, cells: np.ndarray) -> bool:
     """Whether the values are text that never repeats, or whole numbers that count or are called an id."""
-    if column.dtype.kind != "f":
-        return len(column) >= MANY_ROWS and column.is_unique
-    values = column.dropna().drop_duplicates()
-    if len(values) < max(4, 0.95 * len(column)) or (values % 1).any():
+    if cells.dtype.kind != "f":
+        return len(cells) >= MANY_ROWS and len({*cells.tolist()}) == len(cells)
+    if (cells > np.floor(cells)).any():
         return False
-    even = values.sort_values().diff().value_counts(normalize=True).iloc[0]  # the share of the commonest gap
-    counts = even > 0.9 or (values.is_monotonic_increasing and (even > 0.5 or name.endswith("id")))
-    return bool((counts and len(values) >= MANY_ROWS) or re.fullmatch(IDENTIFIER, name))
+    if len(distinct := pd.unique(cells[~np.isnan(cells)])) < max(4, 0.95 * len(cells)):
+        return False
+    gaps = np.diff(np.sort(distinct))
+    even = np.unique(gaps, return_counts=True)[1].max() / len(gaps)  # the share of the commonest gap
+    counts = even > 0.9 or ((np.diff(distinct) > 0).all() and (even > 0.5 or name.endswith("id")))
+    return bool((counts and len(distinct) >= MANY_ROWS) or re.fullmatch(IDENTIFIER, name))

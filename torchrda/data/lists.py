@@ -7,9 +7,9 @@ import pandas as pd
 
 from torchrda.data.images import SUFFIXES, Images, image_files
 
+ENDING = re.compile("|".join(map(re.escape, SUFFIXES)))
 # The path may hold spaces, so it ends at the first image suffix that is followed by a separator.
-ENDINGS = "|".join(map(re.escape, SUFFIXES))
-LINE = re.compile(rf'"?(.+?(?:{ENDINGS}))"?(?:\s*[\s,;|]\s*"?(.*?)"?)?', re.IGNORECASE)
+LINE = re.compile(rf'"?(.+?(?:{ENDING.pattern}))"?(?:\s*[\s,;|]\s*"?(.*?)"?)?', re.IGNORECASE)
 
 
 def is_image_list(text: str) -> bool:
@@ -31,8 +31,11 @@ def parse_image_list(text: str, name: str) -> pd.DataFrame:
 
 def names_images(column: pd.Series) -> bool:
     """Whether most cells of `column` are the paths of images."""
-    sample = [cell for cell in column.array[:100] if isinstance(cell, str) and cell.strip()]
-    return 2 * sum(cell.strip().lower().endswith(SUFFIXES) for cell in sample) > len(sample)
+    sample = [cell for cell in column.values[:100].tolist() if isinstance(cell, str)]
+    if not ENDING.search("".join(sample).lower()):  # which spares a wide table the rest
+        return False
+    cells = [cell.strip().lower() for cell in sample if cell.strip()]
+    return 2 * sum(cell.endswith(SUFFIXES) for cell in cells) > len(cells)
 
 
 def listed_images(paths: pd.Series, folder: Path, name: str) -> Images:

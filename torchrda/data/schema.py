@@ -39,9 +39,13 @@ class Schema(TypedDict):
 
 def strings(column: pd.Series) -> pd.Series:
     """The cells as text, with "" for a missing one."""
-    if column.dtype == object and pd.api.types.infer_dtype(column, skipna=False) == "string":
+    if _is_text(column):
         return column
     return column.astype(object).where(column.notna(), "").map(str).astype(object)
+
+
+def _is_text(column: pd.Series) -> bool:
+    return column.dtype == object and pd.api.types.infer_dtype(column.values, skipna=False) == "string"
 
 
 def exact_strings(column: pd.Series) -> pd.Series:
@@ -53,6 +57,8 @@ def exact_strings(column: pd.Series) -> pd.Series:
         whole, _, fraction = repr(float(cell)).partition(".")
         return whole if fraction == "0" else f"{whole}{fraction}e-{len(fraction)}"
 
+    if _is_text(column):
+        return column
     mixed = column.dtype == object and pd.api.types.infer_dtype(column) != "string"
     return strings(pd.Series([*map(spelt, column)], column.index, object) if mixed else column)
 
@@ -91,7 +97,7 @@ def read_features(
     for key, cells in numeric.items():
         values[key], found[key]["unit"] = cells.numbers(mark or ".", options), cells.unit(mark or ".", REMEDY)
     for key in values:
-        if key in known and known[key]["type"] == "number" and np.nan_to_num(values[key]).any():
+        if key in known and known[key]["type"] == "number" and (np.abs(values[key]) > 0).any():
             unit = found[key]["unit"] if key in numeric else ""
             check_unit(unit, known[key].get("unit", ""), f"The column {key!r}", name)
         found[key] |= _census(values[key])
@@ -99,7 +105,7 @@ def read_features(
         cause = f"In {name}, most cells of {listed(lost)} are empty or hold a value that the source lacks"
         warnings.warn(f"{cause}, so predictions cannot rest on them. Check the file.", stacklevel=2)
     features = pd.DataFrame({key: values[key] for key in sorted(values)})
-    features.attrs["dates"] = [key for key in features if found[key]["type"] == "date"]
+    features.attrs["dates"] = [key for key in sorted(values) if found[key]["type"] == "date"]
     return features, Schema(columns=found, separator=separator, decimal=mark)
 
 
@@ -146,13 +152,13 @@ def _census(values: np.ndarray) -> Column:
     if values.dtype != object:
         gaps = np.isnan(values)
         flags: Column = {"categories": ["0", "1"]} if ((values == 0) | (values == 1) | gaps).all() else {}
-        return {"type": "empty"} if gaps.all() else {"blank": float(gaps.mean()), **flags}
+        return {"type": "empty"} if gaps.all() else {"blank": int(gaps.sum()) / len(gaps), **flags}
     counts = {each: count for each, count in Counter(values).items() if each and count > 1}
     return {"categories": sorted(counts), "blank": 1 - sum(counts.values()) / len(values)}
 
 
 def _is_lost(values: np.ndarray, source: Column) -> bool:
     """Whether the column has less than half the share of usable cells that it has in the source."""
-    known = source.get("categories", ())
-    usable = pd.Series(values).isin(known) if values.dtype == object else values == values
-    return bool(usable.mean() < (1 - source.get("blank", 1)) / 2)
+    known = {*source.get("categories", ())}
+    usable = sum(map(known.__contains__, values)) if values.dtype == object else (values == values).sum()
+    return bool(usable / len(values) < (1 - source.get("blank", 1)) / 2)

@@ -1,6 +1,7 @@
 """From a table to a domain: which column is the label, the id, the text, and which are features."""
 
 import difflib
+import re
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from torchrda.data.cells import decimal_mark, read_cells, without_marks
-from torchrda.data.columns import category_text, listed
+from torchrda.data.columns import category_text, column_arrays, listed
 from torchrda.data.delimited import Sheet
 from torchrda.data.domain import Domain
 from torchrda.data.labels import fold
@@ -20,6 +21,7 @@ from torchrda.data.options import ReadOptions, as_list
 from torchrda.data.schema import Schema, check_unit, exact_strings, read_features, strings
 
 MAX_COLUMNS = 25_000
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
 
 
 def from_sheet(
@@ -128,7 +130,7 @@ def _references(columns: dict[str, pd.Series], options: ReadOptions) -> pd.DataF
     for key, column in columns.items():
         if key not in named:
             cells = strings(column).reset_index(drop=True)
-            unique = identifies_rows(key, cells) and not cells[:100].str.fullmatch(r"-?\d*[.,]\d+").any()
+            unique = identifies_rows(key, cells.to_numpy()) and not any(map(_FRACTION.fullmatch, cells[:100]))
             if unique or key == fold(str(options.group)):
                 found[str(column.name).strip()] = cells
     return pd.DataFrame(found)
@@ -159,7 +161,7 @@ def numeric_labels(
 
 def _without_ids(features: pd.DataFrame, schema: Schema, name: str, options: ReadOptions) -> pd.DataFrame:
     kept = {fold(str(each)) for each in as_list(options.keep)} | {*features.attrs["dates"]}
-    left = [key for key, column in features.items() if key not in kept and identifies_rows(key, column)]
+    left = [key for key, x in column_arrays(features).items() if key not in kept and identifies_rows(key, x)]
     if not left or len(left) == features.shape[1]:
         return features
     cause = f"In {name}, {listed(left)} only numbers or names the rows, and was left out."

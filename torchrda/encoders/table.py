@@ -1,5 +1,7 @@
 """The columns of a table as features."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -35,27 +37,18 @@ class Table(Vectoriser):
     @classmethod
     def fit(cls, table: Any, labels: torch.Tensor | None = None) -> Self:
         """`labels` are those of a regression, which can show that an extreme value is no slip."""
-        numbers, categories, floats = {}, {}, table.select_dtypes("float")
-        limits = ordinary_limits(torch.tensor(floats.to_numpy(np.float64)), labels).T
-        caps = {name: two.tolist() for name, two in zip(floats, limits, strict=True) if two.isfinite().any()}
-        for name in table.attrs.get("dates", ()):  # the future always lies beyond the source
-            if name in floats:
-                caps[name] = floats[name].clip(*caps.get(name, ())).agg(["min", "max"]).tolist()
-        for name in sorted(table.columns):
-            column = table[name]
-            if column.dtype.kind == "f":
-                if column.min() < column.max():
-                    column = column.clip(*caps[name]) if name in caps else column
-                    numbers[name] = [float(column.mean()), float(column.std(ddof=0)), *caps.get(name, ())]
-                continue
-            counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        floats, categories = table.select_dtypes("float"), {}
+        numbers = _describe_numbers(floats, table.attrs.get("dates", ()), labels)
+        for name in sorted({*table.columns} - {*floats.columns}):
+            counts = Counter(table[name].dropna().tolist())
             if len(counts) > MAX_CATEGORIES:
                 raise ValueError(
                     f"The column {name!r} has {len(counts):,} distinct categories, over the limit of "
                     f"{MAX_CATEGORIES:,}. Name it in `id`, `text` or `drop`."
                 )
-            if len(counts) > 1 and counts.iloc[0] > 1:
-                categories[name] = sorted(counts.index[counts > 1][:KEPT_CATEGORIES])
+            commonest = sorted((-count, category) for category, count in counts.items() if count > 1)
+            if len(counts) > 1 and commonest:
+                categories[name] = sorted(category for _, category in commonest[:KEPT_CATEGORIES])
         encoder = cls(numbers, categories)
         if not encoder.out_features:
             raise ValueError(
@@ -82,15 +75,8 @@ class Table(Vectoriser):
                 "stand on another row, give it with `header`."
             )
         features = np.zeros((len(inputs), self.out_features), np.float32)
-        for place, name in enumerate(sorted(self.numbers)):
-            if inputs[name].dtype.kind != "f":
-                raise ValueError(
-                    f"The column {name!r} holds numbers in the source, but here text such as "
-                    f"{inputs[name].max()!r}. If that marks a missing value, name it with `missing`."
-                )
-            mean, deviation, *caps = self.numbers[name]
-            column = inputs[name].clip(*caps) if caps else inputs[name]
-            features[:, place] = ((column - mean) / deviation).fillna(0).clip(-1e6, 1e6)
+        if self.numbers:
+            features[:, : len(self.numbers)] = self._standardised(inputs[sorted(self.numbers)])
         start = len(self.numbers)
         for name, known in sorted(self.categories.items()):
             column = inputs[name]
@@ -98,7 +84,40 @@ class Table(Vectoriser):
                 codes = pd.to_numeric(pd.Series(known), errors="coerce")
                 spellings = {code: text for code, text in zip(codes, known, strict=True) if code == code}
                 column = column.map(spellings).astype(object).where(column.notna(), "")
-            places = pd.Index(known, dtype=object).get_indexer(pd.Index(column, dtype=object))
+            place_of = {category: place for place, category in enumerate(known)}
+            places = np.array([place_of.get(cell, -1) for cell in column.tolist()], np.int64)
             features[places >= 0, start + places[places >= 0]] = 1
             start += len(known)
         return features
+
+    def _standardised(self, columns: Any) -> np.ndarray:
+        for name, dtype in columns.dtypes.items():
+            if dtype.kind != "f":
+                raise ValueError(
+                    f"The column {name!r} holds numbers in the source, but here text such as "
+                    f"{columns[name].max()!r}. If that marks a missing value, name it with `missing`."
+                )
+        described = [[*self.numbers[name], -np.inf, np.inf][:4] for name in columns.columns.tolist()]
+        mean, deviation, low, high = np.array(described).T
+        values = columns.to_numpy(np.float64).clip(low, high)
+        with np.errstate(all="ignore"):
+            values -= mean
+            values /= deviation
+        return np.nan_to_num(values, copy=False).clip(-1e6, 1e6, out=values)
+
+
+def _describe_numbers(
+    floats: Any, dates: Sequence[str], labels: torch.Tensor | None
+) -> dict[str, list[float]]:
+    """The `numbers` of a `Table`, for the columns that vary."""
+    values = floats.to_numpy(np.float64)
+    limits = ordinary_limits(torch.tensor(values), labels).numpy().T
+    varying = np.fmin.reduce(values) < np.fmax.reduce(values)
+    names, limits = floats.columns[varying], limits[varying]
+    columns = np.ascontiguousarray(values.T[varying]).clip(limits[:, :1], limits[:, 1:])
+    dated = names.isin(dates)  # the future always lies beyond the source
+    limits[dated] = np.column_stack([np.nanmin(columns[dated], 1), np.nanmax(columns[dated], 1)])
+    with np.errstate(all="ignore"):
+        described = np.column_stack([np.nanmean(columns, 1), np.nanstd(columns, 1), limits]).tolist()
+    sizes = np.where(np.isfinite(limits).any(1), 4, 2)
+    return {name: four[:size] for name, four, size in sorted(zip(names, described, sizes, strict=True))}
