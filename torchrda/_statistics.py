@@ -7,6 +7,7 @@ from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
 from torchrda._precision import float64
+from torchrda._progress import progress
 
 
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
@@ -110,7 +111,8 @@ def unit_rows(rows: Tensor, degree: float | Tensor) -> Tensor:
 def best_scale(logits: Tensor, cost: Callable[[Tensor], Tensor], low: float, high: float) -> Tensor:
     """The factor from 10^`low` to 10^`high`, an inverse temperature, that gives `logits` the least `cost`."""
     scales = torch.logspace(low, high, 1 + round(20 * (high - low)), device=logits.device)
-    return scales[torch.stack([cost(scale * logits) for scale in scales]).argmin()]
+    costs = [cost(scale * logits) for scale in progress(scales, "Calibrating", leave=False)]
+    return scales[torch.stack(costs).argmin()]
 
 
 def bias_toward(

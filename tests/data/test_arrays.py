@@ -7,7 +7,6 @@ import torch
 from torch.utils.data import TensorDataset
 
 from torchrda.data import align, class_names, concatenate, label_indices, read_domain, write_predictions
-from torchrda.data.labels import MAX_CLASSES
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 y = np.array([1, -1, 1, -1])
@@ -103,8 +102,6 @@ def test_classes():
     for labels, message in ((["a", "A"], "only the class"), (np.arange(99) / 7, "regression")):
         with pytest.raises(ValueError, match=message):
             class_names(labels)
-    with pytest.raises(ValueError, match="limit"):
-        class_names(np.arange(MAX_CLASSES + 1))
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-MAX_CLASSES = 10_000
+MAX_CLASSES = 5_000  # a fit holds several scores for each row and class
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 INVISIBLE = dict.fromkeys(map(ord, "\u200b\ufeff"))
@@ -16,7 +16,9 @@ INVISIBLE = dict.fromkeys(map(ord, "\u200b\ufeff"))
 
 def fold(text: str) -> str:
     """What is left of a name when letter case, stray spaces and Unicode composition are set aside."""
-    return " ".join(unicodedata.normalize("NFKC", text).translate(INVISIBLE).casefold().split())
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(INVISIBLE)
+    return " ".join(text.casefold().split())
 
 
 def is_gap(value: Any) -> bool:
@@ -56,13 +58,18 @@ def class_names(labels: Any) -> list[Any]:
     fractions = any(not number.is_integer() for number in numbers)
     if fractions and len(numbers) > max(50, counts.total() / 5):
         raise ValueError(f"The labels are {len(numbers):,} numbers, not classes. Set the task to regression.")
-    if len(spellings) > MAX_CLASSES:
-        raise ValueError(
-            f"The source has {len(spellings):,} classes, over the limit of {MAX_CLASSES:,}. "
-            "Check `label`, or set the task to regression."
-        )
+    check_class_count(len(spellings), "The source", "Check `label`, or set the task to regression.")
     order = sorted(spellings, key=lambda key: (float(key) if NUMBER.fullmatch(key) else np.inf, key))
     return [spellings[key] for key in order]
+
+
+def check_class_count(count: int, holder: str, advice: str) -> None:
+    """Refuse more classes than a fit can handle. The `advice` is for labels that are no classes at all."""
+    if count > MAX_CLASSES:
+        raise ValueError(
+            f"{holder} has {count:,} classes, over the limit of {MAX_CLASSES:,}. {advice} "
+            "If they are all classes, merge the rarest."
+        )
 
 
 def label_indices(labels: Any, classes: Sequence[Any]) -> np.ndarray:

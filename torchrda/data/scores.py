@@ -13,7 +13,7 @@ from torchrda.data.columns import listed
 from torchrda.data.delimited import Sheet
 from torchrda.data.domain import Domain, row_numbers
 from torchrda.data.files import read_sheet
-from torchrda.data.labels import fold, is_missing, label_key
+from torchrda.data.labels import check_class_count, fold, is_missing, label_key
 from torchrda.data.options import ReadOptions, as_list
 from torchrda.data.reading import table_kind
 from torchrda.data.schema import read_features, strings
@@ -66,9 +66,11 @@ def read_scores(
     shown = {
         key: strings(column).to_numpy()
         for key, column in columns.items()
-        if not _TELLING.search(key) and not (len(ids) > 1 and _repeats(strings(column), predicted))
+        if key not in classes
+        and not _TELLING.search(key)
+        and not (len(ids) > 1 and _repeats(strings(column), predicted))
     }
-    others = pd.DataFrame({key: x for key, x in shown.items() if key not in classes}, range(len(ids)))
+    others = pd.DataFrame(shown, range(len(ids)))
     domain = Domain(others, ids, labels, "table", name, groups=groups, headers=headers)
     return domain.unlabelled() if labels is None or is_missing(labels).all() else domain, chances, classes
 
@@ -82,6 +84,7 @@ def _class_columns(labels: Any, headers: dict[str, str], name: str) -> dict[str,
     known = {label_key(each): each for each in labels[~is_missing(labels)][::-1]}
     if len(known) < 2:
         raise ValueError(f"{name} needs labelled rows of at least two classes. Hold out more rows.")
+    check_class_count(len(known), name, "Check `label`.")
     starts = [prefix + mark for prefix in PREFIXES for mark in ("_", " ", ".", "") if prefix or not mark]
     for spared, start in product((0, 1) if len(known) == 2 else (0,), starts):
         found = {key: headers[key][len(start) :] for key in headers if key.startswith(start)}
@@ -89,6 +92,7 @@ def _class_columns(labels: Any, headers: dict[str, str], name: str) -> dict[str,
             found = {key: each for key, each in found.items() if label_key(each) in known}
         if len(lacking := sorted(known.keys() - set(map(label_key, found.values())))) == spared:
             found |= {start + each: each for each in lacking}
+            check_class_count(len(found), name, f"Check which columns start with {start!r}.")
             return {key: known.get(label_key(each), each) for key, each in found.items()}
     raise ValueError(
         f"{name} needs a column of probabilities for each of its classes {listed(sorted(known))}, named as "

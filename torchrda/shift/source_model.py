@@ -8,6 +8,7 @@ from torch import Generator, Tensor
 from torch.nn.functional import cross_entropy, pad
 from torch.optim import LBFGS
 
+from torchrda._progress import progress
 from torchrda._statistics import best_scale, bias_toward, random_ranks, sum_by
 
 _C = 10.0  # scikit-learn's inverse penalty, for rows of about unit length
@@ -43,9 +44,10 @@ def fit_source_model(
     folds[sizes[labels] == 1] = -1  # a class cannot spare its only row
     logits = rows.new_zeros(len(rows), len(sizes))
     tested = torch.zeros_like(labels, dtype=torch.bool)
+    start = rows.new_zeros(rows.shape[1], len(sizes))
     for fold in range(_FOLDS):
         held = folds == fold
-        solution = _solve(rows[~held], labels[~held], weights[~held], torch.zeros_like(rows.T @ logits), C)
+        solution = _solve(rows[~held], labels[~held], weights[~held], start, C)
         # Each fold has a prior of its own, which would count against the very rows that it leaves out.
         logits[held] = rows[held] @ solution - prior_of(~held)
         tested |= held
@@ -90,11 +92,13 @@ def _solve(rows: Tensor, labels: Tensor, weights: Tensor, start: Tensor, C: floa
     )
 
     def objective() -> Tensor:
+        bar.update()
         solution = point * step
         log_p = (rows @ solution).log_softmax(1)
         residual = (log_p.clamp(min=-30).exp() * share).scatter_add(1, index, -share)
         point.grad = (rows.T @ residual + penalty * solution) * step
         return (penalty * solution.square()).sum() / 2 - (share * log_p.gather(1, index)).sum()
 
-    optimizer.step(objective)
+    with progress(None, "Fitting the source model", leave=False, unit=" passes") as bar:
+        optimizer.step(objective)
     return point * step
