@@ -13,7 +13,7 @@ from scipy import stats
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, SubsetRandomSampler, TensorDataset, WeightedRandomSampler
 
-from torchrda.bounds import certify, certify_regression
+from torchrda.bounds import Certificate, certify, certify_regression
 from torchrda.lightning import BoundMonitor, ShiftMonitor
 
 
@@ -66,6 +66,12 @@ def direct(model, **options):
     return certify(model.eval()(SOURCE[0]), SOURCE[1], model(TARGET), **options)
 
 
+@pytest.fixture
+def no_line(monkeypatch):
+    """Checkpoints leave out the bound at every λ, which takes most of the time of saving one."""
+    monkeypatch.setattr(Certificate, "line", None)
+
+
 class Noisy(Dataset):
     def __len__(self):
         return len(TARGET)
@@ -91,7 +97,7 @@ def test_monitors_leave_the_run_as_it_was(validate):
     ("options", "steps"),
     [({}, 4), ({"validate": True}, 4), ({"validate": True, "val_check_interval": 2}, 2)],
 )
-def test_stopping_and_checkpoint_choice_are_paid_for(tmp_path, options, steps):
+def test_stopping_and_checkpoint_choice_are_paid_for(tmp_path, options, steps, no_line):
     monitor, saver = BoundMonitor(SOURCE, TARGET), ModelCheckpoint(tmp_path, monitor="bound/value")
     trainer = fit(EarlyStopping("bound/value", patience=2), saver, monitor, max_epochs=50, **options)
     assert trainer.current_epoch < 50
@@ -102,7 +108,7 @@ def test_stopping_and_checkpoint_choice_are_paid_for(tmp_path, options, steps):
     assert monitor.best.value == direct(chosen, looks=look * (look + 1)).value > direct(chosen).value
 
 
-def test_the_selected_certificate_is_that_of_the_kept_checkpoint(tmp_path):
+def test_the_selected_certificate_is_that_of_the_kept_checkpoint(tmp_path, no_line):
     reference = fit(max_steps=1).lightning_module
     monitor = BoundMonitor(SOURCE, TARGET, reference=reference)
     saver = ModelCheckpoint(tmp_path, monitor="bound/selection")
@@ -226,7 +232,7 @@ def test_two_ranks_log_what_one_process_does(tmp_path):
             assert float(logged[name]) == float(other_logged[name]) == pytest.approx(value, abs=1e-6), name
 
 
-def test_example_stops_early_and_its_bound_holds(tmp_path, monkeypatch):
+def test_example_stops_early_and_its_bound_holds(tmp_path, monkeypatch, no_line):
     monkeypatch.chdir(tmp_path)
     names = runpy.run_path(str(Path(__file__).parents[2] / "examples/bound_monitor.py"))
     assert names["trainer"].current_epoch < 100

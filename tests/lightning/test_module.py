@@ -74,9 +74,10 @@ def other_shares():
 def test_every_recipe_beats_source_only_and_survives_a_checkpoint(shift, encoder, settings, tmp_path, device):
     (source, target), scores = shift(), []
     data = DomainDataModule(source, target[0])
+    steps = 60 if (encoder, settings.get("head")) == ("mlp", "qp") else 100  # each solves a program
     for source_only in (True, False):
         model = LambdaShiftModule(encoder, source_only=source_only, **settings)
-        trainer = fit(model, data, steps=100, accelerator=device.type)
+        trainer = fit(model, data, steps=steps, accelerator=device.type)
         scores.append(accuracy(model, target))
         assert not source_only or accuracy(model, source) > 0.7
     assert scores[1] > max(scores[0] + 0.1, 0.5)

@@ -136,6 +136,7 @@ def test_a_forward_of_ones_own_gets_a_loaders_batches_without_any_label():
     [
         (Apart, StackDataset(a=A, b=B, y=Y), XT, r"keys are \['a', 'b', 'y'\].*`label`"),
         (Apart, StackDataset(c=A, d=B, label=Y), XT, r"keys \['c', 'd'\], which Apart.forward\(a, b\)"),
+        (Apart, TensorDataset(A, B[:, 0], Y), XT, r"as \(\(a, b\), label\)"),
         (Joined, (X, Y), StackDataset(x=XT, gold=YT), "the same inputs"),
         (Joined, [{"x": [1.0] * n, "label": 0} for n in (5, 6)], XT, "Pad"),
         (Joined, listed(x=X, label="a" * 150), XT, "index of its class"),
@@ -204,6 +205,13 @@ def test_options_name_the_keys_and_a_lone_input_suits_the_built_in_encoders():
     assert read_domain(target, ReadOptions(label="y"), labelled=False).inputs[0].shape == (6,)
 
 
+def test_a_key_may_name_groups_which_are_held_out_whole():
+    source = StackDataset(x=X, label=Y, patient=torch.arange(150) // 5)
+    data = DomainDataModule(source, TensorDataset(XT), options=ReadOptions(group="patient"))
+    kept, held = ({int(row) // 5 for row in each.ids} for each in (data.source, data.held_out))
+    assert held and not kept & held
+
+
 @pytest.mark.parametrize(
     ("encoder", "source", "target", "message"),
     [
@@ -213,6 +221,7 @@ def test_options_name_the_keys_and_a_lone_input_suits_the_built_in_encoders():
         ("auto", (A, B, Y), XT, "TensorDataset"),
         ("auto", TensorDataset(X, Y), StackDataset(x=XT, gold=YT), "the same inputs"),
         (Apart(), FORMS["dicts"][1], StackDataset(a=AT, label=YT), "lacks the input 'b'"),
+        (Apart(), TensorDataset(A, Y, Y), TensorDataset(AT, YT), r"as \(\(a, b\), label\)"),
         (Apart(), FORMS["flat"][1], TensorDataset(AT, YT), "the same inputs"),
     ],
 )

@@ -45,14 +45,17 @@ def test_lightnings_checkpoints_predict_as_the_model_does_and_resume_to_it(encod
         torch.testing.assert_close(resumed.predict(TARGET), expected)
 
 
-@pytest.mark.parametrize("strategy, recipe", [("ddp_fork", 1), ("ddp_fork", 2), ("ddp_spawn", 0)])
-def test_weights_and_certificates_return_from_other_processes(strategy, recipe, tmp_path):
+@pytest.mark.parametrize(
+    "strategy, devices, recipe", [("ddp_fork", 2, 1), ("ddp_fork", 2, 2), ("ddp_spawn", 1, 0)]
+)
+def test_weights_and_certificates_return_from_other_processes(strategy, devices, recipe, tmp_path):
+    # A spawned process imports everything anew, and one shows what must pickle.
     if strategy == "ddp_fork" and torch.cuda.is_available():
         pytest.skip("torch cannot fork once other tests have used the GPU")
     held_out, rows = tuple(map(torch.tensor, domain(90, 2))), torch.tensor(TARGET)
     monitor = pickle.loads(pickle.dumps(BoundMonitor(held_out, rows)))
     callbacks = monitor, ShiftMonitor(held_out, rows), ModelCheckpoint(tmp_path, "last")
-    model = fit(*RECIPES[recipe], *callbacks, strategy=strategy, devices=2)
+    model = fit(*RECIPES[recipe], *callbacks, strategy=strategy, devices=devices)
     saved = LambdaShiftModule.load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True)
     torch.testing.assert_close(model.predict(TARGET), saved.predict(TARGET))
     assert (model.predict(TARGET).argmax(1).numpy() == TRUTH).mean() > 0.9

@@ -59,12 +59,19 @@ def from_dataset(dataset: Any, options: ReadOptions, *, labelled: bool) -> Domai
     name, count = _name(dataset), len(dataset)
     if not count:
         raise ValueError(f"The {name} is empty. Give it rows.")
-    labels = None
+    labels = groups = None
     with torch.random.fork_rng(devices=[]):
         form = _form_of(first := dataset[0], options, name, labelled=labelled)
         if form.has_label(first):
             rows = progress(range(count), "Reading labels", unit="row")
             labels = [as_array(form.split(dataset[row])[1]) for row in rows]
+        if labelled and options.group is not None and isinstance(first, Mapping):
+            if options.group not in first:
+                raise ValueError(
+                    f"The {name} has no key {options.group!r}. Set `group` to one of {[*first]}."
+                )
+            rows = progress(range(count), "Reading groups", unit="row")
+            groups = np.array([str(as_array(dataset[row][options.group]).item()) for row in rows])
     if labels is None and labelled and isinstance(first, Mapping):
         raise ValueError(
             f"The {name} has no labels under {options.label or 'labels'!r}; its keys are {[*first]}. Name "
@@ -77,7 +84,7 @@ def from_dataset(dataset: Any, options: ReadOptions, *, labelled: bool) -> Domai
     values = labels and [label.item() for label in labels]
     inputs = Inputs([(dataset, row, form) for row in range(count)])
     checked = check_labels(values, count, name, labelled=labelled)
-    return Domain(inputs, row_numbers(count), checked, "dataset", name)
+    return Domain(inputs, row_numbers(count), checked, "dataset", name, groups=groups)
 
 
 def _name(dataset: Any) -> str:
@@ -92,7 +99,7 @@ def _form_of(row: Any, options: ReadOptions, name: str, *, labelled: bool) -> Ro
     form = RowForm(options.label).learned(row[:1] if isinstance(row, tuple | list) and not labelled else row)
     inputs = form.split(row)[0]
     if isinstance(inputs, Mapping):
-        others = [*as_list(options.drop), options.id, options.group]
+        others = [*as_list(options.drop), options.group]
         names = tuple(key for key, value in inputs.items() if is_numeric(value) and key not in others)
         if not names:
             raise TypeError(

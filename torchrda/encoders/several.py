@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Self
 
 import torch
@@ -42,6 +43,20 @@ def call(module: nn.Module, inputs: Any) -> Any:
             "it one parameter for each input, with the name of its key."
         )
     return module(*arguments, **named)
+
+
+@contextmanager
+def explaining_missing_inputs() -> Iterator[None]:
+    """Add the remedy if a module in the block gets too few inputs."""
+    try:
+        yield
+    except TypeError as error:
+        if "forward() missing" not in str(error):
+            raise
+        raise TypeError(
+            f"{error}. In a flat row the first single value counts as the label, so give several inputs "
+            "as ((a, b), label) or in a dict."
+        ) from error
 
 
 def _binds(signature: inspect.Signature, /, *arguments: Any, **named: Any) -> bool:

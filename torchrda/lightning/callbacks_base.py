@@ -14,7 +14,7 @@ from torch import Tensor, distributed, nn
 
 from torchrda._modules import evaluating
 from torchrda.data.rows import RowForm
-from torchrda.encoders.several import call, output_named
+from torchrda.encoders.several import call, explaining_missing_inputs, output_named
 from torchrda.lightning.monitored_rows import Data, EachRowOnce, labelled_parts, refuse_targets, target_inputs
 from torchrda.shift.alignment import reading
 
@@ -27,7 +27,8 @@ def call_module(module: nn.Module, inputs: Any) -> Any:
     if isinstance(inputs, Mapping | tuple | list):
         with suppress(TypeError, AttributeError, LookupError, ValueError):
             return module(inputs)
-    return call(module, inputs)
+    with explaining_missing_inputs():
+        return call(module, inputs)
 
 
 class DomainMonitor(Callback):

@@ -41,7 +41,7 @@ class DomainDataModule(LightningDataModule):
         target_batch_size: Target rows in a batch. By default as many.
         num_workers: Processes that load batches.
         seed: For the held-out rows and the order of the batches.
-        options: How to read tables. For dict rows, `label` and `drop` name keys.
+        options: How to read tables. For dict rows, `label`, `drop` and `group` name keys.
 
     Attributes:
         classes: The labels as the user wrote them, in the order of the logits. None for regression.

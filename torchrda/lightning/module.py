@@ -14,7 +14,7 @@ from torchrda._precision import HALF
 from torchrda.data.datasets import as_inputs
 from torchrda.data.rows import RowForm
 from torchrda.encoders import Encoder, build_encoder, restore_encoder
-from torchrda.encoders.several import SeveralInputs
+from torchrda.encoders.several import SeveralInputs, explaining_missing_inputs
 from torchrda.lightning.datamodule import DomainDataModule
 from torchrda.methods import Predictor, saving
 from torchrda.methods.base import BUILT_IN
@@ -84,7 +84,8 @@ class LambdaShiftModule(LightningModule):
                 encoder = (
                     SeveralInputs.around(encoder, inputs[0]) if form.names or form.count > 1 else encoder
                 )
-            encoder = build_encoder(encoder, *inputs, image_size=size, labels=numbers)
+            with explaining_missing_inputs():
+                encoder = build_encoder(encoder, *inputs, image_size=size, labels=numbers)
             self.predictor = make_predictor(self.settings, encoder, data.classes)
             sizes = {"batch_size": data.batch_size, "target_batch_size": data.target_batch_size}
             warn_of_unused(self.settings | sizes, self.predictor, images=data.source.kind == "images")
