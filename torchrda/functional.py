@@ -81,8 +81,10 @@ def cell_counts(regions: Tensor, labels: Tensor, num_regions: int, num_labels: i
 def shares(counts: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     """Whole `counts` as shares of their sum over the last axis. Zeros stay zeros."""
     dtype = dtype or torch.get_default_dtype()
-    wide = counts.to(torch.promote_types(dtype, torch.float32))
-    return (wide / wide.sum(-1, keepdim=True).clamp(min=1)).to(dtype)
+    if dtype.itemsize < 4:  # half precision cannot hold the counts
+        return shares(counts, torch.float32).to(dtype)
+    counts = counts.to(dtype)
+    return counts / counts.sum(-1, keepdim=True).clamp(min=1)
 
 
 def region_mass(regions: Tensor, num_regions: int, *, dtype: torch.dtype | None = None) -> Tensor:

@@ -162,13 +162,12 @@ def test_ignored_positions_and_padding_are_as_if_absent(shape, regions):
     assert_equal(padded.state_dict(), bare.state_dict())
 
 
-def test_small_maps_have_the_risks_of_their_positions_as_rows():
+def test_small_maps_have_the_terms_of_their_positions_as_rows():
     (logits, labels, _), target = source_batch((), (4, 5)), torch.randn(9, 4, 3, 6)
-    maps, rows = (LambdaShiftLoss(4, ramp=(0, 0)) for _ in range(2))
+    maps, rows = (LambdaShiftLoss(4, ramp=(0, 0), guard=False) for _ in range(2))
     maps(logits, labels, target)
     rows(logits.movedim(1, -1).flatten(0, 2), labels.flatten(), target.movedim(1, -1).flatten(0, 2))
-    for name in "source", "target":
-        assert_equal(maps.terms[name], rows.terms[name], 2e-6)
+    assert_equal(maps.terms, rows.terms, 2e-6)
 
 
 def test_of_large_maps_the_source_counts_in_full_and_the_target_by_a_moving_sample():
@@ -182,6 +181,19 @@ def test_of_large_maps_the_source_counts_in_full_and_the_target_by_a_moving_samp
     assert (first & second).sum() < 10
     assert 10 < len(criterion.target_memory["features"]) <= 22  # the memory is to span eight batches
     assert torch.equal(stream, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("guard", [True, False])
+def test_on_maps_with_a_background_the_guard_admits_no_position_and_scales_lam(guard):
+    labels = torch.randint(1, 4, (2, 100)).where(torch.arange(100) < 20, 0)
+    logits, target = ((8 * torch.eye(4)[labels] + torch.randn(2, 100, 4)).movedim(-1, 1) for _ in range(2))
+    criterion = LambdaShiftLoss(4, 0.5, ramp=(0, 0), guard=guard)
+    criterion(logits, labels, target)
+    assert (criterion.terms["target"] == 0) == guard
+    if guard:
+        losses = cross_entropy(logits, labels, reduction="none")
+        worst = max(losses[labels == label].mean() for label in range(4))
+        assert_equal(criterion.terms["source"], losses.mean().lerp(worst, 0.5 * 0.2))
 
 
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)

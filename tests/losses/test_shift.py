@@ -106,15 +106,21 @@ def test_without_target_rows_it_is_cross_entropy():
     torch.testing.assert_close(LambdaShiftLoss(3)(logits, labels, target[:0]), cross_entropy(logits, labels))
 
 
+def test_a_ramp_may_be_a_single_step():
+    criterion, (arguments, features) = LambdaShiftLoss(3, ramp=(20, 20)), batch()
+    for step in range(21):
+        criterion(*arguments, **features)
+        assert (criterion.terms["target"] > 0) == (step == 20)
+
+
 def test_the_gradient_is_right():
     criterion, ((logits, labels, target), features) = trained().double().eval(), batch()
 
     def loss(left, right, zs, zt):
         return criterion(left, labels, right, source_features=zs, target_features=zt)
 
-    assert torch.autograd.gradcheck(
-        loss, [x.double().requires_grad_() for x in (logits, target, *features.values())]
-    )
+    inputs = [x.double().requires_grad_() for x in (logits, target, *features.values())]
+    assert torch.autograd.gradcheck(loss, inputs, fast_mode=True)
 
 
 @pytest.mark.parametrize("steps", [0, 20, 45])

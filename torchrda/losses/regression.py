@@ -115,9 +115,9 @@ class LambdaShiftRegressionLoss(RegionTracker):
             self.to(labels.device)
         self.terms = {}
         with torch.autocast(predictions.device.type, enabled=False):
-            known = self.source_memory.joined("labels", labels)
+            known = self.source_memory.joined("labels", labels.detach())
             if region_weights is None:
-                regions, region_weights = self._weigh(left, labels, right, regions, placed)
+                regions, region_weights = self._weigh(left, labels.detach(), right, regions, placed)
             errors, edges = (predictions - labels).square(), torch.arange(1, self.bins, device=labels.device)
             edges = known.sort().values[edges * len(known) // self.bins]
             bins = torch.bucketize(labels.detach().contiguous(), edges, right=True)

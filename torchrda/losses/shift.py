@@ -58,7 +58,8 @@ class LambdaShiftLoss(RegionTracker):
         row_loss: The loss of one row.
         target_weight, confusion_weight: The full weights of those terms.
         guard: Whether to weaken those terms if classes are no clusters, and to allow for new class shares.
-            On maps with a background class, it also lets no region admit a target position.
+            On maps with a background class, it also scales λ by the share of the other classes, and
+            lets no region admit a target position.
         ramp: Two counts of training calls. Between them, the share of its target rows that each region
             admits grows from 0 to 1.
         memory: Rows of each domain to remember.
@@ -262,12 +263,15 @@ class LambdaShiftLoss(RegionTracker):
         """The sum of the terms. The batch is then remembered."""
         count: int | None
         labels, logits, dtype = source.labels, target.values, target.values.dtype
-        guard, left, right = None, {"labels": labels}, {}
+        guard, lam, left, right = None, self.lam, {"labels": labels}, {}
         if target.regions is None:
             batch = source.features, labels, target.features
             left["features"] = source.features
             right = {"features": target.features, "beliefs": logits.detach().softmax(1)}
-            regions, guard = self._survey(batch, right["beliefs"], maps=scores.spread)
+            # Clustering would split a background among all regions, and λ could outweigh the foreground.
+            background = self._background(labels) if scores.spread and self.guard is not None else 0.0
+            regions, guard = self._survey(batch, right["beliefs"], admit=not background)
+            lam *= 1 - background
             partition, count = regions.partition(*batch), regions.num_regions
         else:
             own = torch.zeros_like(labels) if source.regions is None else source.regions
@@ -280,11 +284,11 @@ class LambdaShiftLoss(RegionTracker):
 
         if target.regions is None and self.regions.by_class:
             mass = mass if scores.weight is None else mass * scores.weight
-            loss = scores.rescaled(terms.class_shift_risk(scores.by_class(), mass, self.lam, self.cell))
+            loss = scores.rescaled(terms.class_shift_risk(scores.by_class(), mass, lam, self.cell))
         elif target.regions is None or source.regions is not None:
             shape = {"num_regions": count, "num_labels": self.num_classes}
             cells = cell_statistics(source.values, partition.source, labels, **shape)
-            risk = terms.region_risk(cells, mass, counts.any(1), scores.weight, self.lam, self.cell)
+            risk = terms.region_risk(cells, mass, counts.any(1), scores.weight, lam, self.cell)
             loss = scores.rescaled(risk)
         else:
             loss = scores.mean()
@@ -293,7 +297,7 @@ class LambdaShiftLoss(RegionTracker):
             sigma = shares(counts, dtype) if partition.label_shares is None else partition.label_shares
             sigma = sigma.to(logits)[partition.target] * (partition.target >= 0)[:, None]
             losses = terms.ROW_LOSSES[self.row_loss](logits)
-            found["target"] = terms.target_term(losses, sigma, self.lam, masked=masked)
+            found["target"] = terms.target_term(losses, sigma, lam, masked=masked)
             loss = loss + self.target_weight * trust.get("target", 1) * found["target"]
         if self.confusion_weight:
             # The guard's weights start equal, which would drive a background's pixels into rare classes.
@@ -305,20 +309,19 @@ class LambdaShiftLoss(RegionTracker):
         self.terms = {name: term.detach() for name, term in found.items()}
         return loss
 
-    def _survey(self, batch: Sample, beliefs: Tensor, *, maps: bool) -> tuple[Regions, RunningGuard | None]:
-        """The regions and the guard, updated if that is due."""
+    def _survey(self, batch: Sample, beliefs: Tensor, *, admit: bool) -> tuple[Regions, RunningGuard | None]:
+        """The regions and the guard, updated if that is due. Regions may be told to `admit` no target row."""
         (start, end), guard = self.ramp, self.guard
         progress = 1.0 if self.steps >= end else max(self.steps - start, 0) / (end - start or 1)
         due = not self.steps or (self.training and not self.steps % _REFRESH)
-        if due and maps and guard is not None and self._has_background(batch[1]):
-            progress = 0.0
-        regions = self._follow(batch, due, progress)
+        regions = self._follow(batch, due, progress if admit else 0.0)
         if due and guard is not None:
             guard = guard if self.training else copy.deepcopy(guard)
             guard.update(*self._recent(*batch), self.target_memory.joined("beliefs", beliefs), progress)
         return regions, guard
 
-    def _has_background(self, labels: Tensor) -> bool:
-        """Whether one class dwarfs the others. Clustering would split it among their regions."""
-        counts = row_counts(self.source_memory.joined("labels", labels), self.num_classes)
-        return bool(counts.max() > _BACKGROUND * (counts.sum() - counts.max()) / (self.num_classes - 1))
+    def _background(self, labels: Tensor) -> float:
+        """The share of a class that dwarfs the others in these `labels` and the remembered ones, or 0."""
+        found = shares(row_counts(self.source_memory.joined("labels", labels), self.num_classes))
+        largest = float(found.max())
+        return largest if largest > _BACKGROUND * (1 - largest) / (self.num_classes - 1) else 0.0

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import torch
 from torch import Tensor, dtype, nn
@@ -40,7 +40,7 @@ def stateful(forward: Callable[_Arguments, Tensor]) -> Callable[_Arguments, Tens
 
 
 class Memory(DataSizedModule):
-    """The last `size` rows of named columns, detached. It starts empty and never waits for the device.
+    """The last `size` rows of named columns, given detached. It starts empty and never waits for the device.
 
     Args:
         size: Rows kept.
@@ -52,12 +52,15 @@ class Memory(DataSizedModule):
         self.size, self.written = size, 0
 
     def __getitem__(self, name: str) -> Tensor:
-        column = getattr(self, name)
+        column: Any = self._buffers[name]
         return column if self.written >= self.size else column[: self.written]
 
     def joined(self, name: str, rows: Tensor) -> Tensor:
         """The remembered rows of a column followed by `rows`."""
-        return torch.cat([self[name].to(rows.dtype), rows.detach()]) if self.written else rows.detach()
+        if not self.written:
+            return rows
+        column = self[name]
+        return torch.cat([column if column.dtype == rows.dtype else column.to(rows.dtype), rows])
 
     def push(self, **columns: Tensor) -> None:
         """Overwrite the oldest rows. Needless slices are skipped: they show in a small network's step."""
@@ -65,7 +68,7 @@ class Memory(DataSizedModule):
         count, start = min(given, self.size), self.written % max(self.size, 1)
         head = min(count, self.size - start)
         for name, rows in columns.items():
-            rows, column = rows.detach(), getattr(self, name)
+            column: Any = self._buffers[name]
             if column.shape[1:] == (0,):
                 column = self._buffers[name] = column.new_zeros(self.size, *rows.shape[1:])
             column[start : start + head] = rows if head == given else rows[given - count :][:head]
