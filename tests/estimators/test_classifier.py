@@ -25,6 +25,7 @@ def domains(names=("cat", "dog", "owl"), count=240):
 def test_scikit_learns_checks(monkeypatch):
     monkeypatch.setattr(FrozenClassifier, "steps", 3)
     monkeypatch.setattr(FrozenClassifier, "batch_size", 64)
+    monkeypatch.setattr("torchrda.shift.source_model._FOLDS", 2)
     check_estimator(LambdaShiftClassifier(), on_skip=None, expected_failed_checks=REPEATS)
 
 

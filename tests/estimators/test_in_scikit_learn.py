@@ -11,6 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from torchrda import estimators
 from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
+from torchrda.methods.frozen_classifier import FrozenClassifier
 
 RANDOM = np.random.default_rng(0)
 X, TARGET = RANDOM.normal(5, 2, (120, 3)), RANDOM.normal(5.5, 2, (120, 3))
@@ -18,12 +19,18 @@ NAMES = ["LambdaShiftClassifier", "LambdaShiftRegressor", "LambdaShiftSVC", "Lam
 NAMES += ["LambdaShiftLasso", "ImportanceWeightedClassifier", "ProperClassifier"]
 
 
+@pytest.fixture
+def few_steps(monkeypatch):
+    """For tests of what reaches the method."""
+    monkeypatch.setattr(FrozenClassifier, "steps", 3)
+
+
 def labels(model, rows=X):
     return rows[:, 0] > 5 if sklearn.base.is_classifier(model) else rows[:, 0]
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_pipeline_transforms_the_target_too(name):
+def test_a_pipeline_transforms_the_target_too(name, few_steps):
     model, scale = getattr(estimators, name)(), StandardScaler().fit(X).transform
     model.set_params(**{"random_state": 0} if "random_state" in model.get_params() else {})
     method = "predict_proba" if hasattr(model, "predict_proba") else "predict"
@@ -37,7 +44,7 @@ def test_a_pipeline_transforms_the_target_too(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_search_never_slices_the_target_silently(name):
+def test_a_search_never_slices_the_target_silently(name, few_steps):
     model = getattr(estimators, name)()
     with pytest.warns(UserWarning, match=r"X_target=\(X_target,\)"):
         GridSearchCV(model, {}, cv=2, refit=False).fit(X, labels(model), X_target=TARGET)
@@ -54,7 +61,7 @@ def test_a_list_of_targets_is_refused_with_a_remedy(name):
 @pytest.mark.parametrize(
     "model", [LambdaShiftClassifier(), LambdaShiftRegressor()], ids=["classes", "numbers"]
 )
-def test_nested_lists_of_three_axes_are_signals_as_the_array_is(model):
+def test_nested_lists_of_three_axes_are_signals_as_the_array_is(model, few_steps):
     source, target = np.random.default_rng(0).normal(size=(2, 24, 2, 16))
     y, scores = labels(model, 5 + source.mean(2)), getattr(model, "predict_proba", model.predict)
     model.fit(source, y, target, X_labelled=source[:4], y_labelled=y[:4])

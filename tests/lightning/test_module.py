@@ -60,21 +60,22 @@ def other_shares():
 
 
 @pytest.mark.parametrize(
-    "shift, encoder, settings",
+    "shift, steps, encoder, settings",
     [
-        (drifted_clusters, "identity", {}),
-        (drifted_clusters, "identity", {"head": "qp"}),
-        (rare_part, "identity", {"regions": "kmeans", "literal": True, "cell": "max", "lr": 0.1}),
-        (rare_part, "identity", {"regions": "grid", "lr": 0.1}),
-        (drifted_clusters, "mlp", {"lam": np.float64(0.2)}),
-        (drifted_clusters, "mlp", {"head": "qp", "regions": "kmeans", "num_regions": 12, "cell": "max"}),
-        (other_shares, "mlp", {"head": "qp", "detach": True, "target_term": False}),
+        (drifted_clusters, 40, "identity", {}),
+        (drifted_clusters, 40, "identity", {"head": "qp"}),
+        (rare_part, 100, "identity", {"regions": "kmeans", "literal": True, "cell": "max", "lr": 0.1}),
+        (rare_part, 100, "identity", {"regions": "grid", "lr": 0.1}),
+        (drifted_clusters, 100, "mlp", {"lam": np.float64(0.2)}),
+        (drifted_clusters, 60, "mlp", {"head": "qp", "regions": "kmeans", "num_regions": 12, "cell": "max"}),
+        (other_shares, 40, "mlp", {"head": "qp", "detach": True, "target_term": False}),
     ],
 )
-def test_every_recipe_beats_source_only_and_survives_a_checkpoint(shift, encoder, settings, tmp_path, device):
+def test_every_recipe_beats_source_only_and_survives_a_checkpoint(
+    shift, steps, encoder, settings, tmp_path, device
+):
     (source, target), scores = shift(), []
     data = DomainDataModule(source, target[0])
-    steps = 60 if (encoder, settings.get("head")) == ("mlp", "qp") else 100  # each solves a program
     for source_only in (True, False):
         model = LambdaShiftModule(encoder, source_only=source_only, **settings)
         trainer = fit(model, data, steps=steps, accelerator=device.type)
