@@ -22,7 +22,7 @@ from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import Partition
 from torchrda.shift.alignment import reading
 from torchrda.shift.class_shares import class_factors
-from torchrda.shift.findings import finding, missing_among
+from torchrda.shift.findings import Finding, finding, missing_among
 
 _ALIGN: dict[Any, bool | None] = {"auto": None, "always": True}
 
@@ -66,12 +66,7 @@ class FrozenClassifier(Classifier):
         class_factors(self.class_weight, classes, torch.ones(len(classes)))  # refuses a wrong one early
         geometry = predictor.encoder.geometry if self.geometry == "auto" else self.geometry
         outcome, device = self.place(predictor.body, domains, geometry, len(classes)), device_of(predictor)
-        with reading(predictor, "source"):
-            source = map_rows(predictor.embed, domains.source, device)
-        target = source if domains.target is None else map_rows(predictor.embed, domains.target, device)
-        if self.unknown is not None and domains.target is not None:
-            known = map_rows(lambda rows: predictor.body.screen(rows)[0] <= 0, domains.target, device)
-            target = target[known] if known.any() else target
+        source, target = self._scores(predictor, domains)
         missing = torch.zeros(len(classes), dtype=torch.bool, device=device)
         missing[missing_among(outcome.findings)] = True
         overruled = finding("source_overruled") in outcome.findings
@@ -94,11 +89,23 @@ class FrozenClassifier(Classifier):
             pool = weighted_rows(equalised(weights.cpu(), labels.cpu()))
             batches.pool = pool[~missing[labels].cpu()[pool]]
 
-        seen = region_mass(partition.target, len(classes))
-        if domains.target is not None and (rise := shares.minimum(seen) - before).max() >= 0.05:
-            found = finding("class_shares", label=(i := rise.argmax()), source=before[i], target=shares[i])
-            outcome = outcome._replace(findings=(*outcome.findings, found))
+        if domains.target is not None:
+            risen = _risen_class(before, shares, region_mass(partition.target, len(classes)))
+            outcome = outcome._replace(findings=(*outcome.findings, *risen))
         return Training(predictor, batches, outcome, partition, shares * factors)
+
+    def _scores(self, predictor: Predictor, domains: Domains) -> tuple[Tensor, Tensor]:
+        """The body's scores of the source, and of the target's rows of known classes or else the source's."""
+        device = device_of(predictor)
+        with reading(predictor, "source"):
+            source = map_rows(predictor.embed, domains.source, device)
+        if domains.target is None:
+            return source, source
+        target = map_rows(predictor.embed, domains.target, device)
+        if self.unknown is None:
+            return source, target
+        known = map_rows(lambda rows: predictor.body.screen(rows)[0] <= 0, domains.target, device)
+        return source, target[known] if known.any() else target
 
     @torch.no_grad()
     def place(self, body: Candidates, domains: Domains, geometry: str, count: int = 0) -> Outcome:
@@ -158,3 +165,10 @@ class FrozenClassifier(Classifier):
         exact.solve_by_class(rows, labels, region_mass(training.partition.target, head.out_features))
         head.load_state_dict(exact.state_dict())
         head.calibrate(rows)
+
+
+def _risen_class(before: Tensor, shares: Tensor, predicted: Tensor) -> tuple[Finding, ...]:
+    """The class that has gained most, if both its estimated and its `predicted` share show that."""
+    rise, label = (shares.minimum(predicted) - before).max(0)
+    found = finding("class_shares", label=label, source=before[label], target=shares[label])
+    return (found,) if rise >= 0.05 else ()

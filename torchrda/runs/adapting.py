@@ -69,7 +69,7 @@ def _check_kind(run: Run) -> None:
     if run._summary is None:
         raise ValueError(
             f"{run.folder} was written by an earlier release, which kept no summary of the source. Fit it "
-            f"once more: torchrda fit --config {run.folder / 'config.yaml'}"
+            "once more from its config.yaml, and adapt the new run."
         )
 
 
