@@ -181,3 +181,9 @@ def test_damaged_newer_and_foreign_checkpoints_are_refused(files, cli):
     assert "Upgrade" in cli("predict run new.npz", status=2).err
     torch.save(checkpoint | {"object": Path()}, path)  # only unpickling could read it
     assert "no torchrda checkpoint" in cli("predict run new.npz", status=2).err
+
+
+def test_a_list_of_targets_is_told_what_to_do(cli):
+    assert "torchrda adapt" in cli("fit --config demo --data.target [a.npz,b.npz]", status=2).err
+    with pytest.raises(ValueError, match="one target"):
+        runs.fit("demo", {"data.target": ["demo/target", "demo/source"]})

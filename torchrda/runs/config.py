@@ -77,6 +77,11 @@ def resolve(config: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     """Every setting of a run: the defaults, the file `config`, then `overrides` such as {"model.lam": 0}."""
     given = _flatten(_read(find_config(config))) if config is not None else {}
     given |= _flatten(overrides) | ({"model.encoder": "module"} if own_encoder(overrides) else {})
+    if _is_list(given.get("data.target")):
+        raise ValueError(
+            "`data.target` takes one target. Fit the first and `torchrda adapt` that run to each of the "
+            "others, or join their rows."
+        )
     parser = make_parser()
     known = [*_flatten(parser.get_defaults().as_dict()), *(f"trainer.{name}" for name in _TRAINER)]
     for name in given:
@@ -133,6 +138,12 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
     return str(value) if isinstance(value, Path) else value
+
+
+def _is_list(path: Any) -> bool:
+    """Also as the command line writes one."""
+    written = isinstance(path, str) and path[:1] + path[-1:] == "[]" and not Path(path).exists()
+    return written or isinstance(path, list)
 
 
 def _check(settings: Config) -> None:
