@@ -60,9 +60,10 @@ def as_rows(values, kept):
 def test_without_a_target_it_is_cross_entropy(shape, validate, device):
     for form in (form for form in FORMS if not any(each <= form for each in UNDEFINED)):
         logits, labels, options = source_batch(form, shape)
-        expected = with_gradients(cross_entropy(logits, labels, **options), logits)
-        loss = LambdaShiftLoss(4, validate=validate, **options)(logits.to(device), labels.to(device))
-        assert_equal(with_gradients(loss.cpu(), logits), expected)
+        logits, labels = logits.to(device), labels.to(device)
+        expected = torch.nn.CrossEntropyLoss(**options).to(device)(logits, labels)
+        found = LambdaShiftLoss(4, validate=validate, **options)(logits, labels)
+        assert_equal(with_gradients(found, logits), with_gradients(expected, logits))
 
 
 @pytest.mark.parametrize("ignore_index", [0, 2, 255])

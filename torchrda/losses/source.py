@@ -77,15 +77,11 @@ class SourceLosses:
         """The mean as torch takes it: by the weights of hard labels, but by the number of soft ones."""
         if self.counted is None and self.weight is None:
             return self.losses.mean()
-        return self._sum(self.losses) / self._sum(
-            torch.ones_like(self.losses) if self.soft else self._weights()
-        )
+        return self._sum(self.losses) / self._divisor()
 
     def rescaled(self, risk: Tensor) -> Tensor:
         """A `risk` whose class shares sum to 1, on the scale of `mean`."""
-        return (
-            risk * self._sum(self._weights()) / self._sum(torch.ones_like(self.losses)) if self.soft else risk
-        )
+        return risk * self._sum(self._weights()) / self._divisor() if self.soft else risk
 
     def unweighted(self) -> Tensor:
         """The losses for each unit of their class's weight. A class of weight 0 has the loss 0."""
@@ -107,6 +103,9 @@ class SourceLosses:
         found = cell_statistics(losses.flatten(), chunks, labels.flatten(), **shape)
         count, total, largest = (x[:, :-1] for x in gather_rows(found.count, found.total, found.largest))
         return CellStatistics(count.sum(0, True), total.sum(0, True), largest.amax(0, True))
+
+    def _divisor(self) -> Tensor:
+        return self._sum(torch.ones_like(self.losses) if self.soft else self._weights())
 
     def _weights(self) -> Tensor:
         weight = self.losses.new_ones(self.num_classes) if self.weight is None else self.weight
