@@ -121,12 +121,13 @@ def test_a_regression_on_a_table_with_gaps_dates_and_categories(tmp_path, capfd)
 
 
 def test_signals(tmp_path):
+    """Clean tones of such a length show any error of the Fourier transform, in their silent bands."""
     rng, y = np.random.default_rng(0), np.arange(60) % 3
     for side, gain in ("source", 1), ("target", 2):
-        waves = np.sin(0.5 * (1 + y[:, None, None]) * np.arange(30)[:, None] + rng.normal(size=(60, 1, 2)))
-        np.savez(side, X=gain * waves + rng.normal(0, 0.1, waves.shape), y=y)
+        waves = np.sin(0.5 * (1 + y[:, None, None]) * np.arange(1000)[:, None] + rng.normal(size=(60, 1, 2)))
+        np.savez(side, X=gain * waves + rng.normal(0, 0.001, waves.shape), y=y)
     run = fit("signals", tmp_path, "npz", **{"data.signals": "channels_last"})
-    assert exported(run, "target.npz")["input"]["shape"] == ["batch", 2, 30]
+    assert exported(run, "target.npz")["input"]["shape"] == ["batch", 2, 1000]
 
 
 @pytest.mark.parametrize(

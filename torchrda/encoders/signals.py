@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool1d, conv1d
 
+from torchrda._modules import exporting
 from torchrda._statistics import thinned
 from torchrda._windows import MOST_VALUES, SHORTEST, as_windows, check_alike, check_size
 from torchrda.encoders.base import Encoder
@@ -99,7 +100,9 @@ class Signals(Encoder):
     def forward(self, batch: Tensor) -> Tensor:
         windows = self.scale(as_windows(batch, "The batch")).float().clamp(-1e12, 1e12)
         shapes = [(self._responses(windows, i) > x).float().mean(2) for i, x in enumerate(self.thresholds)]
-        power = torch.view_as_real(torch.fft.rfft(windows, norm="ortho"))[:, :, 1:].square().sum(3)
+        # In float32, ONNX Runtime's transform errs by more than the floor unless the length is a power of 2.
+        waves = torch.fft.rfft(windows.double() if exporting() else windows, norm="ortho")
+        power = torch.view_as_real(waves).float()[:, :, 1:].square().sum(3)
         spectrum = (avg_pool1d(power, self.band, ceil_mode=True).sqrt() + _FLOOR).log()
         return torch.cat([windows.sort().values[..., self.ranks].flatten(1), *shapes, spectrum.flatten(1)], 1)
 
