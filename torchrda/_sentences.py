@@ -55,6 +55,8 @@ SENTENCES = {
     "of the way toward the target.",
     "few_shared_regions": f"{_COVERAGE} in its region, so the source's labels teach the model little. Use "
     "fewer regions, or learned ones.",
+    "background": "One class holds {share:.0%} of the positions, so it counts as background. The loss learns "
+    "from the target only through the confusion term.",
     "full_strength": "In the latest batches the classes form clusters, so the loss learns from the target in "
     "full.",
     "reduced_strength": "In the latest batches the classes are not clear clusters, so the loss learns from "

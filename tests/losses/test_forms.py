@@ -190,7 +190,7 @@ def test_on_maps_with_a_background_the_guard_admits_no_position_and_scales_lam(g
     logits, target = ((8 * torch.eye(4)[labels] + torch.randn(2, 100, 4)).movedim(-1, 1) for _ in range(2))
     criterion = LambdaShiftLoss(4, 0.5, ramp=(0, 0), guard=guard)
     criterion(logits, labels, target)
-    assert (criterion.terms["target"] == 0) == guard
+    assert (criterion.terms["target"] == 0) == guard == ("80% of the positions" in str(criterion.decisions))
     if guard:
         losses = cross_entropy(logits, labels, reduction="none")
         worst = max(losses[labels == label].mean() for label in range(4))

@@ -77,6 +77,7 @@ class LambdaShiftLoss(RegionTracker):
     """
 
     weight: Tensor | None
+    _background_share = 0.0  # in the last call
 
     def __init__(
         self,
@@ -135,7 +136,7 @@ class LambdaShiftLoss(RegionTracker):
     @property
     def decisions(self) -> list[str]:
         """What the guard does at present, and why, in plain words."""
-        return [] if self.guard is None else describe(self.guard.findings())
+        return [] if self.guard is None else describe(self.guard.findings(self._background_share))
 
     @stateful
     def forward(
@@ -271,7 +272,7 @@ class LambdaShiftLoss(RegionTracker):
             # Clustering would split a background among all regions, and λ could outweigh the foreground.
             background = self._background(labels) if scores.spread and self.guard is not None else 0.0
             regions, guard = self._survey(batch, right["beliefs"], admit=not background)
-            lam *= 1 - background
+            lam, self._background_share = lam * (1 - background), background
             partition, count = regions.partition(*batch), regions.num_regions
         else:
             own = torch.zeros_like(labels) if source.regions is None else source.regions

@@ -61,9 +61,10 @@ class RunningGuard(DataSizedModule):
         """A factor for each term on the target. The regions assume the source's class shares."""
         return {"target": self.trust * (1 - self.share_shift), "confusion": self.trust}
 
-    def findings(self) -> list[Finding]:
-        """Those of the last update."""
-        found = [finding("reduced_strength", trust=self.trust)] if self.trust < 0.9 else []
+    def findings(self, background: float = 0.0) -> list[Finding]:
+        """Those of the last update, on maps with this share of `background`."""
+        found = [finding("background", share=background)] if background else []
+        found += [finding("reduced_strength", trust=self.trust)] if self.trust < 0.9 else []
         found += [finding("shares_explain_shift")] if self.share_shift > 0.5 else []
         return found or [finding("full_strength")]
 
