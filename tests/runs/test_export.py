@@ -14,6 +14,7 @@ import pytest
 import torch
 
 from torchrda import runs
+from torchrda.encoders.signals import Signals
 from torchrda.runs import exporting
 
 onnx = pytest.importorskip("onnx")
@@ -121,13 +122,21 @@ def test_a_regression_on_a_table_with_gaps_dates_and_categories(tmp_path, capfd)
 
 
 def test_signals(tmp_path):
-    """Clean tones of such a length show any error of the Fourier transform, in their silent bands."""
     rng, y = np.random.default_rng(0), np.arange(60) % 3
     for side, gain in ("source", 1), ("target", 2):
-        waves = np.sin(0.5 * (1 + y[:, None, None]) * np.arange(1000)[:, None] + rng.normal(size=(60, 1, 2)))
-        np.savez(side, X=gain * waves + rng.normal(0, 0.001, waves.shape), y=y)
+        waves = np.sin(0.5 * (1 + y[:, None, None]) * np.arange(30)[:, None] + rng.normal(size=(60, 1, 2)))
+        np.savez(side, X=gain * waves + rng.normal(0, 0.1, waves.shape), y=y)
     run = fit("signals", tmp_path, "npz", **{"data.signals": "channels_last"})
-    assert exported(run, "target.npz")["input"]["shape"] == ["batch", 2, 1000]
+    assert exported(run, "target.npz")["input"]["shape"] == ["batch", 2, 30]
+
+
+def test_silent_bands_of_a_long_signal_stay_silent():
+    tones = torch.sin(2 * torch.pi * torch.outer(torch.tensor([70.0, 300]), torch.arange(3001) / 3001))[
+        :, None
+    ]
+    encoder = Signals.fit(tones.numpy()).eval()
+    (found,) = torch.onnx.export(encoder, (tones,), dynamo=True, verbose=False)(tones)
+    torch.testing.assert_close(found, encoder(tones), atol=0.01, rtol=0)
 
 
 @pytest.mark.parametrize(
