@@ -48,7 +48,8 @@ def adapt(
         features = run.predictor.encoder.encode(target.inputs)
         later.predictor = _refit(later, stand_ins._replace(target=features))
         rows = {"source": len(stand_ins.labels), "held_out": len(run._labels), "target": len(target)}
-        facts = fit_facts(later.predictor, rows, notes, finding("stand_ins"))
+        findings = [finding("stand_ins"), *later.predictor.outcome.findings]  # type: ignore[union-attr]
+        facts = fit_facts(later.predictor, findings, rows, notes)
         pictures = {"source_features": stand_ins.source, "target_features": features[some_rows(target)]}
         write_results(later, target, facts, None, probabilities=probabilities, **pictures)
     later._target = later._target or new

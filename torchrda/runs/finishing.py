@@ -65,10 +65,12 @@ def make_run(
     return run
 
 
-def fit_facts(predictor: Predictor, rows: dict[str, int], notes: list[str], *more: Finding) -> dict[str, Any]:
-    """What `metrics.json` says of how the `predictor` came about, with `more` findings than its own."""
+def fit_facts(
+    predictor: Predictor, findings: list[Finding], rows: dict[str, int], notes: list[str]
+) -> dict[str, Any]:
+    """What `metrics.json` says of how the `predictor` came about."""
     outcome: Any = predictor.outcome
-    findings, classes = [*outcome.findings, *more], predictor.classes
+    classes = predictor.classes
     return {
         "task": "regression" if classes is None else "classification",
         "adapted": outcome.adapted,
@@ -84,10 +86,12 @@ def fit_facts(predictor: Predictor, rows: dict[str, int], notes: list[str], *mor
 def write_fit(run: Run, inputs: Inputs, settings: Config, curves: Any, notes: list[str]) -> None:
     data = inputs.data
     rows = {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target)}
-    more = [finding("frozen_reference")] * bool(run._reference and run.predictor.tuned)
+    findings = list(run.predictor.outcome.findings)  # type: ignore[union-attr]
+    if run._reference and run.predictor.tuned:
+        findings.insert(1, finding("frozen_reference"))
     source, target = (
         run.predictor.encoder.encode(x.take(some_rows(x)).inputs) for x in (data.source, data.target)
     )
     pictures = {"source_features": source, "target_features": target, "curves": curves}
-    facts = fit_facts(run.predictor, rows, notes, *more)
+    facts = fit_facts(run.predictor, findings, rows, notes)
     write_results(run, inputs.target, facts, settings, probabilities=settings["probabilities"], **pictures)
