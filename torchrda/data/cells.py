@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -91,10 +92,17 @@ def read_cells(columns: dict[str, pd.Series], options: ReadOptions) -> Iterator[
     step = 1 + BLOCK // (1 + max(map(len, columns.values()), default=0))
     for block in (names[start : start + step] for start in range(0, len(names), step)):
         codes, strings = pd.factorize(np.concatenate([columns[name].to_numpy(object) for name in block]))
-        readings = _readings(strings, options)
-        for name, own in zip(block, codes.reshape(len(block), -1), strict=True):
-            places, used = pd.factorize(own)
-            yield Cells(name, columns[name].index, places, {key: x[used] for key, x in readings.items()})
+        # Number the distinct pairs of a column and a string. Those of one column then follow each other.
+        firsts = len(strings) * np.arange(len(block) + 1)
+        places, pairs = pd.factorize((codes.reshape(len(block), -1) + firsts[:-1, None]).ravel())
+        used, starts = pairs % len(strings), np.sort(pairs).searchsorted(firsts).tolist()
+        readings = {key: x[used] for key, x in _readings(strings, options).items()}
+        for name, own, (start, end) in zip(
+            block, places.reshape(len(block), -1), pairwise(starts), strict=True
+        ):
+            yield Cells(
+                name, columns[name].index, own - start, {key: x[start:end] for key, x in readings.items()}
+            )
 
 
 @dataclass
@@ -181,7 +189,7 @@ def decimal_mark(
     columns: Iterable[Cells], options: ReadOptions, separator: str | None = None, usual: str | None = None
 ) -> str | None:
     """The decimal mark that the numbers prove, else the user's, else the `usual` one, if any."""
-    proofs = {mark: sum(int(cells.proves(mark).sum()) for cells in columns) for mark in OTHER_MARK}
+    proofs = {mark: sum(np.count_nonzero(cells.proves(mark)) for cells in columns) for mark in OTHER_MARK}
     if any(proofs.values()):
         return max(proofs, key=proofs.__getitem__)
     for cells in () if options.decimal or usual else columns:

@@ -152,7 +152,7 @@ def _census(values: np.ndarray) -> Column:
     if values.dtype != object:
         gaps = np.isnan(values)
         flags: Column = {"categories": ["0", "1"]} if ((values == 0) | (values == 1) | gaps).all() else {}
-        return {"type": "empty"} if gaps.all() else {"blank": int(gaps.sum()) / len(gaps), **flags}
+        return {"type": "empty"} if gaps.all() else {"blank": int(np.count_nonzero(gaps)) / len(gaps), **flags}
     counts = {each: count for each, count in Counter(values).items() if each and count > 1}
     return {"categories": sorted(counts), "blank": 1 - sum(counts.values()) / len(values)}
 
