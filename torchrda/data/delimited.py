@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -85,7 +85,7 @@ def _grid(text: str, separator: str, name: str, options: ReadOptions) -> np.ndar
             f"Row {stray} of {name} has a stray quotation mark. Put the cell in quotes and double those "
             "within it, or check `separator`; if no cell is in quotes, set `quotes` false."
         )
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     reader = csv.reader(
         io.StringIO(text), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
     )

@@ -152,7 +152,8 @@ def _census(values: np.ndarray) -> Column:
     if values.dtype != object:
         gaps = np.isnan(values)
         flags: Column = {"categories": ["0", "1"]} if ((values == 0) | (values == 1) | gaps).all() else {}
-        return {"type": "empty"} if gaps.all() else {"blank": int(np.count_nonzero(gaps)) / len(gaps), **flags}
+        blank = int(np.count_nonzero(gaps))
+        return {"type": "empty"} if blank == len(gaps) else {"blank": blank / len(gaps), **flags}
     counts = {each: count for each, count in Counter(values).items() if each and count > 1}
     return {"categories": sorted(counts), "blank": 1 - sum(counts.values()) / len(values)}
 
