@@ -1,7 +1,7 @@
 """How CPU time and memory grow with the rows, the classes and the columns.
 
     python benchmarks/scale.py [ROWS ...]              # the estimator, on memory-mapped rows of 100 classes
-    python benchmarks/scale.py --classes 100 1000 5000 # whole runs, on 20,000 rows of each domain
+    python benchmarks/scale.py --classes 100 1000 3000 # whole runs, on 20,000 rows of each domain
     python benchmarks/scale.py --columns 20000         # reading 200 rows, against pandas.read_csv
 
 Ratios are taken within one process. Peak memory is that of the whole process so far, mapped pages included,

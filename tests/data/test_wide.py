@@ -8,6 +8,7 @@ from torchrda.data import ReadOptions, cells, class_names, read_domain
 from torchrda.data.labels import MAX_CLASSES
 from torchrda.data.scores import read_scores
 from torchrda.encoders.table import Table
+from torchrda.estimators import LambdaShiftClassifier
 
 OVER = f"{MAX_CLASSES + 1:,} classes, over the limit of {MAX_CLASSES:,}"
 
@@ -59,6 +60,12 @@ def test_the_most_classes_are_taken_and_one_more_is_refused():
     assert len(class_names(np.arange(MAX_CLASSES))) == MAX_CLASSES
     with pytest.raises(ValueError, match=OVER):
         class_names(np.arange(MAX_CLASSES + 1))
+
+
+def test_an_estimator_refuses_too_many_classes():
+    labels = np.arange(3 * (MAX_CLASSES + 1)) // 3
+    with pytest.raises(ValueError, match=OVER):
+        LambdaShiftClassifier().fit(labels[:, None], labels)
 
 
 def test_scores_of_too_many_classes_are_refused_unless_a_run_has_them_already():

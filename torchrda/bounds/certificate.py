@@ -79,6 +79,7 @@ class Certificate:
     # The number of "held_out" groups, and the rows of the largest group of the "source" and of the "target".
     _groups: dict[str, int] | None = None
     _alarms: tuple[dict[str, str], ...] = ()
+    _by_reference: bool = False  # whether the source rows were scored by the source-only model alone
 
     def __repr__(self) -> str:
         settings = f"lam={self.lam}, delta={self.delta}, rows={self.rows!r}"
@@ -206,12 +207,15 @@ class Certificate:
                 f" The {self._groups['held_out']:,} held-out groups count, not their rows, and no group of "
                 f"the target has more than {self._groups['target']:,} rows."
             )
+        if self._by_reference:
+            text += " The model is taken to err on the source's rows as the source-only model did."
         return text
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, as plain JSON values."""
         names = "value lam delta estimate vacuous rows looks loss max_loss assumption terms regions line"
         saved = {name: getattr(self, name) for name in (*names.split(), "alarms")}
+        saved |= {"by_reference": True} if self._by_reference else {}
         return saved | {"classes": self._classes and self._classes.to_dict(), "groups": self._groups}
 
     @classmethod
@@ -228,6 +232,7 @@ class Certificate:
             _names=tuple((row["region"], row["predicted"]) for row in saved["regions"]),
             _classes=saved.get("classes") and ClassCounts.from_dict(saved["classes"]),
             _groups=saved.get("groups"),
+            _by_reference=saved.get("by_reference", False),
             _alarms=tuple(each for each in saved.get("alarms", ()) if each["code"] != "estimate_above_bound"),
         )
 

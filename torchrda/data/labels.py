@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-MAX_CLASSES = 5_000  # a fit holds several scores for each row and class
+MAX_CLASSES = 3_000  # a fit holds several scores for each row and class
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 WHOLE = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 INVISIBLE = dict.fromkeys(map(ord, "\u200b\ufeff"))

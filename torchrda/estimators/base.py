@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torchrda._sentences import describe
 from torchrda.data.arrays import from_arrays
+from torchrda.data.labels import check_class_count
 from torchrda.data.one_target import axes, check_one_target
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import Signals
@@ -53,6 +54,7 @@ def classes_of(y: np.ndarray) -> np.ndarray:
     check_classification_targets(y)
     if len(classes := np.unique(y)) < 2:
         raise ValueError("y holds only one class: give source rows of at least two.")
+    check_class_count(len(classes), "y", "If it holds amounts, use a regressor.")
     return classes
 
 

@@ -34,6 +34,7 @@ from torchrda.shift.weighing import (
 _JUDGED_ROWS, _JUDGED_COMPONENTS = 1000, 128  # of each domain, between which distances are taken
 _MOMENT_ROWS = 10_000  # of each domain, to which the gains and offsets are fitted
 _UNLIKE = 0.1, 0.25  # the separation from which aligned domains no longer look alike, and at which not at all
+_MOST_SOUGHT = 1000  # of more classes, chance would leave some out of the rows that show which are missing
 _HALF_COSINE = 16  # with so many columns, a table's rows are compared half by their direction
 
 
@@ -96,7 +97,8 @@ class Placer:
             findings += (finding("new_rejected" if reject else "new_kept", share=new.float().mean()),)
         elif reject and len(target):
             findings += (finding("none_new"),)
-        if guard and mixture.setting.differ > 0 and (missing := self._mind_missing(mixture)).any():
+        sought = guard and mixture.setting.differ > 0 and len(classes) <= _MOST_SOUGHT
+        if sought and (missing := self._mind_missing(mixture)).any():
             findings += (finding("missing_classes", labels=classes[missing].tolist()),)
 
         for each, own in zip(mixture.fitted, mixture.weights, strict=True):

@@ -255,6 +255,7 @@ class Run:
             changes["unknown_rows"] = new
         known = self._known(outputs)
         certificate = certify_outputs(self._held_out, self._labels, known, **self._bound | changes)
+        certificate = replace(certificate, _by_reference=bool(self._earlier))
         if self._unknown is not None and outputs.odds is not None and outputs.groups is not None:
             # The guess credits the label in the groups that the fit found. Other rows may just be broken.
             right = float((outputs.odds.sigmoid() * (outputs.groups >= 0)).double().mean())
