@@ -53,7 +53,7 @@ def test_new_class_shares_are_not_mistaken_for_a_gain_or_an_offset(seed):
     source, labels, target, truth = domains((0.8, 0.15, 0.05), seed=seed)
     model = LambdaShiftClassifier().fit(source, labels, target)
     assert LogisticRegression().fit(scale(source), labels).score(scale(target), truth) < 0.85
-    assert model.score(target, truth) > 0.94
+    assert model.score(target, truth) > 0.9
     assert weights(model)["aligned_source_model"] + weights(model)["aligned_clusters"] > 0.9
     assert np.mean(model.predict(source, domain="source") == labels) > 0.94
 

@@ -137,4 +137,14 @@ def test_what_cannot_adapt_says_why_and_leaves_nothing(first, files, cli):
         "own new.npz --out assessed": "already holds",
     }.items():
         assert cause in cli(f"adapt {line}", status=2).err
+    for batches in ["new.npz", "target.npz"], [np.ones((5, 8))] * 2:
+        with pytest.raises(ValueError, match="2 targets"):
+            runs.load("own").adapt(batches)
     assert not Path("runs").exists()
+
+
+def test_labels_of_the_first_target_are_said_to_be_unused_and_the_new_target_is_protected(files, cli):
+    domains = {"data.source": "source.csv", "data.target": "target.csv", "data.labelled_target": "new.csv"}
+    runs.fit("table", domains | QUICK, out="first")
+    assert "labelled target rows" in cli("adapt first target.csv --out later").err
+    assert "destroy an input" in cli("predict later new.csv --out target.csv --overwrite", status=2).err

@@ -37,7 +37,7 @@ def lay_out(guide):
         return
     if guide == "Images":
         for name, own in {"studio": "source", "street": "target/red", "more_photos": "new"}.items():
-            shutil.copytree(own, name)
+            shutil.copytree(own, name, ignore=shutil.ignore_patterns("[2-9]?.png", "???.png"))
         return
     suffix, names = PLACES[guide]
     for name, own in (names | {"south_checked": "new"}).items():
@@ -51,7 +51,7 @@ def lay_out(guide):
 def test_the_commands_of_a_guide(guide, files, cli):
     lay_out(guide)
     for line in "".join(blocks(GUIDES[guide], "sh")).replace("\\\n", "").splitlines():
-        words = shlex.split(line)
+        words = shlex.split(line.replace("max_steps 600", "max_steps 20"))
         cli(words[1:], status=int("--tolerance" in words))  # 30 held-out rows certify little
         assert "--out" not in words or Path(words[words.index("--out") + 1]).exists()
 

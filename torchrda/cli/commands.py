@@ -46,7 +46,7 @@ def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda.runs.keys import read_options
 
     run, out = runs.load(arguments.run), Path(arguments.out).expanduser()
-    check_predictions_file(out, run.folder, Path(arguments.new))
+    check_predictions_file(out, [Path(arguments.new), *run._data_files])
     _check_new(out, overwrite=arguments.overwrite)
     predictions = run.predict(arguments.new, probabilities=arguments.probabilities, **read_options(settings))
     write_predictions(out, dict(predictions.items()))
@@ -92,6 +92,8 @@ def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         print(f"Then run: torchrda audit {arguments.run} {arguments.out}")
     elif run.predictor is not None:
         target = f" --data.target {arguments.new}" * bool(arguments.new)
+        if run._earlier:
+            target = f" --data.target {arguments.new or run._target}, from the first run's config and source"
         print(f"Then fit again with --data.labelled_target {arguments.out}{target}")
     return 0
 

@@ -36,13 +36,19 @@ def call(module: nn.Module, inputs: Any) -> Any:
             arguments, named = [*tensors.values()] if len(tensors) == 1 else arguments, {}
     elif _binds(signature, *inputs):
         arguments = [*inputs]
+    given = f"the keys {[*inputs]}" if isinstance(inputs, Mapping) else f"{len(inputs)} inputs"
+    refusal = TypeError(
+        f"The rows have {given}, which {type(module).__name__}.forward{signature} does not take. Give "
+        "it one parameter for each input, with the name of its key, or leave out the other entries."
+    )
     if not _binds(signature, *arguments, **named):
-        given = f"the keys {[*inputs]}" if isinstance(inputs, Mapping) else f"{len(inputs)} inputs"
-        raise TypeError(
-            f"The rows have {given}, which {type(module).__name__}.forward{signature} does not take. Give "
-            "it one parameter for each input, with the name of its key."
-        )
-    return module(*arguments, **named)
+        raise refusal
+    try:
+        return module(*arguments, **named)
+    except (TypeError, AttributeError) as error:
+        if arguments and arguments[0] is inputs:  # it got the whole, and may have wanted one tensor
+            raise refusal from error
+        raise
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """The linear layers that turn features into scores."""
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,15 +20,6 @@ class ScoreHead(nn.Linear):
     def reset_parameters(self) -> None:
         nn.init.eye_(self.weight.requires_grad_(False))
         nn.init.zeros_(self.bias)
-        self.solved = False  # whether the weight is other than the identity, as the exact head's is
-
-    def forward(self, scores: Tensor) -> Tensor:
-        # A product with the identity would take time with the square of the number of classes.
-        return super().forward(scores) if self.solved else scores + self.bias
-
-    def _load_from_state_dict(self, *args: Any) -> None:
-        super()._load_from_state_dict(*args)
-        self.solved = not torch.equal(self.weight, torch.eye(self.in_features).to(self.weight))
 
     @torch.no_grad()
     def start(self, factors: Tensor) -> None:
@@ -47,7 +37,6 @@ class ScoreHead(nn.Linear):
         factor = best_scale(self(scores), partial(cross_entropy, target=scores.softmax(1)), -1, 2)
         self.weight.mul_(factor)
         self.bias.mul_(factor)
-        self.solved = True
 
 
 class ScaledHead(nn.Linear):

@@ -76,9 +76,10 @@ def next_step(metrics: Mapping[str, Any]) -> str:
             "Do not use the model as it is. Retrain it, with these labels too, and assess it on other rows."
         )
     if audit["verdict"] == "fails":
+        source = " That needs the source's rows." * ("history" in metrics)
         return (
             "Do not use the model as it is. Train on the labels that you now have, by giving the sheet to "
-            "`torchrda fit` as the labelled target. Then audit the new model on fresh rows."
+            f"`torchrda fit` as the labelled target.{source} Then audit the new model on fresh rows."
         )
     if audit["blank"]:
         return f"Fill in the {audit['blank']:,} rows that are blank or missing, and audit the sheet again."

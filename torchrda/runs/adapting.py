@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from torchrda.data import Domain, ReadOptions
+from torchrda.data.one_target import check_one_target
 from torchrda.encoders.plain import Identity
 from torchrda.methods import Predictor
 from torchrda.methods.base import Domains
@@ -30,16 +31,21 @@ def adapt(
 ) -> Run:
     """See `Run.adapt`."""
     _check_kind(run)
+    _check_one_batch(run, new)
     path = Path(new).expanduser() if isinstance(new, str | Path) else None
-    folder = folders.choose_folder(out, path.stem if path else "adapted", overwrite=overwrite, resume=False)
+    name = (path and path.resolve().stem) or "adapted"
+    folder = folders.choose_folder(out, name, overwrite=overwrite, resume=False)
     if folder.exists() and run.folder.exists() and folder.samefile(run.folder):
         raise FileExistsError(f"{folder} is the run to adapt, which stays as it is. Give another `out`.")
-    for name in folders.RESULTS:
-        folders.check_output(folder / name, [path] if path else [])
+    for result in folders.RESULTS:
+        folders.check_output(folder / result, [path] if path else [])
     with folders.claim(folder, overwrite=overwrite, resume=False):
         notes: list[str] = []
         with noting(notes, show=True):
             target = run._read(new, options, whole=True)
+            if run._seen and len(run._seen.labelled):
+                unused = "The first run's labelled target rows are not in its summary, so they are not used."
+                warnings.warn(unused, stacklevel=1)
             if probabilities and run._classes is None:
                 warnings.warn("`probabilities` has no effect, because the task is regression.", stacklevel=1)
         later = _successor(run, folder, target, ReadOptions(**asdict(run._options) | options))
@@ -72,6 +78,12 @@ def _check_kind(run: Run) -> None:
             f"{run.folder} was written by an earlier release, which kept no summary of the source. Fit it "
             "once more from its config.yaml, and adapt the new run."
         )
+
+
+def _check_one_batch(run: Run, new: Any) -> None:
+    shape = getattr(run.predictor.encoder, "shape", None)
+    axes = len(shape) if shape else None if run._schema is None else 1
+    check_one_target(new, axes, "The batch", "Adapt to one after the other, or join their rows.")
 
 
 def _successor(run: Run, folder: Path, target: Domain, options: ReadOptions) -> Run:

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from torchrda._files import atomic_path
 from torchrda.runs.export_inputs import Input, Probes, input_of
-from torchrda.runs.folder import check_output, data_files, saved_settings
+from torchrda.runs.folder import check_output
 from torchrda.runs.run import Run
 
 FORMAT_VERSION = 1  # of the metadata
@@ -84,8 +84,7 @@ def _check_place(out: Path, run: Run) -> None:
     """The ending keeps the file apart from a run's own, and from data of every usual kind."""
     if out.is_dir() or out.suffix.lower() != ".onnx":
         raise ValueError(f"`out` must name a file that ends in .onnx, such as model.onnx, but is {out}.")
-    if settings := saved_settings(run.folder):
-        check_output(out, data_files(settings))
+    check_output(out, run._data_files)
     folder = next(each for each in out.absolute().parents if each.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise NotADirectoryError(f"Cannot write into {folder}. Give another place with `out`.")

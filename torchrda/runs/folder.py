@@ -158,10 +158,9 @@ def check_output(out: Path, inputs: Iterable[Path]) -> None:
             raise FileExistsError(f"Writing {out} would destroy an input. Give another place with `out`.")
 
 
-def check_predictions_file(out: Path, run: Path, new: Path) -> None:
-    """Refuse to write predictions over the `new` rows, the `run`'s data, an image or array, or any run."""
-    settings = saved_settings(run)
-    check_output(out, [new, *(data_files(settings) if settings else [])])
+def check_predictions_file(out: Path, inputs: Iterable[Path]) -> None:
+    """Refuse to write predictions over one of the `inputs`, an image or array, or any run."""
+    check_output(out, inputs)
     check_not_of_a_run(out)
     if out.exists() and out.suffix.lower() in (*SUFFIXES, ".npy", ".npz", ".ckpt"):
         raise FileExistsError(f"{out} holds data or a model, not predictions. Give another file with `out`.")

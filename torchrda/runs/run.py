@@ -191,6 +191,15 @@ class Run:
         return export(self, out)
 
     @property
+    def _data_files(self) -> list[Path]:
+        """Where its domains were read from. Only a fit has a config that names them all."""
+        from torchrda.runs.folder import data_files, saved_settings
+
+        if settings := saved_settings(self.folder):
+            return data_files(settings)
+        return [Path(self._target)] if isinstance(self._target, str) else []
+
+    @property
     def _classes(self) -> list[Any] | None:
         """The label of each logit."""
         return self.predictor.labels

@@ -1,4 +1,4 @@
-"""A summary of the source's columns, by which later rows are found to be unlike it. It holds no row."""
+"""A summary of the source's columns, by which later rows are found to be unlike it."""
 
 from typing import NamedTuple
 
