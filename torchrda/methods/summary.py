@@ -104,7 +104,10 @@ class Summary(NamedTuple):
         below = places.long().clamp(max=_LEVELS - 2)
         values = self.quantiles[below].lerp(self.quantiles[below + 1], (places - below)[:, None])
         values = values.round().where(self.whole, values)
-        rows[:, self.stepped] = values.scatter(0, rows[:, self.stepped].argsort(0), values)
+        keys = rows[:, self.stepped]
+        if self.columns is not None:  # a Gaussian would blur rare words, so they go by each group's mean
+            keys = self.means[:, self.stepped][groups] / keys.exponential_(generator=generator)
+        rows[:, self.stepped] = values.scatter(0, keys.argsort(0), values)
         return Domains(self._widened(rows), labels.clone(), sample_weight=self.weights[groups])
 
     def _rows(self, groups: Tensor, generator: Generator) -> Tensor:
