@@ -44,6 +44,9 @@ def measure(pair: Pair) -> dict:
         slack = metrics["bound"]["value"] / metrics["bound"]["max_loss"] - error
         predicted = pd.read_csv(pair.folder / name / "predictions.csv", dtype=str, na_filter=False).prediction
         found |= {title: score(predicted, pair.truth), f"{title}: slack": slack, f"{title}: fails": slack < 0}
+        found[f"{title}: estimate off"] = abs(
+            metrics["bound"]["estimate"] / metrics["bound"]["max_loss"] - error
+        )
         alarm = bool(metrics["alarms"])
         found |= {f"{title}: silently": slack < 0 and not alarm, f"{title}: alarms": alarm}
     return found

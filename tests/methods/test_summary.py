@@ -53,6 +53,14 @@ def test_categories_and_counts_keep_their_values(form):
     assert new[own == 1, 0].mean() - new[own == 0, 0].mean() > 0.5
 
 
+def test_rare_words_stay_in_their_class():
+    labels = np.arange(400) % 2
+    rows = (np.random.default_rng(0).random((400, 200)) < 0.03) & (np.arange(200) % 2 == labels[:, None])
+    new, own, _ = drawn(sparse.csr_matrix(rows.astype(float)), labels)
+    row, column = new.nonzero()
+    assert np.mean(own[row] == column % 2) > 0.95
+
+
 def test_several_sources_still_count_equally():
     rows, groups = np.r_[np.zeros((300, 1)), np.full((60, 1), 9.0)], torch.arange(360) >= 300
     rows += np.random.default_rng(0).normal(size=rows.shape)

@@ -78,6 +78,14 @@ def test_it_follows_a_drifting_sensor_and_charts_the_batches(first, cli):
     assert direct.metrics["bound"] == may.metrics["bound"] and len(direct.ask(rows=5)) == 5
 
 
+def test_on_office_it_gains_and_its_estimate_is_near_the_truth(real_data):
+    source, target = (real_data("office31_resnet50") / f"{name}.npz" for name in ("dslr", "webcam"))
+    domains = {"data.source": source, "data.target": source, "model.source_only": True}
+    metrics = runs.fit("features", domains | QUICK, out="first").adapt(target).metrics
+    assert metrics["oracle"]["accuracy"] > metrics["oracle"]["source_only_accuracy"]
+    assert abs(metrics["estimated_target_error"] - (1 - metrics["oracle"]["accuracy"])) < 0.15
+
+
 def test_a_checkpoint_holds_no_row_of_the_source(tmp_path):
     X = np.random.default_rng(0).normal(size=(600, 3))
     y = np.hypot(X[:, 0], X[:, 1]) > 1.2  # a ring, which takes a kernel and so has landmarks

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchrda.bounds.classification import margins
 from torchrda.data import Domain, ReadOptions
 from torchrda.data.one_target import check_one_target
 from torchrda.encoders.plain import Identity
@@ -24,6 +25,8 @@ from torchrda.runs.results import write_results
 from torchrda.runs.run import Outputs, Run
 from torchrda.runs.seen import batch_code
 from torchrda.shift.findings import finding
+
+_CALIBRATED = 2000  # rows
 
 
 def adapt(
@@ -115,6 +118,26 @@ def _refit(run: Run, domains: Domains) -> Predictor:
     with torch.inference_mode(False):
         outcome = method_of(predictor, settings, run._seed).fit(predictor, domains)
     predictor.encoder = before.encoder
-    if not outcome.adapted and reference.encoder.spec() == before.encoder.spec():
-        predictor.body, predictor.head = reference.body, reference.head  # these saw the real rows
+    if reference.encoder.spec() == before.encoder.spec():  # TF-IDF's has other words
+        if not outcome.adapted:
+            predictor.body, predictor.head = reference.body, reference.head  # these saw the real rows
+        elif predictor.classes:
+            _calibrate(predictor, reference, domains.source)
     return predictor.eval()
+
+
+@torch.no_grad()
+def _calibrate(predictor: Predictor, reference: Predictor, rows: Any) -> None:
+    """Move its margins on the drawn `rows` halfway to those of the `reference`, which saw real ones.
+
+    Drawn rows are harder to classify than real ones, which leaves it unsure. The reference's own margins
+    would make it too sure, since it knows nothing of the shift. No prediction changes.
+    """
+    found, wanted = (
+        each._over(lambda x, model=each: model.head(model.embed(x)), rows[:_CALIBRATED], "source")
+        for each in (predictor, reference)
+    )
+    own, usual = (float(margins(x, x)[1].median()) for x in (found, wanted))
+    if own > 0 and usual > 0:
+        for weights in predictor.head.parameters():
+            weights.mul_((usual / own) ** 0.5)
