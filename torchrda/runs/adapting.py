@@ -133,11 +133,12 @@ def _calibrate(predictor: Predictor, reference: Predictor, rows: Any) -> None:
     Drawn rows are harder to classify than real ones, which leaves it unsure. The reference's own margins
     would make it too sure, since it knows nothing of the shift. No prediction changes.
     """
-    found, wanted = (
-        each._over(lambda x, model=each: model.head(model.embed(x)), rows[:_CALIBRATED], "source")
-        for each in (predictor, reference)
-    )
-    own, usual = (float(margins(x, x)[1].median()) for x in (found, wanted))
+
+    def typical_margin(model: Predictor) -> float:
+        logits = model._over(lambda x: model.head(model.embed(x)), rows[:_CALIBRATED], "source")
+        return float(margins(logits, logits)[1].median())
+
+    own, usual = typical_margin(predictor), typical_margin(reference)
     if own > 0 and usual > 0:
         for weights in predictor.head.parameters():
             weights.mul_((usual / own) ** 0.5)
