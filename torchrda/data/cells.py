@@ -41,7 +41,7 @@ def _readings(strings: np.ndarray, options: ReadOptions) -> dict[str, np.ndarray
     """
     text = pd.Series(strings, dtype="string[pyarrow]").fillna("")
     plain = _matches(text, PLAIN)
-    if marks := _marks(options):
+    if marks := own_marks(options):
         plain = plain & ~text.str.lower().isin(marks).to_numpy(bool)
     found = {}
     for key, values in _readings_in_full(text[~plain].reset_index(drop=True), marks).items():
@@ -82,7 +82,8 @@ def _matches(text: pd.Series, pattern: str) -> np.ndarray:
     return text.str.fullmatch(f"(?:{pattern})").to_numpy(bool)
 
 
-def _marks(options: ReadOptions) -> list[str]:
+def own_marks(options: ReadOptions) -> list[str]:
+    """The user's marks for a missing value, as cells are compared with them."""
     return [str(mark).strip().lower() for mark in as_list(options.missing)]
 
 
@@ -180,7 +181,7 @@ class Cells:
 def without_marks(values: np.ndarray, options: ReadOptions) -> np.ndarray:
     """`values` with NaN for infinities and for marks of a missing value that are numbers, such as -999."""
     gaps = np.isinf(values)
-    for mark in filter(NUMBER.fullmatch, _marks(options)):
+    for mark in filter(NUMBER.fullmatch, own_marks(options)):
         gaps |= values == float(mark)
     return np.where(gaps, np.nan, values)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
-from torchrda._matrix import filled, read
+from torchrda._matrix import filled, is_sparse, read
 from torchrda._statistics import principal_axes, ranks_within, sum_by
 from torchrda.functional import ordinary_limits
 from torchrda.methods.base import Domains, sample
@@ -136,7 +136,7 @@ def can_stand_in(predictor: Predictor) -> bool:
 
 def _dense_sample(source: Domains, generator: Generator) -> tuple[Tensor, Tensor, Tensor | None]:
     """Some rows, their places and, if they were sparse, the places of their commonest columns."""
-    features, sparse = source.source, hasattr(source.source, "tocsr")
+    features, sparse = source.source, is_sparse(source.source)
     width = min(features.shape[1], _SPARSE_COLUMNS) if sparse else features.shape[1]
     count = 1 if source.labels.is_floating_point() else int(source.labels.max()) + 1
     kept = sample(source.labels, generator, max(min(_ROWS, _VALUES // width), _CLASS_ROWS * count))

@@ -10,9 +10,8 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from torchrda.data.cells import MISSING, MISSING_NUMBER
+from torchrda.data.cells import MISSING, MISSING_NUMBER, own_marks
 from torchrda.data.labels import NUMBER
-from torchrda.data.options import as_list
 from torchrda.encoders import Encoder
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import ChannelScale, Signals
@@ -128,7 +127,7 @@ def _table(run: Run, table: Table) -> Input:
             columns.append({"name": name, "type": "date", "day_first": source.get("day_first", False)})
         else:
             columns.append({"name": name, "type": "number", "unit": source.get("unit", "")})
-    own = [str(mark).strip().lower() for mark in as_list(run._options.missing)]
+    own = own_marks(run._options)
     marks = [float(mark) for mark in own if NUMBER.fullmatch(mark)]  # such as −999
     numeric = torch.tensor([column["type"] == "number" for column in columns])
 

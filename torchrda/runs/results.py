@@ -32,7 +32,7 @@ def write_results(
     """`target` has any labels that it came with. `facts` are for the metrics, `pictures` for the report."""
     outputs = run._outputs(target.unlabelled())
     certificate = run._certify(target.unlabelled(), outputs)
-    columns = run._columns(target, outputs, probabilities and run._classes is not None)
+    columns = run._columns(target, outputs, probabilities)
     run._batch = batch_entry(target.name, len(target), certificate)
     metrics = {
         "format_version": FORMAT_VERSION,
