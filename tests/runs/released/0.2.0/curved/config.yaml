@@ -1,0 +1,57 @@
+data:
+  task: classification
+  holdout: 0.25
+  batch_size: null
+  target_batch_size: null
+  num_workers: 0
+  source: curved_source.csv
+  target: curved_target.csv
+  labelled_target: null
+  label: label
+  id: null
+  text: null
+  drop: null
+  categorical: null
+  separator: null
+  decimal: null
+  encoding: null
+  header: null
+  missing: null
+  day_first: null
+  quotes: null
+  keep: null
+  group: null
+  signals: null
+model:
+  freeze: null
+  fine_tune: null
+  image_size: null
+  source_only: false
+  encoder: table
+  lam: auto
+  guard: true
+  cell: mean
+  alignment: auto
+  target_term: true
+  head: linear
+  backend: native
+  C: 1.0
+  geometry: auto
+  class_weight: null
+  unknown: null
+  regions: learned
+  num_regions: 64
+  literal: false
+  lr: 0.001
+  pretrained_lr: 3.0e-05
+  augment: null
+  detach: false
+  row_loss: cross_entropy
+seed: 0
+bound:
+  lam: 0.1
+  delta: 0.05
+  max_loss: null
+probabilities: false
+checkpoint_every: 500
+trainer: {}
