@@ -12,7 +12,8 @@ from torchrda.encoders.networks import Network, cnn, mlp, wrap_module
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import Signals, sample_windows
 from torchrda.encoders.table import Table
-from torchrda.encoders.text import Sentence, Tfidf
+from torchrda.encoders.text import Sentence
+from torchrda.encoders.tfidf import Tfidf
 from torchrda.encoders.vision import Dinov2, Timm
 
 DEFAULTS = {"images": "resnet50.a1_in1k", "text": "tfidf", "table": "table"}

@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.table import Table
-from torchrda.encoders.text import Tfidf
+from torchrda.encoders.tfidf import Tfidf
 
 _FARTHEST = 1e6  # standard deviations
 

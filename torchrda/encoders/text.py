@@ -1,21 +1,17 @@
-"""Text encoders."""
+"""Texts through a pretrained transformer."""
 
 from functools import partial
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torchrda._modules import exporting
 from torchrda.encoders.hub import Transformer, empty_transformer, fetching, load_transformer
 from torchrda.encoders.inputs import Mapped, require_kind
-from torchrda.encoders.plain import Vectoriser
 from torchrda.encoders.sentence_settings import sentence_settings
 
-MAX_TERMS = 10_000
 PADDING = -1
-TERMS: dict[str, Any] = {"token_pattern": r"\b\w\w+\b", "ngram_range": (1, 2)}
 
 
 def _tokens(tokenizer: Any, text: str) -> Tensor:
@@ -90,41 +86,3 @@ class Sentence(Transformer):
         else:
             pooled = tokens[:, 0]
         return nn.functional.normalize(pooled, dim=1)
-
-
-class Tfidf(Vectoriser):
-    """Sparse TF-IDF of words and pairs of words.
-
-    Args:
-        binary: Whether a term counts once however often a text has it. Formats 1 to 3 took the logarithm.
-    """
-
-    geometry = "embedding"
-
-    def __init__(self, terms: list[str], idf: list[float], *, binary: bool = False) -> None:
-        super().__init__()
-        self.terms, self.idf, self.binary = terms, idf, binary
-        self.out_features = len(terms)
-
-    @classmethod
-    def fit(cls, texts: list[str]) -> Self:
-        try:
-            fitted = _vectoriser(max_features=MAX_TERMS, min_df=2, binary=True).fit(texts)
-        except ValueError as error:
-            raise ValueError("No word occurs in two texts. Check that `text` names the text.") from error
-        return cls(fitted.get_feature_names_out().tolist(), fitted.idf_.tolist(), binary=True)
-
-    def spec(self) -> dict[str, Any]:
-        return {"type": "tfidf", "terms": self.terms, "idf": self.idf, "binary": self.binary}
-
-    def encode(self, inputs: Any) -> Any:
-        require_kind(inputs, "text", encoder="tfidf")
-        vectoriser = _vectoriser(vocabulary=self.terms, binary=self.binary)
-        vectoriser.idf_ = np.array(self.idf, np.float32)
-        return vectoriser.transform(inputs)
-
-
-def _vectoriser(**options: Any) -> Any:
-    from sklearn.feature_extraction.text import TfidfVectorizer
-
-    return TfidfVectorizer(sublinear_tf=True, dtype=np.float32, **TERMS, **options)

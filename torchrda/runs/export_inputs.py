@@ -17,7 +17,8 @@ from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import ChannelScale, Signals
 from torchrda.encoders.table import Table
 from torchrda.encoders.tensor_forms import front_of, table_columns, table_features, tfidf_features
-from torchrda.encoders.text import PADDING, TERMS, Sentence, Tfidf
+from torchrda.encoders.text import PADDING, Sentence
+from torchrda.encoders.tfidf import TERMS, Tfidf
 from torchrda.encoders.vision import ImageEncoder
 from torchrda.methods.scaling import Scaling
 from torchrda.runs.run import Run

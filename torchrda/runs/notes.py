@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from torchrda._privacy import RowWarning
 from torchrda.runs.keys import name_keys
 
 
@@ -13,8 +14,8 @@ def noting(notes: list[str], *, show: bool) -> Iterator[None]:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         yield
-    for note in (name_keys(str(each.message)) for each in caught if each.category is UserWarning):
-        if note not in notes:
+    for each in (each for each in caught if each.category in (UserWarning, RowWarning)):
+        if (note := name_keys(getattr(each.message, "kept", str(each.message)))) not in notes:
             notes.append(note)
             if show:
-                warnings.warn(note, stacklevel=5)
+                warnings.warn(name_keys(str(each.message)), stacklevel=5)
