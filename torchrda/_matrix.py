@@ -19,24 +19,8 @@ def is_sparse(rows: Matrix) -> bool:
     return rows.layout != torch.strided if isinstance(rows, Tensor) else hasattr(rows, "tocsr")
 
 
-def check_matrix(rows: Matrix, name: str, width: int | None = None, least: int = 1) -> Matrix:
-    """Refuse a wrong shape. Sparse rows come back as a CSR matrix, whose rows are cheap to pick."""
-    if not hasattr(rows, "shape"):
-        raise TypeError(f"The {name} must be a tensor, array or sparse matrix, not {type(rows).__name__}.")
-    if len(rows.shape) != 2 or rows.shape[0] < least or not rows.shape[1]:
-        raise ValueError(f"The {name} must have rows and columns, but has shape {tuple(rows.shape)}.")
-    if width is not None and rows.shape[1] != width:
-        raise ValueError(f"The {name} has {rows.shape[1]} columns and the source {width}: encode them alike.")
-    if isinstance(rows, Tensor) and is_sparse(rows):
-        from scipy.sparse import csr_matrix
-
-        entries = rows.detach().cpu().to_sparse_coo().coalesce()
-        return csr_matrix((entries.values().float().numpy(), entries.indices().numpy()), shape=rows.shape)
-    return rows.tocsr() if is_sparse(rows) else rows
-
-
 def read(rows: Matrix, index: slice | Tensor, device: torch.device) -> Tensor:
-    """The chosen rows of a checked matrix as a float32 tensor, which is sparse if they are."""
+    """The chosen rows as a float32 tensor, which is sparse if they are."""
     if isinstance(rows, Tensor):
         block = rows.detach()[index].to(device, torch.float32)
     else:

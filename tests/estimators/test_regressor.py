@@ -6,10 +6,10 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.utils.estimator_checks import check_estimator
 
 from torchrda import LambdaShiftRegressionLoss
+from torchrda.encoders.plain import Identity
 from torchrda.estimators import LambdaShiftRegressor
-from torchrda.losses.heads import RidgeHead
+from torchrda.methods.base import Domains
 from torchrda.methods.frozen_regressor import FrozenRegressor
-from torchrda.regions import ReweightedRegions
 
 # The folds and the scaling count a row once, whatever its weight, so repeating it is not exactly the same.
 REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data": "inexact" for kind in ("dense", "sparse")}
@@ -68,26 +68,23 @@ def test_labelled_target_rows_help_where_nothing_else_can():
 def test_the_head_starts_as_weighted_ridge_and_training_lowers_the_risk(device):
     X, y, Xt, _ = (torch.tensor(each, dtype=torch.float32, device=device) for each in curved())
     y = y + 5 * (torch.rand_like(y) < 0.1)  # a few high labels, toward which the worst case leans
-    regions, head = ReweightedRegions().to(device).fit(X, y, Xt), RidgeHead().to(device)
-    rows, weights = regions.embed(X), regions.weights[regions.fitted.source]
-    head.start(rows, y, weights)
+    y, method = (y - y.mean()) / y.std(correction=0), FrozenRegressor()  # as the estimator scales them
+    predictor = method.predictor(Identity(X.shape[1:]), None, frozen=True).to(device)
+    training = method.start(predictor, Domains(X.cpu().numpy(), y.cpu(), Xt.cpu().numpy()))
+    head, rows, regions = predictor.head, training.batches.source.to(device), training.partition.source
+    weights = training.weights[regions]
     alpha = (head.decay / head.whitening.square().sum(0))[0].item() * len(X)
     ridge = Ridge(alpha).fit(rows.cpu(), y.cpu(), sample_weight=weights.cpu())
     np.testing.assert_allclose(head(rows).detach().cpu(), ridge.predict(rows.cpu()), atol=1e-4)
 
     def objective(head):
-        cells = {"source_regions": regions.fitted.source, "region_weights": regions.weights}
+        cells = {"source_regions": regions, "region_weights": training.weights}
         return LambdaShiftRegressionLoss(0.5, memory=0)(head(rows), y, **cells) + head.penalty()
 
-    # The estimator standardises the labels, and so is given them standardised.
-    y = (y - y.mean()) / y.std(correction=0)
     plain, trained = (
         LambdaShiftRegressor(lam).fit(X.cpu(), y.cpu(), Xt.cpu()).predictor_ for lam in (0, 0.5)
     )
     assert objective(trained.head.to(device)) < 0.95 * objective(plain.head.to(device))
-    fresh = torch.nn.ModuleList([ReweightedRegions(), RidgeHead()]).to(device)
-    fresh.load_state_dict(torch.nn.ModuleList([regions, head]).state_dict())
-    torch.testing.assert_close(fresh[1](fresh[0].embed(Xt)), head(regions.embed(Xt)))
 
 
 @pytest.mark.parametrize("lam", [0, 0.2])
@@ -126,12 +123,3 @@ def test_a_timestamp_keeps_its_precision_and_autocast_changes_nothing():
     with torch.autocast("cpu"):
         model = LambdaShiftRegressor().fit(1.7e9 + y[:, None], y)
     assert np.abs(model.predict(1.7e9 + y[:, None]) - y).max() < 15
-
-
-def test_reweighted_regions_need_no_labels_and_embed_standardised_columns():
-    rows = 7 * torch.randn(300, 6)
-    regions = ReweightedRegions().fit(rows, None, rows + 1)
-    assert regions.embed(rows).var(0).sum() == pytest.approx(6, rel=0.02)
-    assert torch.equal(regions(rows), regions.fitted.source)
-    assert not len(regions(rows[:0]))
-    assert (ReweightedRegions().fit(rows, None, rows[:0]).weights == 1).all()

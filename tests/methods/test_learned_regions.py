@@ -12,9 +12,11 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.neighbors import kneighbors_graph
 
 from torchrda import _neighbours as neighbours
+from torchrda._sentences import describe
 from torchrda._statistics import bias_toward, random_ranks, ranks_within
+from torchrda.encoders.plain import Identity
 from torchrda.methods import base, components
-from torchrda.regions import LearnedRegions
+from torchrda.methods.frozen_classifier import FrozenClassifier
 from torchrda.regions.metric import Metric, Moments, noise_ridge
 from torchrda.shift.class_shares import estimate_class_shares
 from torchrda.shift.evidence import domains_differ
@@ -28,27 +30,47 @@ def blobs(count=300, classes=4, width=80, gap=0.6, shift=0.0):
     return means[labels] + torch.randn(count, width), labels, moved[truth] + torch.randn(count, width), truth
 
 
-def accuracy(regions, rows, truth):
-    return (regions(rows) == truth).float().mean()
+class AsGiven(Identity):
+    def encode(self, inputs):
+        return inputs
+
+
+def untrained(source, labels):
+    classes = list(range(int(labels.max()) + 1))
+    return FrozenClassifier().predictor(AsGiven(source.shape[1:]), classes, frozen=True)
+
+
+def placed(source, labels, target, *, guard=True, device="cpu", **more):
+    """A frozen classifier whose regions are placed, before any step on its head."""
+    predictor = untrained(source, labels).to(device)
+    FrozenClassifier(guard=guard).start(predictor, base.Domains(source, labels, target, **more))
+    return predictor
+
+
+def accuracy(model, rows, truth, domain="target"):
+    return (model.predict(rows, domain=domain).argmax(1) == truth).float().mean()
+
+
+def decisions(model):
+    return describe(model.outcome.findings)
 
 
 def test_adapting_beats_the_source_only_recipe():
     gains = []
     for _ in range(8):
         source, labels, target, truth = blobs(shift=0.4)
-        regions, alone = (LearnedRegions().fit(source, labels, each) for each in (target, None))
-        gains.append(accuracy(regions, target, truth) - accuracy(alone, target, truth))
+        model, alone = (placed(source, labels, each) for each in (target, None))
+        gains.append(accuracy(model, target, truth) - accuracy(alone, target, truth))
     assert np.mean(gains) > 0.1
-    assert torch.equal(regions.fitted.target, regions(target))
-    assert "follows the" in regions.decisions[1]
+    assert "follows the" in decisions(model)[1]
 
 
 def test_a_fit_repeats_and_leaves_the_global_generator_alone(device):
     source, labels, target, _ = blobs()
     state = torch.get_rng_state()
-    first, second = (LearnedRegions().to(device).fit(source, labels, target).embed(target) for _ in range(2))
-    assert first.device.type == device.type
-    torch.testing.assert_close(first, second, atol=0.05, rtol=0)
+    first, second = (placed(source, labels, target, device=device) for _ in range(2))
+    assert first.embed(target.to(device)).device.type == device.type
+    torch.testing.assert_close(first.predict(target), second.predict(target), atol=0.05, rtol=0)
     assert torch.equal(state, torch.get_rng_state())
 
 
@@ -59,20 +81,20 @@ def test_state_loads_into_a_fresh_module(kind):
     )
     if kind == "counts":
         source, target = (sparse.csr_matrix(x.relu().round()) for x in (source, target))
-    regions, file, fresh = LearnedRegions().fit(source, labels, target), io.BytesIO(), LearnedRegions()
-    torch.save(regions.state_dict(), file)
+    model, file, fresh = placed(source, labels, target), io.BytesIO(), untrained(source, labels)
+    torch.save(model.state_dict(), file)
     fresh.load_state_dict(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
-    torch.testing.assert_close(fresh.embed(target), regions.embed(target))
+    torch.testing.assert_close(fresh.predict(target), model.predict(target))
 
 
 def test_containers_of_the_same_rows_give_the_same_scores(tmp_path):
     source, labels, target, _ = blobs()
     source, target = source.relu().round(), target.relu().round()
-    regions = LearnedRegions().fit(source.to_sparse(), labels, sparse.coo_array(target.numpy()))
+    model = placed(sparse.csr_matrix(source), labels, sparse.csr_array(target.numpy()))
     np.save(tmp_path / "rows.npy", target.half().numpy())
-    for rows in (target, target.to_sparse(), target.long(), np.load(tmp_path / "rows.npy", mmap_mode="r")):
+    for rows in (target, target.long(), np.load(tmp_path / "rows.npy", mmap_mode="r")):
         torch.testing.assert_close(
-            regions.embed(rows), regions.embed(sparse.csr_matrix(target)), atol=1e-3, rtol=0
+            model.predict(rows), model.predict(sparse.csr_matrix(target)), atol=1e-3, rtol=0
         )
 
 
@@ -81,9 +103,9 @@ def test_large_domains_are_sampled_without_losing_a_rare_class(monkeypatch):
     monkeypatch.setattr(neighbours, "_BLOCK", 64)
     source, labels, target, truth = blobs(2000, gap=1.5)
     source[7], labels[7] = 10, 4
-    regions = LearnedRegions().fit(source, labels, target)
-    assert regions.fitted.source[7] == 4
-    assert (regions.fitted.target == truth).float().mean() > 0.95
+    model = placed(source, labels, target)
+    assert model.predict(source[7:8], domain="source").argmax() == 4
+    assert accuracy(model, target, truth) > 0.95
 
 
 def test_components_match_scikit_learn_on_counts(monkeypatch):
@@ -98,10 +120,10 @@ def test_rare_sparse_columns_are_left_out(monkeypatch):
     monkeypatch.setattr(components, "_SPARSE_COLUMNS", 80)
     monkeypatch.setattr(components, "MOSTLY_ZERO", 1)
     source, labels, target, truth = blobs(gap=1.5)
-    source, target = (sparse.hstack([sparse.eye(300, 50), x.numpy()]) for x in (source, target))
-    regions = LearnedRegions().fit(source, labels, target)
-    assert regions.body.components.columns.tolist() == list(range(50, 130))
-    assert accuracy(regions, target, truth) > 0.95
+    source, target = (sparse.hstack([sparse.eye(300, 50), x.numpy()], "csr") for x in (source, target))
+    model = placed(source, labels, target)
+    assert model.body.components.columns.tolist() == list(range(50, 130))
+    assert accuracy(model, target, truth) > 0.95
 
 
 def test_the_source_model_matches_scikit_learn():
@@ -174,39 +196,39 @@ def test_the_guard_prevents_harm_when_class_shares_change():
     labels, truth = torch.arange(1000) % 2, (torch.arange(1000) % 11 == 0).long()
     source, target = means[labels] + torch.randn(1000, 100), means[truth] + 0.6 * torch.randn(1000, 100)
     target[:, :10] *= 3
-    plain = accuracy(LearnedRegions().fit(source, labels, None), target, truth)
-    guarded = LearnedRegions().fit(source, labels, target)
-    assert accuracy(LearnedRegions(guard=False).fit(source, labels, target), target, truth) < plain - 0.05
+    plain = accuracy(placed(source, labels, None), target, truth)
+    guarded = placed(source, labels, target)
+    assert accuracy(placed(source, labels, target, guard=False), target, truth) < plain - 0.05
     assert accuracy(guarded, target, truth) > plain - 0.01
 
 
 def test_a_far_value_counts_only_by_its_logarithm():
     source, labels, target, _ = blobs(classes=2, gap=0.5, width=8)
-    regions, scores = LearnedRegions().fit(source, labels, None), []
+    model, scores = placed(source, labels, None), []
     for value in 0, 1e3, 1e6:
         target[:, 0] = value
-        scores.append(regions.embed(target))
+        scores.append(model.predict(target))
     assert (scores[2] - scores[0]).abs().max() < 2.5 * (scores[1] - scores[0]).abs().max()
 
 
 def test_domains_that_lie_far_apart_are_aligned():
     source, labels, target, truth = blobs(width=8, gap=4)
-    regions = LearnedRegions().fit(source, labels, target + 1e3)
-    assert accuracy(regions, target + 1e3, truth) > 0.95
-    assert (regions.fitted.source == labels).float().mean() > 0.95
+    model = placed(source, labels, target + 1e3)
+    assert accuracy(model, target + 1e3, truth) > 0.95
+    assert accuracy(model, source, labels, "source") > 0.95
 
 
 def test_one_domain_split_in_two_is_not_adapted():
     rows, labels, *_ = blobs(600)
-    assert "cannot be told apart" in LearnedRegions().fit(rows[:300], labels[:300], rows[300:]).decisions[0]
+    assert "cannot be told apart" in decisions(placed(rows[:300], labels[:300], rows[300:]))[0]
 
 
 def test_labelled_target_rows_undo_a_swap_of_clusters():
     source, labels, target, truth = blobs(shift=0.9)
-    helped = LearnedRegions().fit(source, labels, target[40:], labelled=(target[:40], truth[:40]))
-    assert accuracy(LearnedRegions().fit(source, labels, target), target, truth) < 0.6
+    helped = placed(source, labels, target[40:], labelled=target[:40], labelled_labels=truth[:40])
+    assert accuracy(placed(source, labels, target), target, truth) < 0.6
     assert accuracy(helped, target[40:], truth[40:]) > 0.9
-    assert "Set the source aside" in helped.decisions[0]
+    assert "Set the source aside" in decisions(helped)[0]
 
 
 def test_groups_let_a_small_source_count_as_much_as_a_large_one():
@@ -214,8 +236,8 @@ def test_groups_let_a_small_source_count_as_much_as_a_large_one():
     labels = (rows.gather(1, groups[:, None])[:, 0] > 0).long()  # each source has its own rule
     target = torch.randn(500, 2)
     halfway = (target.sum(1) > 0).long()
-    assert accuracy(LearnedRegions().fit(rows, labels, None, groups=groups), target, halfway) > 0.92
-    assert accuracy(LearnedRegions().fit(rows, labels, None), target, halfway) < 0.85
+    assert accuracy(placed(rows, labels, None, groups=groups), target, halfway) > 0.92
+    assert accuracy(placed(rows, labels, None), target, halfway) < 0.85
 
 
 DEGENERATE = {
@@ -246,34 +268,26 @@ DEGENERATE = {
 @pytest.mark.parametrize("case", DEGENERATE)
 def test_degenerate_input_still_separates_the_source(case, width, guard):
     source, labels, target = DEGENERATE[case](*blobs(60, width=width, gap=4)[:3])
-    regions = LearnedRegions(guard=guard).fit(source, labels, target)
-    assert regions.embed(target).isfinite().all()
-    assert (regions.fitted.source == labels).float().mean() > 0.9
+    model = placed(source, labels, target, guard=guard)
+    assert model.predict(target).isfinite().all()
+    assert accuracy(model, source, labels, "source") > 0.9
 
 
 @pytest.mark.parametrize("rows", [torch.ones(20, 3), torch.ones(20, 80), sparse.csr_matrix((20, 80))])
 def test_constant_features_give_the_commonest_label(rows):
-    assert LearnedRegions().fit(rows, (torch.arange(20) > 4).long(), rows)(rows).tolist() == [1] * 20
+    assert placed(rows, (torch.arange(20) > 4).long(), rows).predict(rows).argmax(1).tolist() == [1] * 20
 
 
 def test_autocast_and_inference_mode_change_nothing():
     source, labels, target, _ = blobs(60)
     with torch.autocast("cpu"), torch.inference_mode():
-        scores = LearnedRegions().fit(source, labels, target).embed(target)
-    assert torch.equal(scores, LearnedRegions().fit(source, labels, target).embed(target))
+        scores = placed(source, labels, target).predict(target)
+    assert torch.equal(scores, placed(source, labels, target).predict(target))
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda s, y, t: (s, 0 * y, t), "one class"),
-        (lambda s, y, t: (s, y - 1, t), "from 0"),
-        (lambda s, y, t: (s, y[1:], t), "one entry"),
-        (lambda s, y, t: (s, y, t[:, 1:]), "79 columns"),
-        (lambda s, y, t: (s, y, t[:0]), "rows and columns"),
-        (lambda s, y, t: (s, y, t.log()), "NaN"),
-    ],
-)
-def test_bad_input_is_named(change, message):
-    with pytest.raises(ValueError, match=message):
-        LearnedRegions().fit(*change(*blobs(20)[:3]))
+def test_a_source_of_one_class_and_missing_values_are_named():
+    source, labels, target, _ = blobs(20)
+    with pytest.raises(ValueError, match="one class"):
+        placed(source, 0 * labels, target)
+    with pytest.raises(ValueError, match="NaN"):
+        placed(source, labels, target.log())

@@ -22,17 +22,16 @@ from torchrda.shift.findings import Finding, finding
 from torchrda.shift.gain_offset import GainOffset
 from torchrda.shift.guard import reweight
 
-MAX_REGIONS = 64  # and one more for the labelled target rows
-REGION_COMPONENTS = 32  # the leading ones, in which the regions lie
+_MAX_REGIONS = 64  # and one more for the labelled target rows
+_REGION_COMPONENTS = 32  # the leading ones, in which the regions lie
 _DRIFT_ROWS = 10_000  # of each domain, to which the alignment is fitted
 _ROWS_PER_REGION = 8  # source rows, on average and at least
 _ROWS_PER_COEFFICIENT = 10  # the most that the source counts for, beside labelled target rows
 
 
 class Weighting(NamedTuple):
-    """k-means regions, the rows in them, and the weight of each region's source rows."""
+    """The rows in each k-means region, and the weight of each region's source rows."""
 
-    regions: KMeansRegions
     partition: Partition
     weights: Tensor
     outcome: Outcome
@@ -117,7 +116,7 @@ class FrozenRegressor(Method):
         body.clip.fill_(True)  # wild values are capped for training alone, so the model stays linear
         rows, weights = map_rows(body, source, device), weights.to(device)
         body.clip.fill_(False)
-        left, leading = rows[:, :REGION_COMPONENTS], lambda x: body(x)[:, :REGION_COMPONENTS].clone()
+        left, leading = rows[:, :_REGION_COMPONENTS], lambda x: body(x)[:, :_REGION_COMPONENTS].clone()
         right = left[:0] if target is None else map_rows(leading, target, device)
         found = self._weigh(left, weights, right)
         if len(right) and not found.outcome.adapted:  # the regions too must be those of the source alone
@@ -131,14 +130,14 @@ class FrozenRegressor(Method):
 
     def _weigh(self, source: Tensor, weights: Tensor, target: Tensor) -> Weighting:
         own = len(weights)
-        regions = KMeansRegions(min(max(own // _ROWS_PER_REGION, 1), MAX_REGIONS), seed=self.seed)
+        regions = KMeansRegions(min(max(own // _ROWS_PER_REGION, 1), _MAX_REGIONS), seed=self.seed)
         partition = regions.fit(source[:own], weights, target).partition(source, weights, target)
-        partition.source[own:] = MAX_REGIONS
-        counts = sum_by(partition.source[:own], weights, MAX_REGIONS + 1)
+        partition.source[own:] = _MAX_REGIONS
+        counts = sum_by(partition.source[:own], weights, _MAX_REGIONS + 1)
         found = reweight(counts, partition.target.bincount(minlength=len(counts)), guard=self.guard)
         findings = (found.finding(counts),) if len(target) else ()
         outcome = Outcome(self.name, bool(found.trust > 0), self.lam_or(REGRESSION_LAM), None, findings)
-        return Weighting(regions, partition, found.weights, outcome)
+        return Weighting(partition, found.weights, outcome)
 
     def criterion(self, training: Training, calls: int) -> LambdaShiftRegressionLoss:
         return LambdaShiftRegressionLoss(training.outcome.lam, cell=self.cell, memory=0)

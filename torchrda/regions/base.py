@@ -56,7 +56,3 @@ class Regions(Family):
     def partition(self, source: Tensor, labels: Tensor, target: Tensor) -> Partition:
         """Assign the rows of both domains."""
         return Partition(self(source), self(target))
-
-    def embed(self, features: Tensor) -> Tensor:
-        """The rows in the space where the regions lie, which is where a linear head belongs."""
-        return features
