@@ -19,6 +19,7 @@ from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Scope, check
 from torchrda.bounds.outputs import certify_outputs
 from torchrda.bounds.selection import selection_score
 from torchrda.lightning.callbacks_base import Columns, DomainMonitor, Forward
+from torchrda.lightning.callbacks_kept import KeptCheckpoint
 from torchrda.lightning.monitored_rows import Data
 from torchrda.regions.kmeans import KMeansRegions
 
@@ -73,6 +74,9 @@ class BoundMonitor(DomainMonitor):
         self._values: dict[int, float] = {}
         self._scores: dict[int, float] = {}
         self._looks = 0
+        self._following: KeptCheckpoint | None = None  # during a fit
+        self._latest: Certificate | None = None  # of the model as it stands, if there has been a look at it
+        self._kept: tuple[int, Certificate | None] | None = None  # the kept checkpoint's step and certificate
         # Under ddp_fork and ddp_spawn the looks happen in copies of this monitor, which leave them in a file.
         self._home, self._letter = os.getpid(), Path(tempfile.gettempdir(), f"torchrda-{uuid.uuid4().hex}.pt")
 
@@ -80,6 +84,7 @@ class BoundMonitor(DomainMonitor):
     def certificates(self) -> dict[int, Certificate]:
         """The certificate of each look during `fit`, by `global_step`. Checkpoints keep them."""
         self._collect()
+        self._follow()
         return self._certificates
 
     @certificates.setter
@@ -88,14 +93,38 @@ class BoundMonitor(DomainMonitor):
 
     def _collect(self) -> None:
         if self._letter.exists():
-            self.load_state_dict(torch.load(self._letter, weights_only=True))
+            if (state := torch.load(self._letter, weights_only=True))["looks"] >= self._looks:
+                self.load_state_dict(state)
             if os.getpid() == self._home:
                 self._letter.unlink()
+
+    def _follow(self) -> None:
+        if self._following and (step := self._following.newly_kept()) is not None:
+            self._kept = step, self._latest
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._collect()
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        super().on_train_start(trainer, pl_module)
+        self._following, self._latest = KeptCheckpoint(trainer, f"{self.name}/selection"), None
+        self._kept = self._kept if self._following.exists else None
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *batch: Any) -> None:
+        self._follow()
+        self._latest = None
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *batch: Any) -> None:
+        if self._following and self._following.due:  # else it would read an earlier model's score
+            self._log(trainer, pl_module, logger=False)  # a logger would repeat it at every later step
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._follow()
+        self._following = None
+
     def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._follow()
+        self._following = None
         if trainer.is_global_zero and os.getpid() != self._home:
             with atomic_path(self._letter) as partial:
                 torch.save(self.state_dict(), partial)
@@ -107,8 +136,21 @@ class BoundMonitor(DomainMonitor):
 
     @property
     def selected(self) -> Certificate:
-        """The certificate of the checkpoint with the lowest `bound/selection`. It pays for that choice."""
-        return self._lowest("_scores")
+        """The certificate of the checkpoint that was kept for its `bound/selection`. It pays for that choice.
+
+        If no `ModelCheckpoint` has kept one, it is that of the look with the lowest score.
+        """
+        self._collect()
+        self._follow()
+        if self._kept is None:
+            return self._lowest("_scores")
+        step, certificate = self._kept
+        if certificate is None:
+            raise RuntimeError(
+                f"The checkpoint of step {step} was kept, but has no certificate: its model gives NaN, or it "
+                "was saved between two looks. Let ModelCheckpoint save by epochs or by steps, not by time."
+            )
+        return certificate
 
     def _lowest(self, name: str) -> Certificate:
         certificates = self.certificates  # which may fetch the looks of another process
@@ -131,20 +173,24 @@ class BoundMonitor(DomainMonitor):
             logits = (as_logits(each[0], "The module's output") for each in (source, target))
             score = selection_score(next(logits), as_indices(labels, "The source's labels"), next(logits))
         if trainer.state.fn == "fit":
-            self._looks, self._scores[trainer.global_step] = look, score
-            self._certificates[trainer.global_step], self._values[trainer.global_step] = paid, plain.value
+            self._follow()
+            self._looks, self._latest, step = look, paid, trainer.global_step
+            if not self._following or step != self._following.step:  # a step may have several looks
+                self._certificates[step], self._values[step], self._scores[step] = paid, plain.value, score
         return (
             dict(zip(self.essential, (plain.value, plain.estimate, paid.value, score), strict=True))
             | plain.terms
         )
 
     def state_dict(self) -> dict[str, Any]:
-        saved = {step: {**paid.to_dict(), "line": None} for step, paid in self.certificates.items()}
+        saved = {step: _plain(paid) for step, paid in self.certificates.items()}
+        step, kept = self._kept or (None, None)
         return {
             "looks": self._looks,
             "values": dict(self._values),
             "scores": dict(self._scores),
             "certificates": saved,
+            "kept": self._kept and (step, kept and _plain(kept)),
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -152,6 +198,16 @@ class BoundMonitor(DomainMonitor):
             self._looks, self._values = state_dict["looks"], dict(state_dict["values"])
             saved, self._scores = state_dict["certificates"], dict(state_dict.get("scores", {}))
             self._certificates = {step: Certificate.from_dict(saved[step]) for step in saved}
+        self._kept = None  # but it does turn the ModelCheckpoint back
+        if state_dict.get("kept"):
+            step, kept = state_dict["kept"]
+            known = self._certificates.get(step)
+            same = known and kept and known.looks == kept["looks"]
+            self._kept = step, known if same else kept and Certificate.from_dict(kept)
+
+
+def _plain(certificate: Certificate) -> dict[str, Any]:
+    return {**certificate.to_dict(), "line": None}
 
 
 class ShiftMonitor(DomainMonitor):

@@ -78,6 +78,9 @@ class DomainMonitor(Callback):
 
     def _look(self, trainer: Trainer, module: LightningModule) -> None:
         self._looked_at = trainer.global_step
+        self._log(trainer, module)
+
+    def _log(self, trainer: Trainer, module: LightningModule, *, logger: bool | None = None) -> None:
         with torch.inference_mode(False), torch.no_grad(), isolate_rng():
             with evaluating(module), _first_ranks_buffers(trainer, module):
                 (*source, labels), form = self._outputs(trainer, module, None)
@@ -87,7 +90,8 @@ class DomainMonitor(Callback):
             else:
                 warnings.warn(f"The model gives NaN or infinity, so '{self.name}' is NaN.", stacklevel=1)
                 values = dict.fromkeys(self.essential, math.nan)
-        module.log_dict({f"{self.name}/{key}": value for key, value in values.items()}, sync_dist=True)
+        named = {f"{self.name}/{key}": value for key, value in values.items()}
+        module.log_dict(named, logger=logger, sync_dist=True)
 
     def _outputs(self, trainer: Trainer, module: LightningModule, form: Any) -> tuple[Columns, RowForm]:
         """Each rank computes its share of one domain, and all get every row once, in order.
