@@ -1,7 +1,5 @@
 """What our estimators share: how they take the target's rows, and their door to the methods."""
 
-import traceback
-import warnings
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -16,38 +14,12 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from torchrda._sentences import describe
 from torchrda.data.arrays import from_arrays
 from torchrda.data.labels import check_class_count
-from torchrda.data.one_target import axes, check_one_target
+from torchrda.data.one_target import axes
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import Signals
+from torchrda.estimators.passing import check_transformed, one_target, whole
 from torchrda.methods.base import Domains
 from torchrda.methods.settings import choose_method, complete, make_predictor, warn_of_unused
-
-SPLITTERS = "sklearn.model_selection._validation"
-
-
-def whole(value: Any, name: str, source: Any) -> Any:
-    """`value`, which may be wrapped as `(value,)`.
-
-    scikit-learn's searches and cross-validation slice every argument that is as long as `X`, but pass a tuple
-    of one on, and a `Pipeline` transforms what is in it. Only the caller tells a slice from a short target.
-    """
-    wrapped = isinstance(value, tuple) and len(value) == 1
-    if wrapped and (hasattr(value[0], "shape") or axes(value[0]) >= source.ndim):
-        return value[0]
-    length = len(value) if isinstance(value, list) else next(iter(getattr(value, "shape", ())), None)
-    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
-    if length == source.shape[0] and SPLITTERS in callers:
-        cause = f"{name} has as many rows as this fold of X, so scikit-learn has probably sliced it with X."
-        warnings.warn(f"{cause} To keep it whole, wrap the array in a tuple: {name}=({name},).", stacklevel=3)
-    return value
-
-
-def one_target(X_target: Any, source: Any) -> Any:
-    """`X_target`, `whole`, unless it is a list of targets."""
-    X_target = whole(X_target, "X_target", source)
-    remedy = "Fit one estimator for each or, to adapt to their mixture, join them with numpy.concatenate."
-    check_one_target(X_target, source.ndim - 1, "X_target", remedy)
-    return X_target
 
 
 def classes_of(y: np.ndarray) -> np.ndarray:
@@ -135,6 +107,7 @@ class MethodEstimator(SparseEstimator):
             X_labelled: A few target rows whose labels, `y_labelled`, are known.
             sample_weight: How much each source row counts. A row with the weight 0 is left out.
         """
+        check_transformed(self, X_target=X_target, X_labelled=X_labelled, y_labelled=y_labelled)
         given = {field.name: getattr(self, field.name) for field in fields(self)}
         seed, settings = given.pop("random_state"), complete(given | {"source_only": X_target is None})
         seed = int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1))

@@ -20,7 +20,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from torchrda._matrix import join
-from torchrda.estimators.base import SparseEstimator, one_target
+from torchrda.estimators.base import SparseEstimator
+from torchrda.estimators.passing import check_transformed, one_target
 
 
 def _or_logistic(estimator: Any) -> Any:
@@ -49,6 +50,7 @@ class _Adapter(ClassifierMixin, SparseEstimator):
 
     def fit(self, X: Any, y: Any, X_target: Any = None) -> Self:
         """Learn from the source rows `X`, `y` for the target rows `X_target`, by default the source's own."""
+        check_transformed(self, X_target=X_target)
         X, y = validate_data(self, X, y, accept_sparse="csr")
         check_classification_targets(y)
         self.classes_, X_target = np.unique(y), one_target(X_target, X)

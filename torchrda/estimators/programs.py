@@ -11,7 +11,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from torch import Tensor
 
-from torchrda.estimators.base import classes_of, one_target, whole
+from torchrda.estimators.base import classes_of
+from torchrda.estimators.passing import check_transformed, one_target, whole
 from torchrda.functional import Cell, region_mass
 from torchrda.regions import KMeansRegions, Regions
 from torchrda.solvers import Solution, solve_lasso, solve_ridge, solve_svm
@@ -47,6 +48,7 @@ class _ProgramEstimator(BaseEstimator):
         To use regions of your own, pass the name or number of each source row's and each target row's
         region in place of `X_target`.
         """
+        check_transformed(self, X_target=X_target)
         rows, y = validate_data(self, X, y, dtype=np.float64)
         source, labels = torch.tensor(np.ascontiguousarray(rows)), self._encode(np.asarray(y))
         X_target = one_target(X_target, rows)
