@@ -109,10 +109,11 @@ def test_a_wild_value_a_total_and_a_counter_are_named_and_do_no_harm(encoder):
     frame.assign(id=range(200)).to_csv("source.csv", index=False)
     with Path("source.csv").open("a") as file:
         file.write(f"{frame.dose.sum()},{frame.noise.sum()},Total,\n")
-    with pytest.warns(UserWarning):
+    with pytest.warns(UserWarning) as shown:
         run = fit("source.csv", "target.csv", "run", **{"model.encoder": encoder, "trainer.max_steps": 100})
     notes = " ".join(run.metrics["warnings"])
-    assert all(each in notes for each in ("Row 202", "'id' only numbers", "99999 in the row with id 150"))
+    assert all(each in notes for each in ("Row 202", "'id' only numbers", "values of 'dose' lie far"))
+    assert "99999" not in notes and any("99999 in the row with id 150" in str(x.message) for x in shown)
     assert run.model.classes == ["0", "1"] and run.metrics["oracle"]["accuracy"] > 0.85
 
 

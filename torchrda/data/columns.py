@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from torchrda._privacy import RowWarning
 from torchrda.data.domain import Domain
 from torchrda.data.labels import NUMBER, label_key
 from torchrda.functional import ordinary_limits
@@ -93,12 +94,11 @@ def warn_of_wild_values(source: Domain, labels: torch.Tensor | None) -> None:
     low, high = ordinary_limits(torch.tensor(values), labels).numpy()
     if (wild := (values < low) | (values > high)).any():
         row, place = np.argwhere(wild.T)[0, ::-1]
-        warnings.warn(
-            f"In {source.name}, a few values of {listed([*floats.columns[wild.any(0)]])} lie far from all "
-            f"others, such as {values[row, place]:g} in the row with id {source.ids[row]}. They count as the "
-            "nearest ordinary value. If one marks a gap, name it in `missing`.",
-            stacklevel=3,
-        )
+        names = listed([*floats.columns[wild.any(0)]])
+        cause = f"In {source.name}, a few values of {names} lie far from all others"
+        example = f", such as {values[row, place]:g} in the row with id {source.ids[row]}"
+        rest = ". They count as the nearest ordinary value. If one marks a gap, name it in `missing`."
+        warnings.warn(RowWarning(cause + example + rest, cause + rest), stacklevel=3)
 
 
 def _is_numeric(column: pd.Series | np.ndarray) -> bool:

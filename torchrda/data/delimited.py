@@ -28,6 +28,11 @@ class Sheet(NamedTuple):
     separator: str | None = None
     path: Path | None = None
 
+    def without(self, places: list[int]) -> "Sheet":
+        """The other rows, which keep their numbers."""
+        rest = np.delete(np.arange(len(self.cells)), places)
+        return self._replace(cells=self.cells.iloc[rest], numbers=self.numbers[rest])
+
 
 def parse_delimited(text: str, name: str, options: ReadOptions) -> Sheet:
     """The cells below the header."""

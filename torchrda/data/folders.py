@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from torchrda._privacy import RowWarning
 from torchrda.data.domain import Domain
 from torchrda.data.images import SUFFIXES, image_files
 
@@ -17,8 +18,9 @@ def read_folder(folder: Path, *, labelled: bool) -> Domain:
     """The images below `folder`, in the order of their paths. Its subfolders name the classes."""
     files = sorted(_walk(folder, frozenset()), key=lambda path: path.parts)
     if others := [path for path in files if path.suffix.lower() in UNREADABLE]:
-        remedy = "Convert them to JPEG or PNG."
-        warnings.warn(f"{len(others)} files such as {others[0]} were left out. {remedy}", stacklevel=2)
+        rest = "were left out. Convert them to JPEG or PNG."
+        kept = f"{len(others)} files of formats such as {others[0].suffix.lower()} {rest}"
+        warnings.warn(RowWarning(f"{len(others)} files such as {others[0]} {rest}", kept), stacklevel=2)
     paths = [path for path in files if path.suffix.lower() in SUFFIXES]
     if not paths:
         raise ValueError(f"The folder {folder} holds no images. Give a folder of images, or one data file.")

@@ -8,10 +8,12 @@ from typing import Any, Literal, NotRequired, TypedDict
 import numpy as np
 import pandas as pd
 
+from torchrda._privacy import WORD_ROWS
 from torchrda.data.cells import CURRENCY, Cells, decimal_mark, read_cells, without_marks
 from torchrda.data.columns import category_text, listed
 from torchrda.data.labels import fold
 from torchrda.data.options import ReadOptions, as_list
+from torchrda.data.sentinels import usual_range
 
 TRUTH = dict.fromkeys(("true", "t", "yes", "y", "1", "wahr", "vrai"), True)
 TRUTH |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux"), False)
@@ -19,12 +21,13 @@ REMEDY = "; or name the column in `categorical` or `drop`"
 
 
 class Column(TypedDict, total=False):
-    """Plain values, which a checkpoint can hold."""
+    """Plain values, which a checkpoint can hold. No text among them occurs in fewer than `WORD_ROWS` rows."""
 
     type: Literal["number", "date", "category", "empty"]
-    unit: str
+    unit: str | None  # None if too few cells show it
+    range: list[float]  # round limits of the usual numbers
     day_first: bool
-    categories: list[str]  # those that occur twice or more; for numbers, "0" and "1" if there is no other
+    categories: list[str]  # for numbers, "0" and "1" if there is no other
     blank: float  # the share of cells that are missing, or in no such category
 
 
@@ -34,7 +37,7 @@ class Schema(TypedDict):
     columns: dict[str, Column]
     separator: str | None
     decimal: str | None
-    label_unit: NotRequired[str]
+    label_unit: NotRequired[str | None]
 
 
 def strings(column: pd.Series) -> pd.Series:
@@ -94,12 +97,16 @@ def read_features(
     # A file with another separator was saved elsewhere. Of the source's marks, only a comma is then no guess.
     alike = source and (source["separator"] == separator or (source["decimal"], separator) == (",", ";"))
     mark = decimal_mark(numeric.values(), options, separator, source["decimal"] if source and alike else None)
+    units = {}
     for key, cells in numeric.items():
-        values[key], found[key]["unit"] = cells.numbers(mark or ".", options), cells.unit(mark or ".", REMEDY)
+        values[key], units[key] = cells.numbers(mark or ".", options), cells.unit(mark or ".", REMEDY)
     for key in values:
-        if key in known and known[key]["type"] == "number" and (np.abs(values[key]) > 0).any():
-            unit = found[key]["unit"] if key in numeric else ""
-            check_unit(unit, known[key].get("unit", ""), f"The column {key!r}", name)
+        if found[key]["type"] == "number":
+            unit = units.get(key, "")
+            if key not in known:
+                found[key] |= {"unit": shared_unit(unit, values[key]), "range": usual_range(values[key])}
+            elif (np.abs(values[key]) > 0).any():
+                check_unit(unit, known[key].get("unit", ""), f"The column {key!r}", name)
         found[key] |= _census(values[key])
     if lost := [key for key in known if key in values and _is_lost(values[key], known[key])]:
         cause = f"In {name}, most cells of {listed(lost)} are empty or hold a value that the source lacks"
@@ -140,10 +147,15 @@ def _dates(cells: Cells, column: Column, options: ReadOptions) -> np.ndarray:
     return days[first][cells.codes]
 
 
-def check_unit(unit: str, wanted: str, subject: str, name: str) -> None:
+def shared_unit(unit: str, numbers: np.ndarray) -> str | None:
+    """The `unit` of the `numbers`, if enough rows have it. A lone note such as "3 pills" has one."""
+    return None if unit and np.count_nonzero(np.abs(numbers) > 0) < WORD_ROWS else unit
+
+
+def check_unit(unit: str, wanted: str | None, subject: str, name: str) -> None:
     """A unit may be left off, but for a percent sign: 12% may then be 12 or 0.12. A currency may be added."""
     harmless = (not unit and wanted != "%") or (not wanted and re.fullmatch(CURRENCY, unit))
-    if unit != wanted and not harmless:
+    if wanted not in (None, unit) and not harmless:
         here, there = (f"the unit {each!r}" if each else "no unit" for each in (unit, wanted))
         raise ValueError(f"{subject} has {here} in {name}, but {there} in the source. Write it alike.")
 
@@ -151,10 +163,11 @@ def check_unit(unit: str, wanted: str, subject: str, name: str) -> None:
 def _census(values: np.ndarray) -> Column:
     if values.dtype != object:
         gaps = np.isnan(values)
-        flags: Column = {"categories": ["0", "1"]} if ((values == 0) | (values == 1) | gaps).all() else {}
         blank = int(np.count_nonzero(gaps))
+        is_flag = len(gaps) - blank >= WORD_ROWS and ((values == 0) | (values == 1) | gaps).all()
+        flags: Column = {"categories": ["0", "1"]} if is_flag else {}
         return {"type": "empty"} if blank == len(gaps) else {"blank": blank / len(gaps), **flags}
-    counts = {each: count for each, count in Counter(values).items() if each and count > 1}
+    counts = {each: count for each, count in Counter(values).items() if each and count >= WORD_ROWS}
     return {"categories": sorted(counts), "blank": 1 - sum(counts.values()) / len(values)}
 
 

@@ -14,11 +14,13 @@ from torchrda.data.cells import decimal_mark, read_cells, without_marks
 from torchrda.data.columns import category_text, column_arrays, listed
 from torchrda.data.delimited import Sheet
 from torchrda.data.domain import Domain
+from torchrda.data.headings import heading_rows
 from torchrda.data.labels import fold
 from torchrda.data.leftovers import called_total, ends_in_sums, identifies_rows
 from torchrda.data.lists import listed_images, names_images
 from torchrda.data.options import ReadOptions, as_list
-from torchrda.data.schema import Schema, check_unit, exact_strings, read_features, strings
+from torchrda.data.schema import Schema, check_unit, exact_strings, read_features, shared_unit, strings
+from torchrda.data.sentinels import warn_of_sentinels
 
 MAX_COLUMNS = 25_000
 _FRACTION = re.compile(r"-?\d*[.,]\d+")
@@ -38,6 +40,9 @@ def from_sheet(
     """
     name, frame = str(sheet.path or "the DataFrame"), sheet.cells
     columns, known = named_columns(frame, name, options), schema["columns"] if schema else {}
+    if places := heading_rows(columns, name, options, known, labelled=labelled):
+        sheet, given = sheet.without(places), None if given is None else np.delete(given, places)
+        frame, columns = sheet.cells, named_columns(sheet.cells, name, options)
     if not len(frame):
         raise ValueError(f"{name} has no rows. Give it some, or check `header`.")
     every, complete = dict(columns), labelled and given is None
@@ -52,10 +57,8 @@ def from_sheet(
         below = " with those below it" * (len(places) > 1)
         row = frame.index[places[0]]
         warnings.warn(f"Row {row} of {name} sums up the others, and was left out{below}.", stacklevel=2)
-        rest = np.delete(np.arange(len(frame)), places)
-        shorter = sheet._replace(cells=frame.iloc[rest], numbers=sheet.numbers[rest])
-        labels = None if given is None else given[rest]
-        return from_sheet(shorter, options, labelled, regression, schema, labels)
+        labels = None if given is None else np.delete(given, places)
+        return from_sheet(sheet.without(places), options, labelled, regression, schema, labels)
 
     groups = group_column(columns, name, options, required=complete)
     labels = pop("label", "label" if options.label is None else options.label, required=complete)
@@ -69,8 +72,11 @@ def from_sheet(
         if complete and fold(str(each)) not in columns:
             raise ValueError(no_column(name, "categorical", str(each), list(columns)))
     columns = {key: column for key, column in columns.items() if key in known} or columns
-    # A row to predict is given up only for a word that the model would meet.
-    for key, column in (every if labelled else columns if text is None else {}).items():
+    # A row to predict is given up only for a word that the model would meet, or if it has no text.
+    telling = every if labelled else columns if text is None else {}
+    if text is not None and not labelled and fold(text.iloc[-1]) in ("", "total"):
+        telling = {key: x for key, x in every.items() if labels is None or x is not labels}
+    for key, column in telling.items():
         if places := called_total(column, known.get(key, {}).get("categories", []), labelled=labelled):
             return without(places)
 
@@ -106,6 +112,10 @@ def from_sheet(
         return without([len(frame) - 1])
     if labelled and schema is None and domain.kind == "table":
         domain = replace(domain, inputs=_without_ids(domain.inputs, domain.schema, name, options))
+    measured = column_arrays(domain.inputs.select_dtypes("float")) if domain.kind == "table" else {}
+    if regression and labelled and domain.labels is not None:
+        measured[fold(str(options.label or "label"))] = domain.labels
+    warn_of_sentinels(measured, {key: each.get("range", []) for key, each in known.items()}, name)
     return domain if ids is None else replace(domain, ids=ids.to_numpy(object))
 
 
@@ -150,13 +160,14 @@ def numeric_labels(
         if strict:
             raise
         return np.full(len(labels), np.nan)
+    numbers = cells.numbers(mark, options)
     if strict:
         unit = cells.unit(mark, "; regression needs numbers as labels")
         if source and "label_unit" in source:
             check_unit(unit, source["label_unit"], "The column of labels", domain.name)
         if domain.schema:
-            domain.schema["label_unit"] = unit
-    return cells.numbers(mark, options)
+            domain.schema["label_unit"] = shared_unit(unit, numbers)
+    return numbers
 
 
 def _without_ids(features: pd.DataFrame, schema: Schema, name: str, options: ReadOptions) -> pd.DataFrame:
