@@ -1,6 +1,6 @@
 """Mean target accuracy over all pairs of domains, and CPU seconds a pair, on the same features.
 
-Needs `pip install "torchrda[benchmark]"`. The peers have no random part, or are slow, so they run one seed.
+Needs `pip install -e ".[benchmark]"`. The peers have no random part, or are slow, so they run one seed.
 """
 
 from typing import Any

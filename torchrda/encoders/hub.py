@@ -2,17 +2,21 @@
 
 import copy
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import PureWindowsPath
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from torchrda._modules import take
+from torchrda._modules import evaluating, take
 from torchrda._progress import bars_shown
 from torchrda.encoders.base import Encoder
+
+_UNUSED = r"\b(pooler|mask_token)\b"  # weights that have no part in the features
 
 
 @contextmanager
@@ -41,30 +45,81 @@ def fetching(name: str) -> Iterator[None]:
         with _quiet():
             yield
     except Exception as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise OSError(
             f"Cannot load the encoder {name!r}. Check its name and the network, or give a folder that holds "
-            f"the model. ({cause})"
+            f"the model. ({_first_line(error)})"
         ) from error
 
 
-def load_transformer(name: str) -> tuple[nn.Module, str]:
-    """A pretrained model in float32, and the configuration from which `empty_transformer` rebuilds it."""
-    from transformers import AutoModel
+def _first_line(error: Exception) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0]
+
+
+def refusal(name: str, reason: str) -> ValueError:
+    return ValueError(
+        f"The encoder {name!r} {reason}. Use another model, or compute its features yourself and give them "
+        "to features.yaml."
+    )
+
+
+def try_out(encoder: Encoder, name: str, batch: Tensor, described: str) -> None:
+    """Refuse an `encoder` that fails on a made-up `batch`, before any time is spent on the user's rows."""
+    try:
+        with evaluating(encoder), torch.no_grad():
+            encoder(batch)
+    except Exception as error:
+        raise refusal(name, f"cannot encode {described} ({_first_line(error)})") from error
+
+
+def load_config(name: str, takes: str) -> Any:
+    """The configuration of a model, unless it `takes` another input than "input_ids" or "pixel_values"."""
+    from transformers import MODEL_MAPPING, AutoConfig
 
     with fetching(name):
-        model = AutoModel.from_pretrained(name, trust_remote_code=False, use_safetensors=True).float()
-    config: dict[str, Any] = json.loads(model.config.to_json_string(use_diff=False))
-    for incidental in ("_name_or_path", "transformers_version", "dtype", "torch_dtype"):
-        config.pop(incidental, None)
-    return model.train(), json.dumps(config, sort_keys=True)
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+    if getattr(MODEL_MAPPING.get(type(config), None), "main_input_name", takes) != takes:
+        inputs = "text" if takes == "input_ids" else "images"
+        raise refusal(name, f"is a model of the type {config.model_type!r}, which does not take {inputs}")
+    return config
+
+
+def load_transformer(name: str, config: Any) -> tuple[nn.Module, str]:
+    """A pretrained model in float32, and the configuration from which `empty_transformer` rebuilds it."""
+    options = {"trust_remote_code": False, "use_safetensors": True, "output_loading_info": True}
+    with fetching(name):
+        model, report = _loader(config).from_pretrained(name, **options)
+    if random := sorted(key for key in report["missing_keys"] if not re.search(_UNUSED, key)):
+        raise refusal(name, f"has no weights for {random[0]}, so its features would be random")
+    settings = json.loads(model.config.to_json_string(use_diff=False), object_hook=_without_paths)
+    for incidental in ("transformers_version", "dtype", "torch_dtype"):
+        settings.pop(incidental, None)
+    return model.float().train(), json.dumps(settings, sort_keys=True)
+
+
+def _without_paths(settings: dict[str, Any]) -> dict[str, Any]:
+    """A configuration notes where it and its parts were loaded from, and training scripts add their own."""
+
+    def is_path(value: Any) -> bool:  # Windows' rules know the roots of both kinds of system
+        if isinstance(value, list):
+            return any(map(is_path, value))
+        return isinstance(value, str) and bool(PureWindowsPath(value).root)
+
+    return {key: x for key, x in settings.items() if not key.endswith("name_or_path") and not is_path(x)}
 
 
 def empty_transformer(config: str) -> nn.Module:
     """The model of `config` with random weights. It needs no network."""
-    from transformers import AutoConfig, AutoModel
+    from transformers import AutoConfig
 
-    return AutoModel.from_config(AutoConfig.for_model(**json.loads(config)), trust_remote_code=False)
+    parsed = AutoConfig.for_model(**json.loads(config))
+    return _loader(parsed).from_config(parsed, trust_remote_code=False)
+
+
+def _loader(config: Any) -> Any:
+    """For a model such as T5, it leaves out the decoder."""
+    from transformers import MODEL_FOR_TEXT_ENCODING_MAPPING, AutoModel, AutoModelForTextEncoding
+
+    return AutoModelForTextEncoding if type(config) in MODEL_FOR_TEXT_ENCODING_MAPPING else AutoModel
 
 
 def published_weights(model: nn.Module) -> dict[str, Tensor]:

@@ -1,11 +1,11 @@
 """How a sentence model wants to be used, from the files that Sentence Transformers saves with it."""
 
-import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from torchrda.encoders.hub import fetching
+from torchrda.encoders.hub import refusal
+from torchrda.encoders.model_files import ModelFiles
 
 PLAIN_LENGTH = 256  # tokens, for a transformer that is no sentence model
 POOLINGS = {"mean": "mean", "mean_sqrt_len": "mean", "cls": "cls", "max": "max", "lasttoken": "last"}
@@ -20,29 +20,25 @@ class SentenceSettings(NamedTuple):
     lower_case: bool
 
 
-def sentence_settings(name: str) -> SentenceSettings:
-    """The settings of the model `name`. One that needs more than these is refused."""
+def sentence_settings(files: ModelFiles) -> SentenceSettings:
+    """The settings in a model's `files`. A model that needs more than these is refused."""
+    name = files.name
 
     def refuse(need: str) -> ValueError:
-        return ValueError(
-            f"The sentence model {name!r} needs {need}, which torchrda does not support. Use another model, "
-            "or compute its features yourself and give them to features.yaml."
-        )
+        return refusal(name, f"needs {need}, which torchrda does not support")
 
-    modules = {x["type"].rpartition(".")[2]: x["path"] for x in _optional(name, "modules.json") or []}
+    modules = {x["type"].rpartition(".")[2]: x["path"] for x in files.read("modules.json")}
     if others := sorted(modules.keys() - {"Transformer", "Pooling", "Normalize"}):
         raise refuse(f"a {others[0]} layer")
-    if "Pooling" in modules:
-        with fetching(name):
-            pooling = _read(name, f"{modules['Pooling']}/config.json")
-    else:
-        pooling = _optional(name, "1_Pooling/config.json")
+    pooling = files.read(f"{modules.get('Pooling', '1_Pooling')}/config.json")
+    if "Pooling" in modules and not pooling:
+        raise refusal(name, f"lacks its file {modules['Pooling']}/config.json")
     modes = [key for key, used in pooling.items() if key.startswith("pooling_mode_") and used]
     named = pooling.get("pooling_mode") or [re.sub("^pooling_mode_|_tokens?$", "", key) for key in modes]
     if (mode := named if isinstance(named, str) else "+".join(named) or "mean") not in POOLINGS:
         raise refuse(f"the pooling {mode!r}")
 
-    usage = _optional(name, "config_sentence_transformers.json")
+    usage = files.read("config_sentence_transformers.json")
     prompts = {key.lower(): prompt for key, prompt in (usage.get("prompts") or {}).items()}
     prefix = prompts.get((usage.get("default_prompt_name") or "classification").lower(), "")
     # E5 states its prefix only in its model card, which asks for "query: " where embeddings are features.
@@ -53,19 +49,6 @@ def sentence_settings(name: str) -> SentenceSettings:
     if prefix and not pooling.get("include_prompt", True):
         raise refuse("its prompt left out of the pooling")
 
-    text = _optional(name, "sentence_bert_config.json")
+    text = files.read("sentence_bert_config.json")
     length = text.get("max_seq_length") or (None if modules else PLAIN_LENGTH)
     return SentenceSettings(POOLINGS[mode], prefix, length, bool(text.get("do_lower_case")))
-
-
-def _read(name: str, file: str) -> Any:
-    from transformers.utils import cached_file
-
-    return json.loads(Path(cached_file(name, file)).read_bytes())
-
-
-def _optional(name: str, file: str) -> Any:
-    try:
-        return _read(name, file)
-    except (OSError, TypeError):  # a plain transformer has no such file
-        return {}

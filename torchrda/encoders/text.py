@@ -1,5 +1,6 @@
 """Texts through a pretrained transformer."""
 
+import sys
 from functools import partial
 from typing import Any, Self
 
@@ -7,9 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from torchrda._modules import exporting
-from torchrda.encoders.hub import Transformer, empty_transformer, fetching, load_transformer
+from torchrda.encoders.hub import (
+    Transformer,
+    empty_transformer,
+    fetching,
+    load_config,
+    load_transformer,
+    refusal,
+    try_out,
+)
 from torchrda.encoders.inputs import Mapped, require_kind
-from torchrda.encoders.sentence_settings import sentence_settings
+from torchrda.encoders.model_files import ModelFiles
+from torchrda.encoders.sentence_settings import PLAIN_LENGTH, sentence_settings
 
 PADDING = -1
 
@@ -18,6 +28,20 @@ def _tokens(tokenizer: Any, text: str) -> Tensor:
     """Its token indices, padded to one length."""
     ids = tokenizer.encode(text).ids
     return torch.tensor(ids + [PADDING] * (tokenizer.truncation["max_length"] - len(ids)))
+
+
+def _load_tokenizer(files: ModelFiles) -> Any:
+    """transformers takes a file that it cannot reach for absent, and makes do even without a vocabulary."""
+    from transformers import AutoTokenizer
+
+    files.find("tokenizer_config.json")
+    with fetching(files.name):
+        wrapper = AutoTokenizer.from_pretrained(files.name, trust_remote_code=False)
+    if not hasattr(wrapper, "backend_tokenizer"):
+        raise refusal(files.name, "has a tokenizer that is written in Python, which a checkpoint cannot hold")
+    if not any(map(files.find, ["tokenizer.json", *wrapper.vocab_files_names.values()])):
+        raise refusal(files.name, "has no vocabulary among its files")
+    return wrapper
 
 
 class Sentence(Transformer):
@@ -48,21 +72,25 @@ class Sentence(Transformer):
     @classmethod
     def load(cls, name: str) -> Self:
         from tokenizers import normalizers
-        from transformers import AutoTokenizer
 
-        model, config = load_transformer(name)
-        with fetching(name):
-            wrapper = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            tokenizer = wrapper.backend_tokenizer
-        settings = sentence_settings(name)
-        positions = getattr(model.config, "max_position_embeddings", 0)
+        config, files = load_config(name, "input_ids"), ModelFiles(name)
+        settings, wrapper = sentence_settings(files), _load_tokenizer(files)
+        if not hasattr(config, "hidden_size"):
+            raise refusal(name, f"is a model of the type {config.model_type!r}, which is not for text alone")
+        model, saved = load_transformer(name, config)
+        tokenizer = wrapper.backend_tokenizer
+        positions = getattr(config, "max_position_embeddings", 0)
         lengths = settings.length, wrapper.model_max_length, positions
         tokenizer.no_padding()
-        tokenizer.enable_truncation(min(length for length in lengths if length and length > 0))
+        tokenizer.enable_truncation(
+            min((x for x in lengths if x and 0 < x <= sys.maxsize), default=PLAIN_LENGTH)
+        )
         if settings.lower_case:
             steps = [normalizers.Lowercase(), tokenizer.normalizer]
             tokenizer.normalizer = normalizers.Sequence([step for step in steps if step is not None])
-        return cls(config, tokenizer.to_str(), settings.pooling, settings.prefix, model=model)
+        encoder = cls(saved, tokenizer.to_str(), settings.pooling, settings.prefix, model=model)
+        try_out(encoder, name, _tokens(tokenizer, "A short text.")[None], "a text by itself")
+        return encoder
 
     def spec(self) -> dict[str, Any]:
         settings = {"tokenizer": self.tokenizer_json, "pooling": self.pooling, "prefix": self.prefix}

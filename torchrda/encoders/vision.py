@@ -8,7 +8,15 @@ import torch
 from torch import Tensor
 
 from torchrda.encoders.base import Encoder
-from torchrda.encoders.hub import Transformer, empty_transformer, fetching, load_transformer
+from torchrda.encoders.hub import (
+    Transformer,
+    empty_transformer,
+    fetching,
+    load_config,
+    load_transformer,
+    refusal,
+    try_out,
+)
 from torchrda.encoders.inputs import Mapped, require_kind, row_shape, unit_range
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -49,6 +57,12 @@ class ImageEncoder(Encoder):
             raise ValueError(f"The Dataset must give images of shape (3, H, W), but gives {shape}.")
         return inputs
 
+    def tried(self, name: str) -> Self:
+        """This encoder, if its model takes images of its size."""
+        image = torch.zeros(1, 3, self.size, self.size, dtype=torch.uint8)
+        try_out(self, name, image, f"images with an `image_size` of {self.size}")
+        return self
+
     def standardise(self, fractions: Tensor) -> Tensor:
         """Pixels from 0 to 1, as the floats that `forward` takes."""
         return (fractions - self.mean) / self.std
@@ -70,7 +84,8 @@ class Timm(ImageEncoder):
         model = timm.create_model(architecture, num_classes=0, **options) if model is None else model
         super().__init__(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
         self.architecture, self.options = architecture, options
-        self.model = model.to(memory_format=torch.channels_last)
+        planar = all(each.ndim != 5 for each in model.parameters())  # a lambda layer convolves in 3-D
+        self.model = model.to(memory_format=torch.channels_last) if planar else model
         self.out_features = getattr(model, "head_hidden_size", model.num_features)
 
     @classmethod
@@ -79,11 +94,15 @@ class Timm(ImageEncoder):
 
         with fetching(name):
             config = timm.models.get_pretrained_cfg(name)
-            fixed = bool(config and config.fixed_input_size)
-            options = {"img_size": size} if fixed and size else {}
+        fixed = bool(config and config.fixed_input_size)
+        least = max(config.min_input_size[1:]) if config and config.min_input_size else 1
+        if size and size < least:
+            raise ValueError(f"The encoder {name!r} needs an `image_size` of at least {least}, not {size}.")
+        options = {"img_size": size} if fixed and size else {}
+        with fetching(name):
             model = timm.create_model(name, pretrained=True, num_classes=0, **options)
-        size = size or (config.input_size[-1] if fixed else IMAGE_SIZE)
-        return cls(name, size, options, model)
+        size = size or (config.input_size[-1] if fixed else max(IMAGE_SIZE, least))
+        return cls(name, size, options, model).tried(name)
 
     def spec(self) -> dict[str, Any]:
         return {"type": "timm", "architecture": self.architecture, "size": self.size, "options": self.options}
@@ -104,8 +123,11 @@ class Dinov2(ImageEncoder, Transformer):
 
     @classmethod
     def load(cls, name: str, size: int | None) -> Self:
-        model, config = load_transformer(name)
-        return cls(config, size or IMAGE_SIZE, model)
+        config = load_config(name, "pixel_values")
+        if not config.model_type.startswith("dinov2"):
+            raise refusal(name, f"is a model of the type {config.model_type!r}, which is not DINOv2")
+        model, saved = load_transformer(name, config)
+        return cls(saved, size or IMAGE_SIZE, model).tried(name)
 
     def spec(self) -> dict[str, Any]:
         return {"type": "dinov2", "config": self.config, "size": self.size}

@@ -15,7 +15,8 @@ def solve_layer(program: Program, features: Tensor, tolerance: float) -> tuple[T
         import cvxpy as cp
         from cvxpylayers.torch import CvxpyLayer
     except ImportError as error:
-        raise ImportError("This program needs cvxpylayers: run pip install 'torchrda[cvx]'.") from error
+        remedy = 'In your checkout of torchrda, run: pip install -e ".[cvx]"'
+        raise ImportError(f"This program needs cvxpylayers. {remedy}") from error
 
     # The layer's shapes and cells are fixed when it is built, so each call builds its own.
     parameter = cp.Parameter(tuple(features.shape))

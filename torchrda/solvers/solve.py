@@ -48,7 +48,7 @@ def solve_svm(
         C: The weight of the risk. The ordinary SVM's C is this one divided by N.
         cell: Whether l_iv is the largest (the paper's choice) or the mean loss of its rows.
         backend: "native" works on the features' device, or on the CPU if that lacks float64;
-            "cvxpylayers" needs the extra `torchrda[cvx]`.
+            "cvxpylayers" needs the extra `cvx`.
         num_classes: V, for Crammer and Singer's multiclass hinge. A class that has no rows in a region
             with target mass gets a weight of 0 and the largest bias that costs nothing.
         label_shares: σ, (K, V), if the target's differs from that of the rows; for ±1, −1 comes first. Each
@@ -121,7 +121,7 @@ def solve_lasso(
     label_bins: int = 4,
     tolerance: float = TOLERANCE,
 ) -> Solution:
-    """Solve `solve_ridge`'s program with ‖w‖₁ in place of ½‖w‖². It needs the extra `torchrda[cvx]`."""
+    """Solve `solve_ridge`'s program with ‖w‖₁ in place of ½‖w‖². It needs the extra `cvx`."""
     data = features, labels, regions, target_mass
     return _regress(Lasso, data, label_bins, "cvxpylayers", tolerance, lam=lam, C=C, cell=cell)
 
