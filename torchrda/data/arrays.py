@@ -68,7 +68,7 @@ def read_svmlight(path: Path, *, labelled: bool, signals: Any = None) -> Domain:
     labels = [b"" if b":" in words[0] else words.pop(0) for words in rows]
     content = io.BytesIO(b"\n".join(b" ".join([b"0", *words]) for words in rows))
     try:
-        inputs = load_svmlight_file(content, dtype=np.float32, zero_based=True)[0]
+        inputs = load_svmlight_file(content, zero_based=True)[0]
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{path} must have lines of 'label index:value ...', but: {error}") from error
     names = np.array([label.decode(errors="replace") for label in labels], str)

@@ -15,6 +15,7 @@ from torchrda._precision import device_of
 from torchrda._progress import progress
 from torchrda.encoders.cache import FeatureCache
 from torchrda.encoders.inputs import content_keys, kind_of
+from torchrda.encoders.origin import Origin
 
 PREPROCESSING_VERSION = 1  # raise it when decoding or resizing changes, so that cached features expire
 RESIDENT_BYTES = 2**31  # of each domain's images in memory: 14,000 photographs at 224 pixels
@@ -28,11 +29,13 @@ class Encoder(nn.Module):
         pretrained: Whether the features are of use without training.
         geometry: What the features are: "table", "embedding", "counts", "signals", or "auto" if only they
             can tell.
+        origin: What `dataset` subtracts from features or signals that float32 could not hold.
     """
 
     out_features: int
     pretrained = True
     geometry = "auto"
+    origin: Origin = None
     costly = False  # a downloaded network: `encode` takes small batches and caches them
     batch_rows = 128  # that `encode` takes at a time, unless it is costly
     takes_tensors = True  # if not, `dataset` does work that `forward` cannot repeat

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import kind_of, require_kind, row_shape
 from torchrda.encoders.networks import Network, cnn, mlp, wrap_module
+from torchrda.encoders.origin import check_fits_float32, origin_of
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import Signals, sample_windows
 from torchrda.encoders.table import Table
@@ -46,7 +47,10 @@ def build_encoder(
     if isinstance(encoder, Encoder):
         return encoder
     if isinstance(encoder, nn.Module):
-        return wrap_module(encoder, _front(source, target, image_size, labels), source)
+        if (front := _front(source, target, image_size, labels)).origin:
+            check_fits_float32(source)
+            front.origin = None  # the module may expect the numbers as they are
+        return wrap_module(encoder, front, source)
     if encoder == "module":
         raise ValueError("This config was written for a module of your own. Pass one again from Python.")
     kind = kind_of(source)
@@ -64,8 +68,9 @@ def build_encoder(
         return Signals.fit(source)
     if encoder == "cnn" and kind in ("features", "dataset") and len(shape := row_shape(source)) == 2:
         network: Any = cnn(shape)
-        network[0].fit(sample_windows(source, "cnn"))
-        return Network("cnn", Identity(shape), network)
+        windows, origin = sample_windows(source, "cnn")
+        network[0].fit(windows)
+        return Network("cnn", Identity(shape, origin), network)
     if encoder == "cnn":
         require_kind(source, "images", "dataset", encoder="cnn")
         shape = row_shape(source, image_size or (CNN_SIZE if max(row_shape(source)) > CNN_SIZE else None))
@@ -99,7 +104,9 @@ def _front(source: Any, target: Any, image_size: int | None, labels: Tensor | No
     kind = kind_of(source)
     if kind == "text":
         return Tfidf.fit([*source, *(target or [])])
-    return Table.fit(source, labels) if kind == "table" else Identity(row_shape(source, image_size))
+    if kind == "table":
+        return Table.fit(source, labels)
+    return Identity(row_shape(source, image_size), origin_of(source))
 
 
 def _pretrained(name: str, source: Any, image_size: int | None) -> Encoder:

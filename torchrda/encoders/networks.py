@@ -20,7 +20,7 @@ class Network(Encoder):
     def __init__(self, name: str, front: Encoder, module: nn.Module, out_features: int = WIDTH) -> None:
         super().__init__()
         self.name, self.front, self.module, self.out_features = name, front, module, out_features
-        self.pretrained, self.takes_tensors = name == "module", front.takes_tensors
+        self.pretrained, self.takes_tensors, self.origin = name == "module", front.takes_tensors, front.origin
 
     def spec(self) -> dict[str, Any]:
         return {"type": self.name, "front": self.front.spec(), "out_features": self.out_features}

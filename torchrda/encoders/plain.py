@@ -9,26 +9,29 @@ from torch import Tensor
 
 from torchrda._windows import check_alike
 from torchrda.encoders.base import Encoder
-from torchrda.encoders.inputs import Mapped, require_kind, row_shape, unit_range
+from torchrda.encoders.inputs import Mapped, kind_of, require_kind, row_shape, unit_range
+from torchrda.encoders.origin import Origin, centred, centred_rows
 
 
 class Identity(Encoder):
     """Features as they are, and images as their pixels in [0, 1]."""
 
-    def __init__(self, shape: Sequence[int]) -> None:
+    def __init__(self, shape: Sequence[int], origin: Origin = None) -> None:
         super().__init__()
-        self.shape = tuple(shape)
+        self.shape, self.origin = tuple(shape), origin
         self.out_features = math.prod(shape)
 
     def spec(self) -> dict[str, Any]:
-        return {"type": "identity", "shape": list(self.shape)}
+        return {"type": "identity", "shape": list(self.shape)} | (
+            {"origin": self.origin} if self.origin else {}
+        )
 
     def dataset(self, inputs: Any) -> Any:
         kind = require_kind(inputs, "features", "sparse", "images", "dataset", encoder="identity")
         if kind == "images" and len(self.shape) == 3:
             return inputs.shaped(self.shape)
         if kind == "sparse" and len(self.shape) == 1:  # a file names only the columns that it uses
-            inputs = inputs.tocsr().astype(np.float32)
+            inputs = inputs.tocsr().astype(np.float64 if self.origin else np.float32)
             inputs.resize(inputs.shape[0], self.out_features)
         if kind == "features" and len(self.shape) == 2 == len(row_shape(inputs)):
             check_alike(row_shape(inputs), self.shape, "these rows")
@@ -38,17 +41,20 @@ class Identity(Encoder):
                 f"These rows have {sizes[0]} features, but the source's have {sizes[1]}. "
                 "Prepare them as the source was prepared."
             )
-        return inputs if kind == "dataset" else Mapped(inputs)
+        if kind == "sparse":
+            return Mapped(centred(inputs, self.origin))
+        return inputs if kind == "dataset" and not self.origin else centred_rows(inputs, self.origin)
 
     def forward(self, batch: Tensor) -> Tensor:
         return unit_range(batch).reshape(batch.shape[0], -1).float()
 
     def encode(self, inputs: Any) -> Any:
-        if not isinstance(rows := self.dataset(inputs), Mapped):
+        if (kind := kind_of(inputs)) not in ("features", "sparse"):
             return super().encode(inputs)
-        if hasattr(inputs, "tocsr"):
-            return rows.rows
-        return np.asarray(inputs, np.float32).reshape(len(inputs), -1)
+        rows = self.dataset(inputs).rows
+        if kind == "sparse":
+            return rows
+        return np.asarray(centred(inputs, self.origin), np.float32).reshape(len(inputs), -1)
 
 
 class Vectoriser(Encoder):

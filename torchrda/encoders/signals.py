@@ -14,6 +14,7 @@ from torchrda._statistics import thinned
 from torchrda._windows import MOST_VALUES, SHORTEST, as_windows, check_alike, check_size
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import Mapped, require_kind, row_shape
+from torchrda.encoders.origin import Origin, centred, centred_rows, exact, origin_of
 
 _KERNELS, _DILATIONS, _MOST_MIXED = 32, 6, 9
 _QUANTILES, _BANDS, _FEWEST_BANDS = 9, 128, 8
@@ -53,8 +54,9 @@ class Signals(Encoder):
     kernels: Tensor
     thresholds: Tensor
 
-    def __init__(self, shape: Sequence[int]) -> None:
+    def __init__(self, shape: Sequence[int], origin: Origin = None) -> None:
         super().__init__()
+        self.origin = origin
         self.shape = channels, length = tuple(shape)
         widest = max((length - 1) // (2 * (SHORTEST - 1)), 1)  # a kernel spans at most half of the window
         self.dilations = sorted({int(x) for x in np.geomspace(1, widest, _DILATIONS)})
@@ -70,8 +72,8 @@ class Signals(Encoder):
     @classmethod
     def fit(cls, source: Any) -> "Signals":
         """Draw the kernels, and take the scale and the thresholds from the `source`. It needs no labels."""
-        windows = sample_windows(source, "signals")
-        encoder, generator = cls(windows.shape[1:]), torch.Generator().manual_seed(0)
+        windows, origin = sample_windows(source, "signals")
+        encoder, generator = cls(windows.shape[1:], origin), torch.Generator().manual_seed(0)
         windows = encoder.scale.fit(windows)(windows)
         windows = thinned(windows, max(encoder.batch_rows // 2, 1))
 
@@ -90,12 +92,14 @@ class Signals(Encoder):
         return encoder
 
     def spec(self) -> dict[str, Any]:
-        return {"type": "signals", "shape": list(self.shape)}
+        return {"type": "signals", "shape": list(self.shape)} | (
+            {"origin": self.origin} if self.origin else {}
+        )
 
     def dataset(self, inputs: Any) -> Any:
         rows = _windows(inputs, "signals")
         check_alike(rows[0].shape, self.shape, "these rows")
-        return rows
+        return centred_rows(rows, self.origin)
 
     def forward(self, batch: Tensor) -> Tensor:
         windows = self.scale(as_windows(batch, "The batch")).float().clamp(-1e12, 1e12)
@@ -110,15 +114,18 @@ class Signals(Encoder):
         return conv1d(windows, self.kernels[index], dilation=self.dilations[index])
 
 
-def sample_windows(inputs: Any, encoder: str) -> Tensor:
-    """Evenly spaced rows, as many as are quickly looked at, (N, channels, length)."""
+def sample_windows(inputs: Any, encoder: str) -> tuple[Tensor, Origin]:
+    """As many evenly spaced rows as are quickly looked at, (N, channels, length), centred on their origin."""
     rows = _windows(inputs, encoder)
     check_size(rows[0].shape, "the source")
     picked = thinned(torch.arange(len(rows)), min(MOST_VALUES // math.prod(row_shape(inputs)), 1000))
-    return torch.stack([rows[row] for row in picked.tolist()])
+    windows = np.stack([rows[row] for row in picked.tolist()])
+    origin = origin_of(windows)
+    return torch.from_numpy(centred(windows, origin)).float(), origin
 
 
-def _windows(inputs: Any, encoder: str) -> Mapped:
+def _windows(inputs: Any, encoder: str) -> Any:
+    """The rows as (channels, length), in their own precision."""
     if require_kind(inputs, "features", "dataset", encoder=encoder) == "features":
-        return Mapped(as_windows(inputs, "The array"))
-    return Mapped(inputs, lambda row: as_windows(torch.as_tensor(row)[None], "A batch of one row")[0].float())
+        return as_windows(inputs, "The array")
+    return Mapped(inputs, lambda row: as_windows(exact(row)[None], "A batch of one row")[0])

@@ -15,6 +15,7 @@ from torchrda._sentences import describe
 from torchrda.data.arrays import from_arrays
 from torchrda.data.labels import check_class_count
 from torchrda.data.one_target import axes
+from torchrda.encoders.origin import centred, origin_of
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import Signals
 from torchrda.estimators.passing import check_transformed, one_target, whole
@@ -65,7 +66,7 @@ class SparseEstimator(BaseEstimator):
 
 class _Features(Identity):
     def encode(self, inputs: Any) -> Any:
-        return inputs  # uncopied, since the methods read them in chunks
+        return centred(inputs, self.origin)  # mostly uncopied, since the methods read them in chunks
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -121,7 +122,7 @@ class MethodEstimator(SparseEstimator):
                 "channels than their length. If the axes are swapped, pass X.transpose(0, 2, 1)."
             )
         X, y = validate_data(self, X, y, accept_sparse="csr", allow_nd=self._signals)
-        encoder = Signals.fit(X) if self._signals else _Features(X.shape[1:])
+        encoder = Signals.fit(X) if self._signals else _Features(X.shape[1:], origin_of(X))
         groups = None if groups is None else torch.tensor(np.unique(groups, return_inverse=True)[1])
         if groups is not None and len(groups) != len(y):
             raise ValueError(f"groups must have one entry for each of {len(y)} rows, but has {len(groups)}.")

@@ -11,8 +11,8 @@ from sklearn.base import ClassifierMixin, clone
 from sklearn.feature_selection import chi2
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import normalize
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, normalize
 from sklearn.utils import Tags
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.metaestimators import available_if
@@ -20,12 +20,25 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 from torchrda._matrix import join
+from torchrda.encoders.origin import centred, origin_of
 from torchrda.estimators.base import SparseEstimator
 from torchrda.estimators.passing import check_transformed, one_target
 
 
 def _or_logistic(estimator: Any) -> Any:
     return LogisticRegression(C=10, max_iter=1000) if estimator is None else clone(estimator)
+
+
+def _centring(learner: Any, X: Any) -> Any:
+    """A `learner` of our own choice, behind a step that subtracts the origin of `X` if it has one."""
+    if (origin := origin_of(X)) is None:
+        return learner
+    return make_pipeline(FunctionTransformer(centred, kw_args={"origin": origin}), learner)
+
+
+def _estimator_for(estimator: Any, X: Any) -> Any:
+    """The user's `estimator`, which gets the numbers as they are, or else the default."""
+    return _centring(_or_logistic(None), X) if estimator is None else clone(estimator)
 
 
 def _last_step(estimator: Any) -> tuple[str, Any]:
@@ -78,7 +91,7 @@ class NearestNeighbourClassifier(_Adapter):
     """
 
     def _fit(self, X: Any, y: np.ndarray, X_target: Any) -> Any:
-        return KNeighborsClassifier(1).fit(X, y)
+        return _centring(KNeighborsClassifier(1), X).fit(X, y)
 
 
 class ImportanceWeightedClassifier(_Adapter):
@@ -98,14 +111,15 @@ class ImportanceWeightedClassifier(_Adapter):
         self.max_weight = max_weight
 
     def _fit(self, X: Any, y: np.ndarray, X_target: Any) -> Any:
-        estimator = _or_logistic(self.estimator)
+        estimator = _estimator_for(self.estimator, X)
         prefix, last = _last_step(estimator)
         if not has_fit_parameter(last, "sample_weight"):
             raise TypeError(f"{type(last).__name__}.fit takes no sample_weight: use another estimator.")
         if not self.max_weight >= 1:
             raise ValueError(f"max_weight must be at least 1, but is {self.max_weight}.")
         is_target = np.repeat([False, True], [X.shape[0], X_target.shape[0]])
-        domain = LogisticRegression(class_weight="balanced", max_iter=1000).fit(join(X, X_target), is_target)
+        domain = _centring(LogisticRegression(class_weight="balanced", max_iter=1000), X)
+        domain.fit(join(X, X_target), is_target)
         log_ratio = np.minimum(domain.decision_function(X), np.log(self.max_weight))
         ratio = np.exp(log_ratio - log_ratio.max())
         self.weights_ = ratio / ratio.mean()
@@ -135,7 +149,8 @@ class ProperClassifier(_Adapter):
                 "the labeller itself, and put the other steps in front of the ProperClassifier.",
                 stacklevel=3,
             )
-        return _or_logistic(self.estimator).fit(X_target, labeller.fit(X, y, **extra).predict(X_target))
+        labels = labeller.fit(X, y, **extra).predict(X_target)
+        return _estimator_for(self.estimator, X_target).fit(X_target, labels)
 
 
 class StructuralCorrespondenceClassifier(_Adapter):

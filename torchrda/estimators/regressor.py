@@ -62,6 +62,9 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
                 x.double().numpy() for x in (alignment.gain, alignment.centre, alignment.offset)
             )
             self.coef_, self.intercept_ = coef * gain, self.intercept_ + (offset - gain * centre) @ coef
+        if not self._signals and (origin := self.predictor_.encoder.origin):
+            self.intercept_ -= origin @ self.coef_
+            self._source_line = coef, self._source_line[1] - origin @ coef
 
     def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:
         """The prediction for each row of `X`. Source rows need `domain="source"`, as they are not aligned."""
@@ -70,5 +73,5 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         if self.alignment not in BUILT_IN:
             return self._scores(X, domain).numpy() * self._unit + self._level
         coef, intercept = (self.coef_, self.intercept_) if domain == "target" else self._source_line
-        # In float64, which a column such as a timestamp needs.
-        return self.predictor_.encoder.encode(self._rows(X)) @ coef + intercept
+        rows = self._rows(X)
+        return (self.predictor_.encoder.encode(rows) if self._signals else rows) @ coef + intercept

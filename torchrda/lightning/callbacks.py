@@ -18,6 +18,7 @@ from torchrda.bounds._inputs import as_indices, as_logits
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Scope, check_settings
 from torchrda.bounds.outputs import certify_outputs
 from torchrda.bounds.selection import selection_score
+from torchrda.encoders.origin import centred, origin_of
 from torchrda.lightning.callbacks_base import Columns, DomainMonitor, Forward
 from torchrda.lightning.callbacks_kept import KeptCheckpoint
 from torchrda.lightning.monitored_rows import Data
@@ -249,7 +250,9 @@ class ShiftMonitor(DomainMonitor):
         logits = as_logits(source[0], "The module's output")
         labels = as_indices(labels, "The source's labels", logits.shape[1])
         error = float((logits.argmax(1) != labels).double().mean())
-        source_rows, target_rows = (rows.reshape(len(rows), -1).float() for rows in (source[-1], target[-1]))
+        source_rows, target_rows = (rows.reshape(len(rows), -1) for rows in (source[-1], target[-1]))
+        origin = origin_of(source_rows)
+        source_rows, target_rows = (centred(rows, origin).float() for rows in (source_rows, target_rows))
         self._regions.fit(source_rows, labels, target_rows)
         regions = self._regions(source_rows), self._regions(target_rows)
         divergence = diagnostics.hdh_divergence(source_rows, target_rows)

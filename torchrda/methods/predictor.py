@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from torchrda._matrix import map_rows
 from torchrda._modules import evaluating
-from torchrda._precision import FullPrecision, device_of
+from torchrda._precision import FullPrecision, device_of, float64
 from torchrda.encoders import Encoder
+from torchrda.encoders.origin import centred
 from torchrda.encoders.tensor_forms import from_named
 from torchrda.shift.alignment import Alignment, reading
 from torchrda.shift.findings import Finding
@@ -45,9 +46,12 @@ class Predictor(FullPrecision):
         frozen: Whether the encoder stays as it is.
         tuned: Whether it is fine-tuned: it trains, and the rest is a frozen classifier on its features.
         outcome: What training did.
+        origin: What was subtracted from a regression's labels, if float32 could not hold them. `scores` are
+            in those terms. Predictions have it added again, and are then float64.
     """
 
     unknown: Any = None
+    origin = 0.0
 
     def __init__(
         self,
@@ -86,7 +90,17 @@ class Predictor(FullPrecision):
                     "predictor.encoder has encoded them."
                 )
             batch = from_named(self.encoder, batch)
-        return self.scores(self.features(batch))
+        return self.outputs(centred(batch, self.encoder.origin))
+
+    def outputs(self, batch: Tensor) -> Tensor:
+        """The same for a batch from the encoder's `dataset`."""
+        return self._placed(self.scores(self.features(batch)))
+
+    def _placed(self, scores: Tensor) -> Tensor:
+        if not self.origin:
+            return scores
+        wide = float64(scores)
+        return wide + wide.new_tensor(self.origin)  # the exporter would round a plain number to float32
 
     def features(self, batch: Tensor) -> Tensor:
         """The encoder's output for a batch from its `dataset`."""
@@ -118,12 +132,12 @@ class Predictor(FullPrecision):
 
         Give `domain="source"` for source rows, which an alignment must leave as they are.
         """
-        return self._over(self.scores, self.encoder.encode(inputs), domain)
+        return self._placed(self._over(self.scores, self.encoder.encode(inputs), domain))
 
     def _screened(self, inputs: Any, domain: str) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """What `predict` gives and, if the model can tell, what `Candidates.screen` gives."""
         features = self.encoder.encode(inputs)
-        scores = self._over(self.scores, features, domain)
+        scores = self._placed(self._over(self.scores, features, domain))
         if not hasattr(self.body, "screen"):
             return scores, None, None
         found = self._over(lambda x: torch.stack(self.body.screen(self._aligned(x)), 1), features, domain)
