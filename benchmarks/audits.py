@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from wide_runs import Pair, arguments, pairs
 
+from torchrda.bounds.auditing import Sample
 from torchrda.bounds.limits import mean_limit
-from torchrda.bounds.verdict import Sample
 
 ROWS, SHEETS, DELTA, DRAWS = 60, 5, 0.05, 30
 

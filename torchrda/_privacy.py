@@ -5,7 +5,7 @@ WORD_ROWS = 3  # no stored word or category occurs in fewer rows
 
 
 class RowWarning(UserWarning):
-    """A warning that quotes the user's rows. A run shows it, and writes only what is `kept` into its files."""
+    """A warning that quotes the user's rows. A run shows it, but its files get only what is `kept`."""
 
     def __init__(self, shown: str, kept: str = "") -> None:
         super().__init__(shown)

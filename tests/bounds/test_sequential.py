@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from torchrda.bounds.auditing import Sample, share_interval
 from torchrda.bounds.sequential import betting_limit, count_limit
-from torchrda.bounds.verdict import Sample, share_interval
 
 
 @pytest.mark.parametrize("wrong", [0, 1, 17, 59, 60])

@@ -7,7 +7,7 @@ from PIL import Image
 from scipy import sparse
 
 from torchrda.bounds import certify, certify_regression
-from torchrda.bounds.verdict import share_interval
+from torchrda.bounds.auditing import share_interval
 from torchrda.report import ReportData, render_report
 
 MARKUP = '<b id=planted>$x^$ & "quotes" {{ 7*7 }}</b>'

@@ -11,6 +11,8 @@ import os
 import shutil
 import sys
 from contextlib import suppress
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +20,7 @@ import pandas as pd
 import torch
 from lightning.pytorch import Callback
 
-from torchrda import runs
+from torchrda import LambdaShiftLoss, LambdaShiftRegressionLoss, runs
 
 RELEASES = Path(__file__).resolve().parent / "released"
 SHORT = {"trainer.max_steps": 20}
@@ -97,9 +99,30 @@ def filled(sheet, target):
     return sheet.assign(label=truth[sheet["id"]].to_numpy())
 
 
+def record_losses(folder):
+    """The state of each loss, fresh from this release and as 0.1.0 saved it, with a call and its result."""
+    kinds = {
+        "LambdaShiftLoss": partial(LambdaShiftLoss, 3, memory=64, ramp=(0, 4)),
+        "LambdaShiftRegressionLoss": partial(LambdaShiftRegressionLoss, memory=64),
+    }
+    entries = {}
+    for name, old in torch.load("0.1.0/modules.pt", weights_only=True).items():
+        for version in ("0.1.0", folder.name) if name.split()[0] in kinds else ():
+            loss = kinds[name.split()[0]]()
+            if version == "0.1.0":
+                loss.load_state_dict(old["state"])
+            else:
+                for _ in range(30):
+                    loss(*old["call"])
+            state = deepcopy(loss.state_dict())
+            entries[f"{name} of {version}"] = old | {"state": state, "result": loss.eval()(*old["call"])}
+    torch.save(entries, folder / "losses.pt")
+
+
 def record(folder):
     folder.mkdir()
     write_rows(folder)
+    record_losses(folder)
     for model in "tiny_bert", "tiny_dinov2":
         shutil.copytree(Path("0.1.0", model), model)
     try:

@@ -111,7 +111,8 @@ def test_subjects_raise_an_alarm_until_they_are_named():
     run = fit(source.assign(Patient=names), target.assign(patient=names), **{"data.group": "patient"})
     assert "near_duplicates" not in codes(run.metrics["alarms"]) and run.metrics["oracle"]["bound_holds"]
     assert (
-        "15 held-out groups" in run.metrics["bound"]["assumption"] and "patient" not in run._schema["columns"]
+        "15 held-out groups" in run.metrics["bound"]["assumption"]
+        and "patient" not in run.predictor.encoder.numbers
     )
     assert runs.load("run").certify(target).value == pytest.approx(run.metrics["bound"]["value"])
     with pytest.raises(ValueError, match="no column 'subject'"):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from torchrda import runs
+from torchrda.runs.storing import open_run
 
 
 def table(seed, rows=160):
@@ -57,7 +58,13 @@ def test_one_row_is_read_as_the_source_was(run, row):
     clean = {"dose": [3.125], "smoker": "true", "code": "1", "cost": 20.0, "day": pd.Timestamp("2024-02-01")}
     with warnings.catch_warnings(action="error"):
         pd.testing.assert_frame_equal(predict(run, row), run.predict(pd.DataFrame(clean)))
-    assert run._read("batch.csv", {}).inputs.iloc[0].tolist() == ["1", 20, 19754, 3.125, "true"]
+    assert open_run(run.folder).record.scorer.read("batch.csv", {}).inputs.iloc[0].tolist() == [
+        "1",
+        20,
+        19754,
+        3.125,
+        "true",
+    ]
 
 
 def test_each_row_is_predicted_alone_as_in_its_batch(run):

@@ -1,33 +1,109 @@
-"""What a few labelled target rows say about the error, and about λ."""
+"""What the labels of randomly drawn rows say about the error of all rows, a tolerance, and λ."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
+import numpy as np
 import torch
 
 from torchrda.bounds._inputs import Array, as_vector, check_delta
 from torchrda.bounds.certificate import DEFAULT_DELTA, Certificate
-from torchrda.bounds.limits import mean_limit
+from torchrda.bounds.limits import Floats, mean_limit
+from torchrda.bounds.sequential import betting_limit, count_limit
+
+_GROWTHS = 1.1, 1.25, 1.5, 1.75, 2, 2.5, 3, 4, 5, 7, 10, 15, 25, 50
+_FORESEEN = 3000  # rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Audit:
-    """The result of `audit`.
+    """What labelled rows say about a model's error. It assumes only that the labels are right.
 
     Attributes:
-        rows: The number of labelled rows.
-        error: Their mean loss.
-        low, high: The ends of the interval for the target's mean loss.
-        delta: The chance that the interval misses.
+        low, high: Limits on the error rate or, for regression, on the mean clipped absolute error. From
+            `audit`, the chance that either is wrong is at most `delta`. From a run, each is wrong with at
+            most that chance, however many sheets are audited and whenever that stops.
+        error: That of the audited rows, where a blank one counts as wrong.
+        rows, blank: The number of audited rows, and of those without a label.
+        verdict: Whether the `tolerance` "holds", "fails" or is "undecided". None if there is none.
+        more_labels: If it is undecided, about how many more labels would decide. Blank rows come first.
         smallest_lam: Every λ below it is ruled out, because its bound lies under `low`. A true λ is ruled
             out with probability at most half of `delta` plus the certificate's δ. None without a certificate.
     """
 
-    rows: int
-    error: float
     low: float
     high: float
+    error: float
     delta: float
-    smallest_lam: float | None
+    rows: int
+    blank: int
+    tolerance: float | None
+    verdict: Literal["holds", "fails", "undecided"] | None
+    more_labels: int | None
+    smallest_lam: float | None = None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The losses of the drawn rows, in [0, 1] and in the order of the draw. NaN is a row left blank.
+
+    Attributes:
+        population: The number of rows that they were drawn from. Infinitely many allow only one look.
+        first: The number of rows at the first look.
+    """
+
+    losses: Floats
+    population: float
+    first: int
+    delta: float
+    binary: bool
+
+    def audit(self, max_loss: float, tolerance: float | None = None) -> Audit:
+        """The result, in a unit in which the largest loss is `max_loss`."""
+        (low, high), blank = (max_loss * limit for limit in self.limits()), int(np.isnan(self.losses).sum())
+        verdict: Any = None
+        more = None
+        if tolerance is not None:
+            verdict = "holds" if high <= tolerance else "fails" if low > tolerance else "undecided"
+            more = (blank or self.more_rows(tolerance / max_loss)) if verdict == "undecided" else None
+        return Audit(
+            low=low,
+            high=high,
+            error=max_loss * float(np.nan_to_num(self.losses, nan=1).mean()),
+            delta=self.delta,
+            rows=len(self.losses),
+            blank=blank,
+            tolerance=tolerance,
+            verdict=verdict,
+            more_labels=more,
+        )
+
+    def limits(self, more: Any = ()) -> tuple[float, float]:
+        """Each fails with probability at most δ. Each takes a blank row at its worst."""
+        losses = np.concatenate([self.losses, more])
+        return 1 - self._upper(1 - np.nan_to_num(losses, nan=0)), self._upper(np.nan_to_num(losses, nan=1))
+
+    def more_rows(self, tolerance: float) -> int:
+        """About how many more rows would decide, if they err as often as the labelled ones did."""
+        count, rate = len(self.losses), float(np.nanmean(self.losses))
+        for total in (10 * int(np.ceil(count * growth / 10)) for growth in _GROWTHS):
+            if total > min(self.population, max(_FORESEEN, 2 * count)):
+                break
+            # Errors at even intervals; or, for a regression, the losses so far again and again.
+            more = np.diff(np.round(rate * np.arange(total - count + 1)))
+            low, high = self.limits(
+                more if self.binary else np.resize(self.losses[self.losses >= 0], len(more))
+            )
+            if not low <= tolerance < high:
+                return total - count
+        return int(self.population) - count
+
+    def _upper(self, losses: Floats) -> float:
+        if self.population == np.inf:
+            return float(mean_limit(losses.sum(), len(losses), self.delta / 2, binary=self.binary))
+        if self.binary:
+            return count_limit(losses, int(self.population), self.first, self.delta)
+        return betting_limit(losses, int(self.population), self.delta)
 
 
 def audit(losses: Array, certificate: Certificate | None = None, *, delta: float = DEFAULT_DELTA) -> Audit:
@@ -54,8 +130,16 @@ def audit(losses: Array, certificate: Certificate | None = None, *, delta: float
     binary, losses = losses.dtype == torch.bool and max_loss == 1, losses.double()
     if losses.min() < 0 or (certificate is None and losses.max() > 1):
         raise ValueError("losses must be 0 or more; above 1 they need a certificate, to say where to clip.")
-    total = float((losses / max_loss).clamp(max=1).sum())
-    low = max_loss * (1 - float(mean_limit(count - total, count, delta / 2, binary=binary)))
-    high = max_loss * float(mean_limit(total, count, delta / 2, binary=binary))
-    smallest_lam = None if certificate is None else certificate.largest_lam(low) or 0.0
-    return Audit(count, max_loss * total / count, low, high, delta, smallest_lam)
+    sample = Sample((losses / max_loss).clamp(max=1).cpu().numpy(), np.inf, count, delta, binary)
+    result = sample.audit(max_loss)
+    return replace(result, smallest_lam=certificate.largest_lam(result.low) or 0.0) if certificate else result
+
+
+def share_interval(
+    hits: int, misses: int, maybe_hits: int, maybe_misses: int, delta: float
+) -> dict[str, Any]:
+    """A share such as a recall, with Clopper and Pearson's interval. Each end takes the maybes at worst."""
+    low = 1 - mean_limit(misses + maybe_misses, hits + misses + maybe_misses, delta / 2, binary=True)
+    high = mean_limit(hits + maybe_hits, hits + misses + maybe_hits, delta / 2, binary=True)
+    value = hits / (hits + misses) if hits + misses else None
+    return {"value": value, "low": float(low), "high": float(high), "rows": hits + misses}

@@ -1,14 +1,16 @@
 """The certificate of a classifier, from its logits."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchrda.bounds._inputs import Array, as_indices, as_logits, check_not_empty, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
-from torchrda.bounds.estimate import estimate_error
-from torchrda.bounds.groups import as_groups
+from torchrda.bounds.estimate import Calibration, estimate_error
+from torchrda.bounds.groups import as_groups, group_indices
+from torchrda.bounds.held_out import HeldOut
 from torchrda.bounds.scores import FEW_CLASSES, certify_scores
 from torchrda.bounds.shares import ClassCounts
 
@@ -83,33 +85,60 @@ def certify(
         )
     labels = as_indices(source_labels, "source_labels", source.shape[1])
     check_same_rows(source_logits=source, source_labels=labels)
-    predicted, source_margins = margins(source, _reference(reference_source_logits, source, "source"))
-    target_predicted, target_margins = margins(target, _reference(reference_target_logits, target, "target"))
-    source_margins, target_margins = _finite(source_margins, target_margins)
-    wrong = predicted != labels.to(predicted.device)
-    scores, classes = (source_margins, target_margins), (predicted, target_predicted)
-    count, groups = source.shape[1], as_groups(source_groups, target_groups, len(source), len(target))
+    reference = _reference(reference_source_logits, source, "source")
+    held_out = classifier_held_out(source, labels, reference, source_groups)
+    options: Any = {"class_shares": class_shares, "calibrated": calibrated, "unknown_rows": unknown_rows}
+    return certify_classifier(held_out, target, reference_target_logits, target_groups, **options, **settings)
+
+
+def classifier_held_out(
+    logits: Tensor, labels: Tensor, reference: Tensor | None = None, groups: Array | None = None
+) -> HeldOut:
+    """From a model's `logits` (N, V), and any reference's. The label V is a class that the model lacks."""
+    predicted, scores = margins(logits, logits if reference is None else reference)
+    labels = labels.to(predicted.device)
+    known, indices = labels < logits.shape[1], group_indices(groups, len(labels))
+    guess_error = 1 - int(labels[known].bincount().max()) / len(labels)
+    calibration = Calibration.of(*((logits, labels) if known.all() else (logits[known], labels[known])))
+    return HeldOut(scores, predicted != labels, indices, guess_error, labels, predicted, calibration)
+
+
+def certify_classifier(
+    source: HeldOut,
+    logits: Tensor,
+    reference: Array | None,
+    target_groups: Array | None,
+    *,
+    class_shares: bool,
+    calibrated: bool,
+    unknown_rows: Array | None,
+    **settings: Any,
+) -> Certificate:
+    """`certify`, from the target's `logits` and from `settings` that have been checked."""
+    assert source.labels is not None and source.predicted is not None and source.calibration
+    predicted, target_margins = margins(logits, _reference(reference, logits, "target"))
+    scores, classes = _finite(source.scores, target_margins), (source.predicted, predicted)
+    count, groups = logits.shape[1], as_groups(source.groups, target_groups, len(logits))
     unknown = (
-        torch.zeros(len(target)) if unknown_rows is None else as_indices(unknown_rows, "unknown_rows", 2)
+        torch.zeros(len(logits)) if unknown_rows is None else as_indices(unknown_rows, "unknown_rows", 2)
     )
-    check_same_rows(target_logits=target, unknown_rows=unknown)
-    certificate = certify_scores(wrong, scores, "margin", classes, count, groups, unknown > 0, **settings)
-    if not (known := unknown.to(target.device) == 0).any():
-        return replace(certificate, _guess=1.0)
+    check_same_rows(target_logits=logits, unknown_rows=unknown)
+    bound = certify_scores(source.losses, scores, "margin", classes, count, groups, unknown > 0, **settings)
+    if not (known := unknown.to(logits.device) == 0).any():
+        return replace(bound, _guess=1.0)
     if not known.all():
-        target, target_predicted, target_margins = (
-            x[known] for x in (target, target_predicted, target_margins)
-        )
-    counts = None
+        logits, predicted, target_margins = (x[known] for x in (logits, predicted, target_margins))
+    counts, labels = None, source.labels.cpu()
     if class_shares and count <= FEW_CLASSES:
-        confusion = (count * labels.cpu() + predicted.cpu()).bincount(minlength=count**2).view(count, count)
-        block = groups[0].largest_by(labels, count) if groups else torch.ones(count)
-        parts = confusion, target_predicted.bincount(minlength=count), block
+        size = max(count, int(labels.max()) + 1)
+        confusion = (size * labels + source.predicted.cpu()).bincount(minlength=size**2).view(size, size)
+        block = groups[0].largest_by(labels, size) if groups else torch.ones(size)
+        parts = confusion, predicted.bincount(minlength=size), block
         counts = ClassCounts(*(each.cpu().double().numpy() for each in parts))
-    contradicted = None if reference_target_logits is None else float((target_margins < 0).double().mean())
-    guess = estimate_error(source, labels, target, contradicted=contradicted, calibrated=calibrated)
-    guess += (1 - guess) * float((~known).double().mean())
-    return replace(certificate, _guess=guess, _classes=counts)
+    contradicted = None if reference is None else float((target_margins < 0).double().mean())
+    guess = estimate_error(source.calibration, logits, contradicted=contradicted, calibrated=calibrated)
+    lost = max(float(each.double().mean()) for each in (~known, labels == count))  # of classes that it lacks
+    return replace(bound, _guess=guess + (1 - guess) * lost, _classes=counts)
 
 
 def margins(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:

@@ -33,13 +33,18 @@ class Groups(NamedTuple):
         return sum_by(self.index, ones, len(self.sizes)).amax(0).clamp(min=1)
 
 
+def group_indices(names: Array | None, rows: int) -> Tensor | None:
+    """A number for each source row's group, in place of its name."""
+    return None if names is None else Groups.of(names, rows, "source_groups").index
+
+
 def as_groups(
-    source: Array | None, target: Array | None, source_rows: int, target_rows: int
+    source: Tensor | None, target: Array | None, target_rows: int
 ) -> tuple[Groups, Groups | None] | None:
-    """The groups of both domains, if the source has any."""
+    """The groups of both domains, if the source has `group_indices`."""
     if source is None:
         if target is not None:
             raise ValueError("target_groups needs source_groups, since the bound compares whole groups.")
         return None
     known = None if target is None else Groups.of(target, target_rows, "target_groups")
-    return Groups.of(source, source_rows, "source_groups"), known
+    return Groups(source, source.bincount()), known

@@ -1,10 +1,14 @@
 """The certificate of a regressor, for a clipped loss."""
 
 from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
 
 from torchrda.bounds._inputs import Array, as_vector, check_not_empty, check_same_rows
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, Certificate, Scope, check_settings
-from torchrda.bounds.groups import as_groups
+from torchrda.bounds.groups import as_groups, group_indices
+from torchrda.bounds.held_out import HeldOut
 from torchrda.bounds.scores import certify_scores
 
 
@@ -42,11 +46,32 @@ def certify_regression(
     """
     settings = check_settings(lam, delta, rows, looks, max_loss)
     source = as_vector(source_predictions, "source_predictions").double()
-    target = as_vector(target_predictions, "target_predictions").double()
+    target = as_vector(target_predictions, "target_predictions")
     labels = as_vector(source_labels, "source_labels").to(source)
     check_same_rows(source_predictions=source, source_labels=labels)
     check_not_empty(source, target)
-    losses = (source - labels).abs().clamp(max=max_loss)
-    groups = as_groups(source_groups, target_groups, len(source), len(target))
-    certificate = certify_scores(losses, (source, target), "prediction", groups=groups, **settings)
-    return replace(certificate, loss=f"mean absolute error (clipped at {max_loss:.3g})")
+    held_out = regressor_held_out(source, labels, max_loss, source_groups)
+    return certify_regressor(held_out, target, target_groups, **settings)
+
+
+def regressor_held_out(
+    predictions: Tensor, labels: Tensor, max_loss: float, groups: Array | None = None
+) -> HeldOut:
+    """From a model's `predictions`, (N,)."""
+    predictions, labels = predictions.double(), labels.double()
+    losses, guesses = ((each - labels).abs().clamp(max=max_loss) for each in (predictions, labels.median()))
+    return HeldOut(predictions, losses, group_indices(groups, len(labels)), float(guesses.mean()))
+
+
+def certify_regressor(
+    source: HeldOut, predictions: Tensor, target_groups: Array | None, **settings: Any
+) -> Certificate:
+    """`certify_regression`, from the target's `predictions` and from `settings` that have been checked."""
+    scores = source.scores, predictions.double()
+    groups = as_groups(source.groups, target_groups, len(predictions))
+    certificate = certify_scores(source.losses, scores, "prediction", groups=groups, **settings)
+    return replace(certificate, loss=loss_name(settings["max_loss"]))
+
+
+def loss_name(max_loss: float) -> str:
+    return f"mean absolute error (clipped at {max_loss:.3g})"

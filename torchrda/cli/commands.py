@@ -6,11 +6,15 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torchrda.cli import summary
 from torchrda.cli.flags import make_parser, parse_settings
 from torchrda.cli.process import TOLERANCE_MISSED, exit_status
+
+if TYPE_CHECKING:
+    from torchrda.runs import Run
+    from torchrda.runs.record import Saved
 
 
 def _import(plugin: Path) -> None:
@@ -19,6 +23,13 @@ def _import(plugin: Path) -> None:
     sys.path.insert(0, str(plugin.parent.absolute()))
     if not plugin.samefile(getattr(importlib.import_module(plugin.stem), "__file__", None) or plugin.parent):
         raise ImportError(f"Python already has a module named {plugin.stem}. Rename {plugin}.")
+
+
+def _open(folder: str) -> "tuple[Run, Saved]":
+    from torchrda.runs import Run
+    from torchrda.runs.storing import open_run
+
+    return Run(saved := open_run(folder)), saved
 
 
 def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
@@ -40,13 +51,12 @@ def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
 
 def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    from torchrda import runs
     from torchrda.data import write_predictions
-    from torchrda.runs.folder import check_predictions_file
+    from torchrda.runs.folder import check_predictions_file, files_read
     from torchrda.runs.keys import read_options
 
-    run, out = runs.load(arguments.run), Path(arguments.out).expanduser()
-    check_predictions_file(out, [Path(arguments.new), *run._data_files])
+    (run, saved), out = _open(arguments.run), Path(arguments.out).expanduser()
+    check_predictions_file(out, [Path(arguments.new), *files_read(saved.folder, saved.target)])
     _check_new(out, overwrite=arguments.overwrite)
     predictions = run.predict(arguments.new, probabilities=arguments.probabilities, **read_options(settings))
     write_predictions(out, dict(predictions.items()))
@@ -57,14 +67,13 @@ def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
 
 def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    from torchrda import runs
     from torchrda.runs.auditing import check_tolerance
     from torchrda.runs.keys import read_options
 
     rows: Any = "future" if arguments.future else "in_hand"
     options = {"lam": arguments.lam, "delta": arguments.delta, **read_options(settings)}
-    run, tolerance = runs.load(arguments.run), arguments.tolerance
-    check_tolerance(tolerance, run._bound.get("max_loss"))
+    (run, saved), tolerance = _open(arguments.run), arguments.tolerance
+    check_tolerance(tolerance, saved.record.bound.max_loss)
     certificate = run.certify(arguments.new, rows=rows, **options)
     trusted = arguments.ignore_alarms or not certificate.alarms
     held = tolerance is None or (certificate.value <= tolerance and trusted)
@@ -73,11 +82,11 @@ def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
 
 def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    from torchrda import runs
+    from torchrda.runs.folder import target_path
     from torchrda.runs.keys import read_options
 
     options = {name: getattr(arguments, name) for name in ("rows", "purpose", "out")}
-    run = runs.load(arguments.run)
+    run, saved = _open(arguments.run)
     sheet = run.ask(arguments.new, **options, **read_options(settings))
     print(f"Wrote {len(sheet):,} rows to {arguments.out}. Fill in the column 'label' of every row.")
     if sheet.attrs["again"]:
@@ -86,25 +95,26 @@ def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         )
     if sheet.attrs["page"]:
         print(f"Or open {sheet.attrs['page']} in a browser, which shows the rows and saves the sheet.")
-    elif run._options.id is None and run.predictor is not None:
+    elif saved.record.scorer.options.id is None and run.predictor is not None:
         print("An id is the row's place among the data, counted from 0.")
     if arguments.purpose == "audit":
         print(f"Then run: torchrda audit {arguments.run} {arguments.out}")
     elif run.predictor is not None:
         target = f" --data.target {arguments.new}" * bool(arguments.new)
-        if run._earlier:
-            target = f" --data.target {arguments.new or run._target}, from the first run's config and source"
+        if saved.record.earlier:
+            own = arguments.new or saved.target or target_path(saved.folder) or saved.record.target_name
+            target = f" --data.target {own}, from the first run's config and source"
         print(f"Then fit again with --data.labelled_target {arguments.out}{target}")
     return 0
 
 
 def _audit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    from torchrda import runs
     from torchrda.runs.keys import read_options
+    from torchrda.runs.reporting import figures
 
-    run = runs.load(arguments.run)
+    run, saved = _open(arguments.run)
     result = run.audit(arguments.sheet, tolerance=arguments.tolerance, **read_options(settings))
-    print(summary.of_audit(asdict(result), run.metrics))
+    print(summary.of_audit(asdict(result), figures(saved)))
     return 0 if result.verdict in (None, "holds") else TOLERANCE_MISSED
 
 

@@ -29,7 +29,7 @@ def make_parser() -> argparse.ArgumentParser:
     export = add("export", help="write a run's model as ONNX")
 
     fit.add_argument("--config", "-c", help="a YAML file, or the name of a shipped config, such as demo.yaml")
-    fit.add_argument("--source-only", "--source_only", action="store_true", help="train without the target")
+    fit.add_argument("--source-only", action="store_true", help="train without the target")
     fit.add_argument("--resume", action="store_true", help="go on with an interrupted run")
     fit.add_argument("--help", "-h", action="store_true", help="list these flags and every setting")
     fit.set_defaults(parser=fit)

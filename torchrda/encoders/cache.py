@@ -91,4 +91,5 @@ class FeatureCache:
         except OSError as error:
             self.writable = False
             remedy = "Set TORCHRDA_CACHE to a writable folder with free space."
-            warnings.warn(f"Cannot cache features in {self.folder}: {error.strerror}. {remedy}", stacklevel=2)
+            cause = getattr(error.__cause__, "strerror", error)
+            warnings.warn(f"Cannot cache features in {self.folder}: {cause}. {remedy}", stacklevel=2)

@@ -11,6 +11,7 @@ from lightning.pytorch import LightningDataModule, Trainer
 from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
+from torchrda._statistics import ranks_within
 from torchrda.data import Domain, ReadOptions, align, class_names, concatenate, label_indices, read_domain
 from torchrda.data.datasets import in_form_of
 from torchrda.data.one_target import check_one_target, row_axes
@@ -48,6 +49,8 @@ class DomainDataModule(LightningDataModule):
         source, held_out, target, labelled_target: The domains. `source` is the rows to train on.
     """
 
+    _CLASS_ROWS = 1  # the fewest from which a class is learnt
+
     def __init__(
         self,
         source: Any,
@@ -75,18 +78,22 @@ class DomainDataModule(LightningDataModule):
         sources = read_sources(source if several else [source], options, task)
         whole = concatenate([*sources[:1], *(in_form_of(sources[0], x, "another") for x in sources[1:])])
         check_one_target(target, row_axes(whole, target), "`target`", _FOR_SEVERAL)
-        self.classes = class_names(whole.labels) if task == "classification" else None
+        every = class_names(whole.labels) if task == "classification" else None
+        self.classes = every and self._learnt(every, whole)
         read = partial(read_domain, options=options, task=task, schema=whole.schema)
         self.target = align(whole, in_form_of(whole, read(target, labelled=False).unlabelled(), "the target"))
         self.labelled_target: Domain | None = None
         if labelled_target is not None:
             few = in_form_of(whole, read(labelled_target, labelled=True), "`labelled_target`")
-            self.labelled_target = align(whole, few)
-            self.labels(self.labelled_target)  # refuses unknown classes now, not after the encoding
+            if every and self.classes != every:
+                few = few.take((self._indices(few) >= 0) | (label_indices(few.labels, every) < 0))
+            self.labels(few)  # refuses unknown classes now, not after the encoding
+            self.labelled_target = align(whole, few) if len(few) else None
 
-        held = self._held_out(self.labels(whole), whole.groups, holdout)
-        self.source, self.held_out = whole.take(~held), whole.take(held)
-        self.groups = np.repeat(np.arange(len(sources)), [len(each) for each in sources])[~held]
+        indices = self._indices(whole)
+        held = self._held_out(indices, whole.groups, holdout)
+        self.source, self.held_out = whole.take(trained := ~held & (indices >= 0)), whole.take(held)
+        self.groups = np.repeat(np.arange(len(sources)), [len(each) for each in sources])[trained]
         if whole.kind == "table":
             from torchrda.data.columns import warn_of_wild_values
 
@@ -96,20 +103,27 @@ class DomainDataModule(LightningDataModule):
         """The labels of `domain` as class indices or, for regression, numbers."""
         if self.classes is None:
             return torch.tensor(domain.labels, dtype=torch.float32)
-        indices = label_indices(domain.labels, self.classes)
+        indices = self._indices(domain)
         if (indices < 0).any():
             unknown = np.asarray(domain.labels)[indices < 0].tolist()[0]
             raise ValueError(f"{domain.name} has the class {unknown!r}, which the source lacks. Correct it.")
         return torch.from_numpy(indices)
 
-    def _held_out(self, labels: Tensor, groups: np.ndarray | None, share: float) -> np.ndarray:
-        """The rows of a random share of the groups, as a mask. Each class keeps a group to train on."""
-        index = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    def _indices(self, domain: Domain) -> np.ndarray:
+        """The place of each row's label among the classes, or −1. A regression has one class."""
+        return label_indices(domain.labels, self.classes) if self.classes else np.zeros(len(domain), int)
+
+    def _learnt(self, classes: list[Any], source: Domain) -> list[Any]:
+        """Those of the `source`'s `classes` that the model is to predict."""
+        return classes
+
+    def _held_out(self, classes: np.ndarray, groups: np.ndarray | None, share: float) -> np.ndarray:
+        """The rows of a random share of the groups, as a mask. Each class keeps enough rows to train on."""
+        index = np.arange(len(classes)) if groups is None else np.unique(groups, return_inverse=True)[1]
         ranks = np.random.default_rng(self.seed).permutation(index.max() + 1).argsort()[index]
-        classes = labels.numpy() if self.classes else np.zeros(len(labels), int)
-        last = np.zeros(classes.max() + 1, int)
-        np.maximum.at(last, classes, ranks)
-        return (ranks < math.ceil(share * (index.max() + 1))) & ~np.isin(ranks, last[classes])
+        places = ranks_within(torch.from_numpy(classes + 1), torch.from_numpy(ranks)).numpy()
+        needed = ranks[(places < self._CLASS_ROWS) & (classes >= 0)]
+        return (ranks < math.ceil(share * (index.max() + 1))) & ~np.isin(ranks, needed)
 
     def _domains(self, source_only: bool) -> Domains:
         """What a method may learn from."""

@@ -20,6 +20,7 @@ from torchrda.methods import Predictor, saving
 from torchrda.methods.base import BUILT_IN
 from torchrda.methods.batches import Batch
 from torchrda.methods.settings import complete, make_predictor, method_of, warn_of_unused
+from torchrda.methods.upgrading import upgrade
 
 _ENCODER, _BODY, _HEAD = (f"predictor.{part}." for part in ("encoder", "body", "head"))
 
@@ -198,14 +199,15 @@ class LambdaShiftModule(LightningModule):
         return state
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        upgrade(checkpoint)
         self._rebuild(checkpoint)
         if self._unfinished and self.trainer.state.fn == "fit":
             state, training = checkpoint["state_dict"], checkpoint.get("training_head", {})
             if self.predictor.tuned and training:  # the finished body may have more views
                 take(state, _BODY)
             state.update(training)
-            self._aside["resumed"] = saving.upgrade_state(state) or checkpoint.get("criterion")
-            if checkpoint["format_version"] < 4 and self._training.partition:
+            self._aside["resumed"] = checkpoint.get("criterion")
+            if checkpoint.get("outdated_body"):
                 # A frozen method has just fitted its body anew, and its batches are in that body's terms.
                 parts = "predictor.alignment.", _BODY, _HEAD
                 take(state, _BODY)
@@ -213,13 +215,12 @@ class LambdaShiftModule(LightningModule):
                 self._aside["resumed"] = self._aside["resumed"] if self.classes is None else None
 
     def _rebuild(self, saved: Mapping[str, Any]) -> None:
-        saving.check_format(saved)
         if not hasattr(self, "predictor"):
             encoder, spec = self._aside["encoder"], saved["encoder"]
             if _is_own(encoder) and "inputs" in spec:
                 encoder = SeveralInputs(encoder, out_features=spec["out_features"], **spec["inputs"])
             self.predictor = saving.rebuild(saved, self.settings, encoder)
-        elif self.predictor.tuned and not saving.is_tuned(saved):  # it goes on as it began, end to end
+        elif self.predictor.tuned and not saved["tuned"]:  # it goes on as it began, end to end
             self.predictor = saving.rebuild(saved, self.settings, self.encoder)
             if self._unfinished:
                 self.setup("fit")
@@ -239,10 +240,6 @@ class LambdaShiftModule(LightningModule):
         if blueprint := getattr(state_dict, "_metadata", {}).get("torchrda"):
             self._rebuild(blueprint)
         return super().load_state_dict(state_dict, *args, **options)
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        saving.upgrade_state(state_dict, prefix)
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 def _is_own(encoder: Any) -> bool:

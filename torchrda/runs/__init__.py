@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from torchrda.runs.run import Run
-from torchrda.runs.storing import load
+from torchrda.runs.run import Run, load
 
 if TYPE_CHECKING:
     from torchrda.runs.assessing import assess

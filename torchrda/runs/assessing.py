@@ -4,17 +4,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, check_settings
-from torchrda.data import ReadOptions, label_indices
+from torchrda.data import ReadOptions
 from torchrda.data.columns import listed
 from torchrda.data.labels import is_missing
 from torchrda.data.scores import read_scores
 from torchrda.runs import folder as folders
+from torchrda.runs.names import short_name
+from torchrda.runs.record import Bound, Record, held_out_of
 from torchrda.runs.results import write_results
-from torchrda.runs.run import Outputs, Run, group_indices
-from torchrda.runs.scored import ScoredRun, with_chances
+from torchrda.runs.run import Run
+from torchrda.runs.scored import TableScorer, with_chances
 from torchrda.runs.seen import Seen, batch_code
 
 _DECISION = (
@@ -55,20 +56,16 @@ def assess(
         rows, chances, columns = read_scores(source, reading)
         whole = with_chances(rows, chances)
         held = whole.take(~is_missing(np.asarray(whole.labels)))
-        run = ScoredRun(
-            folder=folder,
-            _class_columns=columns,
-            _held_out=Outputs(torch.empty(0), None),
-            _labels=torch.from_numpy(label_indices(held.labels, list(columns.values()))),
-            _groups=group_indices(held),
-            _bound={"lam": lam, "delta": delta},
-            _options=reading,
-            _target=str(Path(target).expanduser().absolute()) if isinstance(target, str | Path) else None,
+        scorer, bound = TableScorer(options=reading, class_columns=columns), Bound(lam, delta)
+        new, none = scorer.read(target, {}), np.empty(0, np.int64)
+        record = Record(
+            scorer=scorer,
+            held_out=held_out_of(held, scorer.outputs(held), scorer.classes, bound),
+            bound=bound,
+            source_name=short_name(held.name),
+            target_name=short_name(new.name),
+            seen=Seen(none, none, none, batch_code(new), []),
         )
-        new = run._read(target, {})
-        code, none = batch_code(new), np.empty(0, np.int64)
-        run._held_out, run._seen = run._outputs(held), Seen(none, none, none, code, [])
-        run._names = {"source": held.name, "target": new.name}
         used = [rows.headers[key] for key in columns if rows.headers and key in rows.headers]
         left = len(whole) - len(held)
         facts = {
@@ -79,8 +76,7 @@ def assess(
             "decisions": [_DECISION, f"The probabilities are those of the columns {listed(used)}."],
             "findings": [],
             "missing_classes": [],
-            "warnings": [f"{left} rows of {held.name} have no label and were left out."] * bool(left),
+            "warnings": [f"{left} rows of the source have no label and were left out."] * bool(left),
+            folders.TARGET_PATH: (path := folders.anchored(target)),
         }
-        write_results(run, new, facts, None)
-    run._target = run._target or target
-    return run
+        return Run(write_results(record, folder, new, facts)._replace(target=path or target))

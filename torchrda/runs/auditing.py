@@ -4,49 +4,35 @@ import math
 import warnings
 from collections import Counter
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from torchrda.bounds.verdict import Sample, share_interval
+from torchrda.bounds.auditing import Audit, Sample, share_interval
 from torchrda.data import ReadOptions
 from torchrda.data.columns import listed
 from torchrda.data.labels import label_key
 from torchrda.data.sheets import Answers, id_key, read_answers
-from torchrda.runs.folder import write_json
+from torchrda.runs.folder import METRICS, saved_metrics, write_json
 from torchrda.runs.ledger import Draws, ledger
-from torchrda.runs.reporting import renew_report, short_name
-from torchrda.runs.run import Run
+from torchrda.runs.names import short_name
+from torchrda.runs.record import Record, Saved
+from torchrda.runs.reporting import renew_report
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditResult:
-    """What labelled rows say about a model's error on their batch. It assumes only that the labels are right.
+class AuditResult(Audit):
+    """A run's `Audit` of one batch.
 
     Attributes:
-        low, high: Limits on the error rate or, for regression, on the mean clipped absolute error. Each is
-            wrong with probability at most `delta`, however many sheets are audited and whenever that stops.
-        error: That of the audited rows, where a blank one counts as wrong.
-        rows, blank: The number of audited rows, and of those without a label.
         batch, population: The name of the batch, and the number of its rows that the limits are about.
-        verdict: Whether the `tolerance` "holds", "fails" or is "undecided". None if there is none.
-        more_labels: If it is undecided, about how many more labels would decide. Blank rows come first.
         classes: For each class its `label`, `recall` and `precision`, each with a `value`, `low`, `high` and
             its `rows`. These are Clopper and Pearson's intervals, each for itself and for a single look.
         guess_error: The error on the labelled rows of always guessing their commonest class, or median.
     """
 
-    low: float
-    high: float
-    error: float
-    delta: float
-    rows: int
-    blank: int
     batch: str
     population: int
-    tolerance: float | None
-    verdict: Literal["holds", "fails", "undecided"] | None
-    more_labels: int | None
     classes: list[dict[str, Any]]
     guess_error: float
 
@@ -66,20 +52,22 @@ def check_tolerance(tolerance: float | None, max_loss: float | None) -> None:
         warnings.warn(f"Any model meets this tolerance, since {remedy}.", stacklevel=1)
 
 
-def audit(run: Run, sheet: Any, tolerance: float | None, options: ReadOptions) -> AuditResult:
+def audit(saved: Saved, sheet: Any, tolerance: float | None, options: ReadOptions) -> AuditResult:
     """See `Run.audit`."""
-    check_tolerance(tolerance, run._bound.get("max_loss"))
-    answers = read_answers(sheet, regression=run._classes is None, options=options)
-    with ledger(run.folder) as batches:
+    record = saved.record
+    check_tolerance(tolerance, record.bound.max_loss)
+    answers = read_answers(sheet, regression=record.scorer.classes is None, options=options)
+    with ledger(saved) as batches:
         code = _batch_of(answers, batches)
         _enter(answers, draws := batches[code])
-        result, metrics = _result(run, draws, tolerance), run.metrics
-        if draws.is_target:
-            metrics["audit"] = asdict(result)
-        else:
-            metrics.setdefault("batch_audits", {})[code] = asdict(result)
-        renew_report(run, metrics)
-        write_json(run.folder / "metrics.json", metrics)
+        result = _result(record, draws, tolerance)
+        if metrics := saved_metrics(saved.folder):  # a checkpoint alone has none, and no report
+            if draws.is_target:
+                metrics["audit"] = asdict(result)
+            else:
+                metrics.setdefault("batch_audits", {})[code] = asdict(result)
+            renew_report(record, saved.folder, metrics)
+            write_json(saved.folder / METRICS, metrics)
     return result
 
 
@@ -115,43 +103,28 @@ def _enter(answers: Answers, draws: Draws) -> None:
     draws.looks.append(max(draws.audited, min(end for end in draws.ends if end > last)))
 
 
-def _result(run: Run, draws: Draws, tolerance: float | None) -> AuditResult:
+def _result(record: Record, draws: Draws, tolerance: float | None) -> AuditResult:
     labels = [draws.labels.get(str(place)) for place in range(draws.audited)]
-    predictions, delta, unit = (
-        draws.predictions[: len(labels)],
-        run._bound["delta"],
-        run._bound.get("max_loss", 1),
-    )
-    if run._classes is None:
+    scorer, predictions = record.scorer, draws.predictions[: len(labels)]
+    delta, unit = record.bound.delta, record.bound.max_loss or 1
+    if scorer.classes is None:
         truth, classes = np.array(labels, float), []
         losses, guesses = (
             np.minimum(np.abs(x - truth) / unit, 1) for x in (predictions, np.nanmedian(truth))
         )
         guess_error = float(np.nanmean(guesses))
     else:
-        labels = labels if run._unknown is None else _as_unknown(labels, run._classes)
+        labels = labels if scorer.unknown is None else _as_unknown(labels, scorer.classes)
         pairs = [(label_key(x), label_key(y)) for x, y in zip(labels, predictions, strict=True)]
         losses = np.array([float(truth != guess) if truth else np.nan for truth, guess in pairs])
-        classes = _by_class(run._classes, labels, pairs, delta)
+        classes = _by_class(scorer.classes, labels, pairs, delta)
         sizes = Counter(truth for truth, _ in pairs if truth)
         guess_error = 1 - max(sizes.values()) / sizes.total()
-    sample = Sample(losses, draws.population, draws.looks[0], delta, binary=run._classes is not None)
-    (low, high), blank = (unit * limit for limit in sample.limits()), labels.count(None)
-    verdict: Any = None
-    if tolerance is not None:
-        verdict = "holds" if high <= tolerance else "fails" if low > tolerance else "undecided"
+    sample = Sample(losses, draws.population, draws.looks[0], delta, binary=scorer.classes is not None)
     return AuditResult(
-        low=low,
-        high=high,
-        error=unit * float(np.nan_to_num(losses, nan=1).mean()),
-        delta=delta,
-        rows=len(labels),
-        blank=blank,
+        **vars(sample.audit(unit, tolerance)),
         batch=short_name(draws.name),
         population=draws.population,
-        tolerance=tolerance,
-        verdict=verdict,
-        more_labels=blank or sample.more_rows((tolerance or 0) / unit) if verdict == "undecided" else None,
         classes=classes,
         guess_error=unit * guess_error,
     )

@@ -18,7 +18,7 @@ from torchrda.data import ReadOptions
 from torchrda.encoders.building import OWN_NAMES
 from torchrda.lightning import DomainDataModule
 from torchrda.methods.settings import OWNERS, complete
-from torchrda.runs.folder import DOMAINS
+from torchrda.runs.folder import DOMAINS, anchored
 from torchrda.runs.keys import parse
 
 Config = dict[str, Any]
@@ -95,7 +95,8 @@ def resolve(config: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     settings = parse(parser, given).as_dict() | {"trainer": trainer}
     _check(settings)
     for name in DOMAINS:
-        settings["data"][name] = _anchored(settings["data"][name])
+        paths = settings["data"][name]
+        settings["data"][name] = [*map(anchored, paths)] if isinstance(paths, list) else anchored(paths)
     return settings
 
 
@@ -156,13 +157,6 @@ def _check(settings: Config) -> None:
         raise ValueError("`checkpoint_every` must be at least 1, and `seed` from 0 to 2³² − 1.")
     complete(settings["model"])
     check_settings(rows="in_hand", **{name: x for name, x in settings["bound"].items() if x is not None})
-
-
-def _anchored(path: Any) -> Any:
-    """Paths made absolute, so that the saved config runs from anywhere. Names of data sets stay."""
-    if isinstance(path, list):
-        return [_anchored(each) for each in path]
-    return str(Path(path).expanduser().absolute()) if path and Path(path).expanduser().exists() else path
 
 
 def describe_settings() -> str:

@@ -21,7 +21,8 @@ from torchrda.encoders.text import PADDING, Sentence
 from torchrda.encoders.tfidf import TERMS, Tfidf
 from torchrda.encoders.vision import ImageEncoder
 from torchrda.methods.scaling import Scaling
-from torchrda.runs.run import Run
+from torchrda.runs.scorer import ModelScorer
+from torchrda.runs.watch import Watch
 
 
 class Probes(NamedTuple):
@@ -45,15 +46,15 @@ class Input(NamedTuple):
     prepare: Callable[[Tensor], Tensor] = lambda rows: rows
 
 
-def input_of(run: Run, encoder: Encoder) -> Input:
-    """The input of the `run`'s model. Its rows are prepared for this copy of its `encoder`."""
+def input_of(scorer: ModelScorer, watch: Watch | None, encoder: Encoder) -> Input:
+    """The input of the `scorer`'s model. Its rows are prepared for this copy of its `encoder`."""
     front = front_of(encoder)
     if isinstance(front, Table):
-        return _table(run, front)
+        return _table(scorer, front)
     if isinstance(front, Tfidf):
-        return _term_counts(run, front)
+        return _term_counts(scorer, front)
     if isinstance(front, Sentence):
-        return _tokens(run, front)
+        return _tokens(scorer, front)
     if isinstance(front, ImageEncoder):
         return _images((3, front.size, front.size))._replace(prepare=front.standardise)
     if not isinstance(front, Identity | Signals):
@@ -63,27 +64,27 @@ def input_of(run: Run, encoder: Encoder) -> Input:
         )
     if len(front.shape) == 3:
         return _images(front.shape)
-    return _signals(run, front.shape) if len(front.shape) == 2 else _features(run, front.shape)
+    return _signals(scorer, front.shape) if len(front.shape) == 2 else _features(scorer, watch, front.shape)
 
 
 def _about(kind: str, dtype: str, shape: Any, description: str, **details: Any) -> dict[str, Any]:
     return {"kind": kind, "type": dtype, "shape": ["batch", *shape], "description": description, **details}
 
 
-def _part(run: Run, kind: type) -> Any:
-    return next((part for part in run.predictor.modules() if isinstance(part, kind)), None)
+def _part(scorer: ModelScorer, kind: type) -> Any:
+    return next((part for part in scorer.predictor.modules() if isinstance(part, kind)), None)
 
 
-def _features(run: Run, shape: tuple[int, ...]) -> Input:
+def _features(scorer: ModelScorer, watch: Watch | None, shape: tuple[int, ...]) -> Input:
     def draw(rng: Generator, count: int) -> Probes:
         noise = rng.normal(size=(count, *shape)) * rng.uniform(0.1, 2, (count, 1))
-        if run._watch and run._watch.columns is None:  # in and between the source's classes
-            profile = run._watch.profile
+        if watch and watch.columns is None:  # in and between the source's classes
+            profile = watch.profile
             first, second = rng.choice(profile.class_means.numpy(), (2, count))
             points = first + rng.random((count, 1)) ** 2 * (second - first) + noise / 2
             bent = (profile.centre + profile.spread * torch.from_numpy(points)).sinh()
             return Probes((profile.mean + profile.deviation.nan_to_num(posinf=0) * bent).numpy())
-        if (scaling := _part(run, Scaling)) and not scaling.cosine:
+        if (scaling := _part(scorer, Scaling)) and not scaling.cosine:
             low, high = scaling.limits.cpu().numpy()
             return Probes((low + high) / 2 + np.where(high > low, high - low, 1) * noise / 4)
         return Probes(noise * (rng.random(noise.shape) < rng.random((count, 1))))  # from dense to mostly zero
@@ -92,15 +93,15 @@ def _features(run: Run, shape: tuple[int, ...]) -> Input:
     return Input(_about("features", "float32", shape, text), draw)
 
 
-def _signals(run: Run, shape: tuple[int, ...]) -> Input:
+def _signals(scorer: ModelScorer, shape: tuple[int, ...]) -> Input:
     def draw(rng: Generator, count: int) -> Probes:
         pace, size = rng.random((2, count, shape[0], 1))
         waves = np.sin(np.pi * pace**2 * np.arange(shape[1])) + size * rng.normal(size=(count, *shape))
-        scale = _part(run, ChannelScale)
+        scale = _part(scorer, ChannelScale)
         return Probes(waves * scale.size.cpu().numpy() + scale.centre.cpu().numpy() if scale else waves)
 
     text = "Windows of (channels, length), unscaled, with the source's channels and sampling rate."
-    last = run._options.signals == "channels_last"
+    last = scorer.options.signals == "channels_last"
     return Input(_about("signals", "float32", shape, text, files_have_channels_last=last), draw)
 
 
@@ -118,17 +119,17 @@ def _images(shape: tuple[int, ...]) -> Input:
     return Input(_about("images", "float32", shape, text, **details), draw)
 
 
-def _table(run: Run, table: Table) -> Input:
+def _table(scorer: ModelScorer, table: Table) -> Input:
     names, columns = table_columns(table), []
     for name in names:
-        source = run._schema["columns"][name]
+        source = scorer.schema["columns"][name]
         if name in table.categories:
             columns.append({"name": name, "type": "category", "categories": table.categories[name]})
         elif source["type"] == "date":
             columns.append({"name": name, "type": "date", "day_first": source.get("day_first", False)})
         else:
             columns.append({"name": name, "type": "number", "unit": source.get("unit", "")})
-    own = own_marks(run._options)
+    own = own_marks(scorer.options)
     marks = [float(mark) for mark in own if NUMBER.fullmatch(mark)]  # such as −999
     numeric = torch.tensor([column["type"] == "number" for column in columns])
 
@@ -153,13 +154,13 @@ def _table(run: Run, table: Table) -> Input:
         "1970-01-01 UTC. A category is its index in the column's list, or -1 if it is not there, and a blank "
         "one is the empty string. Names and categories are in lower case, with single spaces."
     )
-    decimal = run._schema["decimal"] or run._options.decimal
+    decimal = scorer.schema["decimal"] or scorer.options.decimal
     details = {"blank": MISSING + own, "blank_number": MISSING_NUMBER, "decimal": decimal}
     about = _about("table", "float64", [len(names)], text, columns=columns, **details)
     return Input(about, draw, prepare)
 
 
-def _term_counts(run: Run, tfidf: Tfidf) -> Input:
+def _term_counts(scorer: ModelScorer, tfidf: Tfidf) -> Input:
     def draw(rng: Generator, count: int) -> Probes:
         from sklearn.feature_extraction.text import CountVectorizer
 
@@ -170,12 +171,12 @@ def _term_counts(run: Run, tfidf: Tfidf) -> Input:
         "How often each of the terms occurs in a text. Put the text in Unicode's NFC form and in lower case, "
         "and find its words by the pattern. A term is a word, or two successive ones joined by a space."
     )
-    details = {"word_pattern": TERMS["token_pattern"], "terms": tfidf.terms, "column": run._options.text}
+    details = {"word_pattern": TERMS["token_pattern"], "terms": tfidf.terms, "column": scorer.options.text}
     about = _about("term_counts", "float32", [len(tfidf.terms)], text, **details)
     return Input(about, draw, lambda counts: tfidf_features(tfidf, counts))
 
 
-def _tokens(run: Run, sentence: Sentence) -> Input:
+def _tokens(scorer: ModelScorer, sentence: Sentence) -> Input:
     tokenizer: Any = sentence.tokenizer
     longest, vocabulary = tokenizer.truncation["max_length"], tokenizer.get_vocab_size()
 
@@ -188,5 +189,10 @@ def _tokens(run: Run, sentence: Sentence) -> Input:
         "Token indices. Strip a text, put it in Unicode's NFC form after the prefix, and encode it with the "
         "tokenizer in this file's metadata, which also cuts it to the longest length. Pad rows at the end."
     )
-    details = {"prefix": sentence.prefix, "padding": PADDING, "longest": longest, "column": run._options.text}
+    details = {
+        "prefix": sentence.prefix,
+        "padding": PADDING,
+        "longest": longest,
+        "column": scorer.options.text,
+    }
     return Input(_about("tokens", "int64", ["length"], text, **details), draw)

@@ -20,8 +20,10 @@ from torch import Tensor, nn
 
 from torchrda._files import atomic_path
 from torchrda.runs.export_inputs import Input, Probes, input_of
-from torchrda.runs.folder import check_output
-from torchrda.runs.run import Run
+from torchrda.runs.folder import check_output, files_read
+from torchrda.runs.record import Saved
+from torchrda.runs.scorer import ModelScorer
+from torchrda.runs.watch import Watch
 
 FORMAT_VERSION = 1  # of the metadata
 _LARGEST = 2**31 - 2**26  # bytes of weights that leave room for the rest in one ONNX file
@@ -31,19 +33,19 @@ _OUTLIERS = 0.05  # the share of probes that may lie on a threshold, where round
 _REMEDY = "Use `predict` with the run itself"
 
 
-def export(run: Run, out: str | Path) -> Path:
-    """Write the `run`'s model to the ONNX file `out`, once ONNX Runtime has repeated its outputs."""
-    if run.predictor is None:
+def export(saved: Saved, out: str | Path) -> Path:
+    """Write the run's model to the ONNX file `out`, once ONNX Runtime has repeated its outputs."""
+    if not isinstance(scorer := saved.record.scorer, ModelScorer):
         raise ValueError("This run assessed a table of probabilities, so it holds no model to export.")
     if absent := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
         raise ImportError(f'Exporting needs {", ".join(absent)}. Install it: pip install "torchrda[onnx]"')
-    _check_place(out := Path(out).expanduser(), run)
-    if (size := sum(each.nbytes for each in run.predictor.state_dict().values())) > _LARGEST:
+    _check_place(out := Path(out).expanduser(), saved)
+    if (size := sum(each.nbytes for each in scorer.predictor.state_dict().values())) > _LARGEST:
         raise ValueError(
             f"The model has {size / 2**30:.1f} GiB of weights, and an ONNX file holds less than 2. "
             "Fit the run with a smaller encoder."
         )
-    model = _Exported(run)
+    model = _Exported(scorer, saved.record.watch)
     with _quiet():
         converted = _convert(model)
         _describe(converted, model)
@@ -56,10 +58,10 @@ def export(run: Run, out: str | Path) -> Path:
 class _Exported(nn.Module):
     """A copy of the run's predictor, between the file's input and its output."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, scorer: ModelScorer, watch: Watch | None) -> None:
         super().__init__()
-        self.predictor = deepcopy(run.predictor).cpu().float()
-        self.input: Input = input_of(run, self.predictor.encoder)
+        self.predictor = deepcopy(scorer.predictor).cpu().float()
+        self.input: Input = input_of(scorer, watch, self.predictor.encoder)
         self.output = "prediction" if self.predictor.classes is None else "probabilities"
         self.eval()
 
@@ -80,11 +82,11 @@ class _Exported(nn.Module):
         return self.finish(self.predictor.predict(probes.inputs)).numpy()
 
 
-def _check_place(out: Path, run: Run) -> None:
+def _check_place(out: Path, saved: Saved) -> None:
     """The ending keeps the file apart from a run's own, and from data of every usual kind."""
     if out.is_dir() or out.suffix.lower() != ".onnx":
         raise ValueError(f"`out` must name a file that ends in .onnx, such as model.onnx, but is {out}.")
-    check_output(out, run._data_files)
+    check_output(out, files_read(saved.folder, saved.target))
     folder = next(each for each in out.absolute().parents if each.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise NotADirectoryError(f"Cannot write into {folder}. Give another place with `out`.")

@@ -1,10 +1,9 @@
-"""From trained models to a run."""
+"""From trained models to a run's record, and its files."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from torchrda._sentences import describe
 from torchrda.data import Domain
@@ -12,57 +11,71 @@ from torchrda.lightning import LambdaShiftModule
 from torchrda.methods import Predictor
 from torchrda.methods.candidates import Candidates
 from torchrda.methods.summary import Summary, can_stand_in
-from torchrda.runs.alarms import Watch, some_rows
 from torchrda.runs.config import Config
+from torchrda.runs.folder import data_files
 from torchrda.runs.inputs import Inputs
+from torchrda.runs.names import short_name, without_paths
+from torchrda.runs.record import Bound, Record, Saved, StandIn, held_out_of
 from torchrda.runs.results import write_results
-from torchrda.runs.run import Outputs, Run, group_indices, used_schema
-from torchrda.runs.seen import Seen, batch_code
+from torchrda.runs.scorer import ModelScorer, Outputs, used_schema
+from torchrda.runs.seen import Seen, batch_code, roughly
+from torchrda.runs.taught import taught_places
+from torchrda.runs.watch import Watch, some_rows
 from torchrda.shift.findings import Finding, finding, missing_among
 
 
-def make_run(
-    folder: Path, model: LambdaShiftModule, reference: Predictor | None, inputs: Inputs, settings: Config
-) -> Run:
-    (data, target, options, places), predictor = inputs, model.predictor
-    adapted = bool(predictor.outcome and predictor.outcome.adapted)
-    bound = {name: settings["bound"][name] for name in ("lam", "delta")}
-    if data.classes is None:
-        bound["max_loss"] = settings["bound"]["max_loss"] or 2 * float(np.std(data.source.labels)) or 1.0  # type: ignore[arg-type]
-    else:
-        bound["calibrated"] = adapted and isinstance(predictor.body, Candidates)
-    run = Run(
-        folder=folder,
+def make_record(
+    model: LambdaShiftModule, reference: Predictor | None, inputs: Inputs, settings: Config
+) -> Record:
+    data, predictor = inputs.data, model.predictor
+    scorer = ModelScorer(
+        options=inputs.options,
         predictor=predictor,
-        _reference=reference,
-        _settings=dict(model.hparams),
-        _held_out=Outputs(Tensor(), None),
-        _labels=data.labels(data.held_out),
-        _groups=group_indices(data.held_out),
-        _bound=bound,
-        _options=options,
-        _schema=used_schema(predictor, data.source.schema),
-        _whole_schema=data.source.schema,
-        _names={"source": data.source.name, "target": target.name},
-        _target=settings["data"]["target"],
-        _watch=Watch.of(predictor, data.source, data.labels(data.source), data.held_out, data.target),
-        _seed=settings["seed"],
+        reference=reference,
+        settings=dict(model.hparams),
+        schema=used_schema(predictor.encoder.spec(), data.source.schema),
+        whole_schema=data.source.schema,
     )
+    bound = Bound(settings["bound"]["lam"], settings["bound"]["delta"])
+    if data.classes is None:
+        spread = float(np.std(np.asarray(data.source.labels)))
+        bound = bound._replace(max_loss=settings["bound"]["max_loss"] or 2 * spread or 1.0)
+    elif predictor.outcome and predictor.outcome.adapted:
+        bound = bound._replace(calibrated=isinstance(predictor.body, Candidates))
+    outputs, stand_in = scorer.known(scorer.outputs(data.held_out, "source")), None
     if can_stand_in(predictor):
-        run._summary = Summary.of(data._domains(source_only=True).map(predictor.encoder.encode))
-    run.model, run._held_out = model.eval(), run._known(run._outputs(data.held_out, "source"))
+        summary = Summary.of(data._domains(source_only=True).map(predictor.encoder.encode))
+        alone = Outputs(outputs.model if outputs.reference is None else outputs.reference, None)
+        stand_in = StandIn(summary, settings["seed"], held_out_of(data.held_out, alone, data.classes, bound))
+    return Record(
+        scorer=scorer,
+        held_out=held_out_of(data.held_out, outputs, data.classes, bound),
+        bound=bound,
+        source_name=short_name(data.source.name),
+        target_name=short_name(inputs.target.name),
+        seen=_seen(scorer, inputs),
+        watch=Watch.of(predictor, data.source, data.labels(data.source), data.held_out, data.target),
+        stand_in=stand_in,
+    )
 
-    def hashes(*domains: Domain | None) -> np.ndarray:
-        return np.concatenate([np.empty(0, np.int64), *(run._hashes(each) for each in domains if each)])
 
-    run._seen = Seen(
+def _seen(scorer: ModelScorer, inputs: Inputs) -> Seen:
+    data, target, _, places = inputs
+    taught = []
+    if labelled := data.labelled_target:
+        places = places or taught_places(scorer, labelled, data.target)
+        taught = [labelled, roughly(labelled), target.take(places)]
+
+    def hashes(*domains: Domain) -> np.ndarray:
+        return np.sort(np.concatenate([np.empty(0, np.int64), *map(scorer.hashes, filter(len, domains))]))
+
+    return Seen(
         source=hashes(data.source, data.held_out),
-        target=hashes(None if settings["model"]["source_only"] else target),
-        labelled=hashes(data.labelled_target),
+        target=hashes() if scorer.settings["source_only"] else hashes(target),
+        labelled=hashes(*taught),
         batch=batch_code(target),
         places=places,
     )
-    return run
 
 
 def fit_facts(
@@ -83,15 +96,20 @@ def fit_facts(
     }
 
 
-def write_fit(run: Run, inputs: Inputs, settings: Config, curves: Any, notes: list[str]) -> None:
-    data = inputs.data
+def write_fit(
+    record: Record, folder: Path, inputs: Inputs, settings: Config, curves: Any, notes: list[str]
+) -> Saved:
+    assert isinstance(record.scorer, ModelScorer)
+    data, predictor = inputs.data, record.scorer.predictor
     rows = {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target)}
-    findings = list(run.predictor.outcome.findings)  # type: ignore[union-attr]
-    if run._reference and run.predictor.tuned:
+    findings = list(predictor.outcome.findings)  # type: ignore[union-attr]
+    if record.scorer.reference and predictor.tuned:
         findings.insert(1, finding("frozen_reference"))
     source, target = (
-        run.predictor.encoder.encode(x.take(some_rows(x)).inputs) for x in (data.source, data.target)
+        predictor.encoder.encode(x.take(some_rows(x)).inputs) for x in (data.source, data.target)
     )
-    pictures = {"source_features": source, "target_features": target, "curves": curves}
-    facts = fit_facts(run.predictor, findings, rows, notes)
-    write_results(run, inputs.target, facts, settings, probabilities=settings["probabilities"], **pictures)
+    shown = {"source_features": source, "target_features": target, "curves": curves}
+    names = [data.source.name, data.target.name, *map(str, data_files(settings))]
+    facts = fit_facts(predictor, findings, rows, [without_paths(each, names) for each in notes])
+    shown["probabilities"] = settings["probabilities"]
+    return write_results(record, folder, inputs.target, facts, settings, **shown)

@@ -12,16 +12,16 @@ from lightning.pytorch.utilities import rank_zero_only
 from torchrda._progress import progress_bars
 from torchrda.encoders.base import fingerprint
 from torchrda.lightning import LambdaShiftModule
-from torchrda.methods.saving import is_tuned
 from torchrda.methods.settings import reference_changes
 from torchrda.runs import folder as folders
-from torchrda.runs.checkpoints import load_checkpoint
 from torchrda.runs.config import Config, find_config, own_encoder, resolve, trainer_options
-from torchrda.runs.finishing import make_run, write_fit
+from torchrda.runs.finishing import make_record, write_fit
 from torchrda.runs.inputs import read_inputs
 from torchrda.runs.notes import noting
+from torchrda.runs.record import Saved
 from torchrda.runs.run import Run
-from torchrda.runs.training import check_identity, identity_of, train
+from torchrda.runs.scheduler import own_job
+from torchrda.runs.training import check_identity, identity_of, resumed, train
 
 
 def fit(
@@ -44,16 +44,19 @@ def fit(
     """
     settings = resolve(config, overrides or {})
     shown = trainer_options(settings).get("enable_progress_bar")  # fails before any data is read
-    leader = getattr(rank_zero_only, "rank", 0) == 0  # the other ranks start when it holds the folder
     folder = folders.choose_folder(out, _name(config), overwrite=overwrite, resume=resume)
     for name in folders.RESULTS:
         folders.check_output(folder / name, folders.data_files(settings))
-    held = folders.claim(folder, overwrite=overwrite, resume=resume) if leader else nullcontext()
-    with held, progress_bars(shown):
-        return _fit(settings, own_encoder(overrides or {}), folder, leader=leader, resume=resume)
+    with own_job(settings["trainer"]) as plugins:
+        leader = getattr(rank_zero_only, "rank", 0) == 0  # the other ranks start when it holds the folder
+        held = folders.claim(folder, overwrite=overwrite, resume=resume) if leader else nullcontext()
+        with held, progress_bars(shown):
+            return _fit(settings, own_encoder(overrides or {}), folder, plugins, leader=leader, resume=resume)
 
 
-def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: bool) -> Run:
+def _fit(
+    settings: Config, own: Config, folder: Path, plugins: list[Any], *, leader: bool, resume: bool
+) -> Run:
     notes: list[str] = []
     with noting(notes, show=leader):
         data = (inputs := read_inputs(settings)).data
@@ -66,7 +69,7 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
         folders.discard_checkpoints(folder)
 
     if resume and paths[0].exists():
-        own = _as_begun(load_checkpoint(paths[0]), settings["model"]) | own
+        own = _as_begun(resumed(paths[0]), settings["model"]) | own
 
     def build(**changes: Any) -> LambdaShiftModule:
         seed_everything(settings["seed"], verbose=False)
@@ -83,23 +86,26 @@ def _fit(settings: Config, own: Config, folder: Path, *, leader: bool, resume: b
             changes["encoder"] = model.encoder if model.predictor.frozen else deepcopy(model.encoder)
         with noting([], show=False):  # the model has said what there is to say
             plain = build(**changes)
-        train(plain, data, settings, paths[0], identity, resume=resume)
+        train(plain, data, settings, paths[0], identity, plugins, resume=resume)
         reference = plain.predictor
-    trainer, curves = train(model, data, settings, paths[not alone], identity, resume=resume)
+    trainer, curves = train(model, data, settings, paths[not alone], identity, plugins, resume=resume)
 
-    run = make_run(trainer.strategy.broadcast(folder), model, reference, inputs, settings)
+    record = make_record(model, reference, inputs, settings)
+    saved = Saved(record, folder / folders.MODEL, "")
     if trainer.is_global_zero:
-        write_fit(run, inputs, settings, curves, notes)
-    trainer.strategy.barrier()
+        saved = write_fit(record, folder, inputs, settings, curves, notes)
+    path, model_id = trainer.strategy.broadcast((saved.path, saved.model_id))
+    run = Run(Saved(saved.record, path, model_id, settings["data"]["target"]))
+    run.model = model.eval()  # with its Trainer
     return run
 
 
 def _as_begun(first: Config, settings: Config) -> Config:
     """The settings that keep their meaning in a run that an earlier release began with this checkpoint."""
     kept: Config = {}
-    if settings["encoder"] == "auto" and first["encoder"]["type"] == "sentence":  # the default up to format 3
+    if settings["encoder"] == "auto" and first["encoder"]["type"] == "sentence":  # format 1's default
         kept["encoder"] = "sentence"
-    if not (is_tuned(first) or first["hyper_parameters"]["freeze"]):  # a fine-tuned run's reference is frozen
+    if not (first["tuned"] or first["hyper_parameters"]["freeze"]):  # a fine-tuned run's reference is frozen
         kept["fine_tune"] = False
     return kept
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,22 +12,25 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from torchrda._files import atomic_path, partial_files
+from torchrda._files import atomic_path, partial_files, writing
 from torchrda.data.images import SUFFIXES
 from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
-from torchrda.runs.checkpoints import load_checkpoint, saved_identity
+from torchrda.methods.upgrading import format_of
+from torchrda.runs.checkpoints import load_tensors, saved_identity
 
 DOMAINS = ("source", "target", "labelled_target")
 UNFINISHED = "unfinished"  # the subfolder of checkpoints to resume from
 CHECKPOINTS = (f"{UNFINISHED}/reference.ckpt", f"{UNFINISHED}/adapted.ckpt")
 RESULTS = ("model.ckpt", "metrics.json", "predictions.csv", "report.html", "config.yaml")
+MODEL, METRICS, PREDICTIONS, REPORT, CONFIG = RESULTS
+TARGET_PATH = "target_path"  # in the metrics of a run that has no config
 AUDITS, AUDITS_MARK = "audits.json", "torchrda_audits"
 SECTIONS = {"seed", "data", "model", "bound", "checkpoint_every", "trainer"}
-MARKS = {"predictions.csv": b"id,prediction,confidence", "report.html": b"torchrda"}
-MARKS[AUDITS] = AUDITS_MARK.encode()
+MARKS = {PREDICTIONS: b"id,prediction,confidence", REPORT: b"torchrda", AUDITS: AUDITS_MARK.encode()}
 LOCK = ".torchrda.lock"
-CLUTTER = (LOCK, ".DS_Store", ".gitkeep", ".gitignore", "Thumbs.db", "desktop.ini")
+WRITING, READY = ".torchrda-writing", ".torchrda-ready"  # a new run, before and after it is whole
+CLUTTER = (LOCK, WRITING, ".DS_Store", ".gitkeep", ".gitignore", "Thumbs.db", "desktop.ini")
 
 
 def choose_folder(out: str | Path | None, name: str, *, overwrite: bool, resume: bool) -> Path:
@@ -49,36 +53,88 @@ def claim(folder: Path, *, overwrite: bool, resume: bool) -> Iterator[None]:
     new = list(itertools.takewhile(lambda path: not path.exists(), places))
     if not (existing := places[len(new)]).is_dir() or not os.access(existing, os.W_OK):
         raise NotADirectoryError(f"Cannot write the run into {existing}. Give another folder with `out`.")
+    if not new and not (folder / LOCK).exists():  # so that a user's own folder gets no lock file
+        _check_free(folder, overwrite=overwrite, resume=resume)
     with ExitStack() as stack:
         stack.callback(_remove_empty, new)
-        folder.mkdir(parents=True, exist_ok=True)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         stack.enter_context(hold(folder))
+        if new:
+            stack.callback(_give_up, folder)
         _check_free(folder, overwrite=overwrite, resume=resume)
         yield
 
 
 @contextmanager
 def hold(folder: Path) -> Iterator[None]:
-    """Be the only one to write `folder`. The system frees this lock when its holder dies."""
+    """Be the only one to write `folder`. The system frees this lock when its holder dies.
+
+    The lock's file stays, since two writers could lock two files of one name. It goes only with a folder
+    that got nothing else, and so a writer checks that the file which it has locked is still there.
+    """
+    busy = FileExistsError(f"Another fit or audit is writing {folder}. Wait for it, or change `out`.")
+    with ExitStack() as stack:
+        with writing(lock := folder / LOCK), lock.open("a") as before:
+            try:
+                stack.enter_context(FileLock(lock, timeout=0))
+            except Timeout:
+                raise busy from None
+            if not os.path.samestat(os.fstat(before.fileno()), lock.stat()):
+                raise busy
+        _move_in(folder)
+        yield
+
+
+def _give_up(folder: Path) -> None:
+    with suppress(OSError):  # Windows deletes the file when the lock is freed
+        if [path.name for path in folder.iterdir()] == [LOCK]:
+            (folder / LOCK).unlink()
+
+
+@contextmanager
+def replacing(folder: Path) -> Iterator[Path]:
+    """Yield a place for the files of a new run, which then replace the whole run in a `folder` that is held.
+
+    One rename decides: before it the old run stands untouched, and after it any command finishes the move.
+    """
+    new = folder / WRITING
+    shutil.rmtree(new, ignore_errors=True)
     try:
-        held = FileLock(folder / LOCK, timeout=0).acquire()
-    except Timeout:
-        raise FileExistsError(
-            f"Another fit or audit is writing {folder}. Wait for it, or change `out`."
-        ) from None
-    with held:
-        try:
-            yield
-        finally:
-            with suppress(OSError):  # Windows deletes it on release
-                (folder / LOCK).unlink()
+        yield new
+        new.rename(folder / READY)
+        _move_in(folder)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
+        _move_in(folder)  # if that was interrupted
+
+
+def settle(folder: Path) -> None:
+    """Finish the work of a `replacing` that was killed."""
+    if (folder / READY).exists():
+        with hold(folder):
+            pass
+
+
+def _move_in(folder: Path) -> None:
+    """The old run's files all go before the first new one comes, which is the model."""
+    if not (new := folder / READY).exists():
+        return
+    if (new / MODEL).exists():
+        for name in (AUDITS, *RESULTS[1:]):
+            (folder / name).unlink(missing_ok=True)
+        discard_checkpoints(folder)
+    for name in RESULTS:
+        if (new / name).exists():
+            (new / name).replace(folder / name)
+    shutil.rmtree(new)
 
 
 def _check_free(folder: Path, *, overwrite: bool, resume: bool) -> None:
     unfinished, finished = _is_unfinished(folder), _is_finished(folder)
     if unfinished or finished:  # a finished run vouches for its results, even for damaged ones
         paths = [
-            folder / name for name in (*CHECKPOINTS, AUDITS, *(["config.yaml"] if finished else RESULTS))
+            folder / name for name in (*CHECKPOINTS, AUDITS, *([CONFIG] if _has_metrics(folder) else RESULTS))
         ]
         others = [path for path in paths if path.exists() and not _is_ours(path)]
     else:
@@ -106,33 +162,60 @@ def _is_ours(path: Path) -> bool:
     """Whether a run wrote `path`, by its content. A checkpoint of the user's own Trainer is not ours."""
     with suppress(ValueError, OSError):
         if path.suffix == ".ckpt":
-            checkpoint = load_checkpoint(path)
+            format_of(checkpoint := load_tensors(path))
             return "run" in checkpoint or saved_identity(checkpoint) is not None
-        if path.name == "config.yaml":
+        if path.name == CONFIG:
             return saved_settings(path.parent) is not None
         return path.name in MARKS and MARKS[path.name] in path.read_bytes()
     return False
 
 
 def _is_unfinished(folder: Path) -> bool:
-    """Whether a fit left a checkpoint to go on from, or stopped between its first result and its last."""
-    names = [*CHECKPOINTS, *([] if _is_finished(folder) else ["model.ckpt"])]
-    return any(_is_ours(folder / name) for name in names)
+    """Whether a fit left a checkpoint to go on from."""
+    return any(_is_ours(folder / name) for name in CHECKPOINTS)
 
 
 def saved_settings(folder: Path) -> dict[str, Any] | None:
     """The content of `config.yaml`, if a run wrote it: it then lists every section."""
     with suppress(OSError, yaml.YAMLError):
-        settings = yaml.safe_load((folder / "config.yaml").read_bytes())
+        settings = yaml.safe_load((folder / CONFIG).read_bytes())
         if isinstance(settings, dict) and settings.keys() >= SECTIONS:
             return settings
     return None
 
 
-def _is_finished(folder: Path) -> bool:
-    with suppress(ValueError, OSError, TypeError):
-        return {"format_version", "bound"} <= set(json.loads((folder / "metrics.json").read_bytes()))
+def saved_metrics(folder: Path) -> dict[str, Any] | None:
+    """The content of `metrics.json`, if there is one."""
+    if not (path := folder / METRICS).exists():
+        return None
+    with suppress(ValueError):
+        if isinstance(metrics := json.loads(path.read_bytes()), dict) and "bound" in metrics:
+            return metrics
+    raise ValueError(f"{path} is damaged, or no run wrote it. Restore it, or move it away.")
+
+
+def target_path(folder: Path) -> str | None:
+    """Where the run read its target."""
+    if settings := saved_settings(folder):
+        return settings["data"]["target"]
+    return (saved_metrics(folder) or {}).get(TARGET_PATH)
+
+
+def anchored(what: Any) -> str | None:
+    """A path made absolute, so that it serves from anywhere. A data set's name stays, and rows have none."""
+    if not isinstance(what, str | os.PathLike):
+        return None
+    return str(path.absolute()) if what and (path := Path(what).expanduser()).exists() else str(what)
+
+
+def _has_metrics(folder: Path) -> bool:
+    with suppress(ValueError, OSError):
+        return "format_version" in (saved_metrics(folder) or ())
     return False
+
+
+def _is_finished(folder: Path) -> bool:
+    return _has_metrics(folder) or _is_ours(folder / MODEL)
 
 
 def _partials(folder: Path) -> list[Path]:
@@ -149,6 +232,13 @@ def _remove_empty(folders: Iterable[Path]) -> None:
 def data_files(settings: Any) -> list[Path]:
     """The paths of the domains in a run's `settings`."""
     return [Path(path) for name in DOMAINS for path in as_list(settings["data"].get(name)) if path]
+
+
+def files_read(folder: Path, target: Any) -> list[Path]:
+    """Where the run in `folder` read its domains. Only a fit has a config that names them all."""
+    if settings := saved_settings(folder):
+        return data_files(settings)
+    return [Path(path)] if (path := target if isinstance(target, str) else target_path(folder)) else []
 
 
 def check_output(out: Path, inputs: Iterable[Path]) -> None:
@@ -181,18 +271,8 @@ def write_json(path: Path, content: Any) -> None:
     write_text(path, json.dumps(content, indent=2, ensure_ascii=False) + "\n")
 
 
-def finish_folder(folder: Path, settings: dict[str, Any] | None, metrics: dict[str, Any]) -> None:
-    """Write the last files of a run, and only then give up the checkpoints. Only a fit has `settings`."""
-    if settings:
-        write_text(folder / "config.yaml", yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
-    else:
-        (folder / "config.yaml").unlink(missing_ok=True)
-    write_json(folder / "metrics.json", metrics)
-    discard_checkpoints(folder)
-
-
-def discard_audits(folder: Path) -> None:
-    (folder / AUDITS).unlink(missing_ok=True)
+def write_settings(folder: Path, settings: dict[str, Any]) -> None:
+    write_text(folder / CONFIG, yaml.safe_dump(settings, sort_keys=False, allow_unicode=True))
 
 
 def discard_checkpoints(folder: Path) -> None:

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchrda._privacy import SUMMARY_ROWS, RowWarning
 from torchrda.data import Domain, ReadOptions, label_indices, read_domain
 from torchrda.data.columns import listed
 from torchrda.data.combining import joint_schema
+from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources
 from torchrda.data.sheets import Answers, id_key, is_sheet, labelled_rows, read_answers
@@ -17,6 +19,31 @@ from torchrda.lightning import DomainDataModule
 from torchrda.runs.config import Config
 from torchrda.runs.keys import READ_OPTIONS
 from torchrda.runs.seen import batch_code
+
+
+class _RunData(DomainDataModule):
+    """A model of a class of very few rows would give those rows away, so a run does not learn one."""
+
+    _CLASS_ROWS = SUMMARY_ROWS
+
+    def _learnt(self, classes: list[Any], source: Domain) -> list[Any]:
+        sizes = np.bincount(label_indices(source.labels, classes))
+        learnt = [label for label, size in zip(classes, sizes, strict=True) if size >= SUMMARY_ROWS]
+        if len(learnt) == len(classes):
+            return classes
+        rare = listed([str(label) for label, size in zip(classes, sizes, strict=True) if size < SUMMARY_ROWS])
+        cause = f"fewer than {SUMMARY_ROWS} rows, and a run's checkpoint would give those rows away."
+        if len(learnt) < 2:
+            raise ValueError(
+                f"In {source.name}, {rare} have {cause} Label more rows, or use LambdaShiftClassifier."
+            )
+        effect = "The model never predicts such a class, and its held-out rows count as errors."
+        shown, kept = (
+            f"In {source.name}, {which} has {cause} {effect} Label more rows, or merge rare classes."
+            for which in (f"each class of {rare}", f"each of {len(classes) - len(learnt):,} classes")
+        )
+        warnings.warn(RowWarning(shown, kept), stacklevel=1)
+        return learnt
 
 
 class Inputs(NamedTuple):
@@ -42,8 +69,8 @@ def read_inputs(settings: Config) -> Inputs:
     places: list[int] = []
     if sheet := _as_sheet(arguments["labelled_target"], options, target, regression=task == "regression"):
         arguments["labelled_target"], places = _rows_of(sheet, sources, target, task)
-    data = DomainDataModule(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
-    if not len(data.held_out):
+    data = _RunData(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
+    if not (data._indices(data.held_out) >= 0).any():
         units = "rows" if data.source.groups is None else "groups"
         raise ValueError(f"The source has too few {units} to hold any out for the bound. Give it more.")
     if not any(map(_is_table, filter(None, [*sources, target, data.labelled_target]))):
@@ -60,6 +87,7 @@ def read_inputs(settings: Config) -> Inputs:
 
 def _as_sheet(path: Any, options: ReadOptions, target: Domain, *, regression: bool) -> Answers | None:
     """A sheet has a layout of its own, but may have been saved in the encoding of the user's other files."""
+    path = data_folder() / path if path and not Path(path).expanduser().exists() else path
     for own in (ReadOptions(), ReadOptions(encoding=options.encoding)) if path else ():
         if is_sheet(path, own):
             answers = read_answers(path, regression=regression, options=replace(own, decimal=options.decimal))

@@ -4,10 +4,11 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
+from torchrda.runs.checkpoints import checkpoint_id
 from torchrda.runs.folder import AUDITS, AUDITS_MARK, hold, write_json
+from torchrda.runs.record import Saved
 
 
 @dataclass
@@ -38,17 +39,32 @@ class Draws:
 
 
 @contextmanager
-def ledger(folder: Path) -> Iterator[dict[str, Draws]]:
+def ledger(saved: Saved) -> Iterator[dict[str, Draws]]:
     """The draws of each batch, by its code. They are saved if the block ends without an error."""
-    with hold(folder):
-        path = folder / AUDITS
+    check_current(saved)
+    with hold(saved.folder):
+        check_current(saved)
+        path = saved.folder / AUDITS
         try:
-            saved = json.loads(path.read_bytes())[AUDITS_MARK] if path.exists() else {}
-            batches = {code: Draws(**each) for code, each in saved.items()}
+            content = json.loads(path.read_bytes()) if path.exists() else {AUDITS_MARK: {}}
+            batches = {code: Draws(**each) for code, each in content[AUDITS_MARK].items()}
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(
                 f"{path} is damaged, or no run wrote it. Move it away. Asking again for as many rows then "
                 "gives the same sheets."
             ) from error
+        if content.get("model", saved.model_id) != saved.model_id:  # format 8 did not name it
+            raise ValueError(f"{path} holds the audits of another model than {saved.path}. Move it away.")
         yield batches
-        write_json(path, {AUDITS_MARK: {code: asdict(each) for code, each in batches.items()}})
+        entries = {code: asdict(each) for code, each in batches.items()}
+        write_json(path, {"model": saved.model_id, AUDITS_MARK: entries})
+
+
+def is_current(saved: Saved) -> bool:
+    """Whether the run's folder still holds its model, and so its audits and metrics."""
+    return saved.path.is_file() and checkpoint_id(saved.path) == saved.model_id
+
+
+def check_current(saved: Saved) -> None:
+    if not is_current(saved):
+        raise ValueError(f"{saved.path} was overwritten or moved since this run was opened. Load it again.")

@@ -9,10 +9,11 @@ from torch import Tensor
 from torchrda.bounds import Certificate
 from torchrda.data import Domain, label_indices
 from torchrda.data.labels import is_missing, label_key
-from torchrda.runs.run import Outputs, Run
+from torchrda.runs.record import Record
+from torchrda.runs.scorer import Outputs
 
 
-def score(run: Run, target: Domain, outputs: Outputs, bound: Certificate) -> dict[str, Any]:
+def score(record: Record, target: Domain, outputs: Outputs, bound: Certificate) -> dict[str, Any]:
     """The model's scores beside its source-only reference's. Empty if the target has no usable labels.
 
     Rows without a label, and rows that were also handed over as labelled, are left out. A class that the
@@ -20,22 +21,23 @@ def score(run: Run, target: Domain, outputs: Outputs, bound: Certificate) -> dic
     """
     if (labels := target.labels) is None:
         return {}
-    truth = torch.tensor(labels if run._classes is None else label_indices(labels, run._classes))
+    classes, unknown, seen = record.scorer.classes, record.scorer.unknown, record.seen
+    truth = torch.tensor(labels if classes is None else label_indices(labels, classes))
     scored = ~is_missing(labels)
-    if run._seen and len(run._seen.labelled):
-        scored &= ~run._seen.trained(run._hashes(target), run._seen.batch)
+    if seen:
+        scored &= ~seen.trained(target, record.scorer.hashes, seen.batch)
     truth = truth[scored]
-    if not len(truth) or (run._classes is not None and (truth < 0).all()):  # folders that are no classes
+    if not len(truth) or (classes is not None and (truth < 0).all()):  # folders that are no classes
         return {}
-    truth = truth if run._unknown is None else truth % len(run._classes or ())
+    truth = truth if unknown is None else truth % len(classes or ())
     scores: dict[str, Any] = {"rows": len(truth)}
     for prefix, output in ("", outputs.model), ("source_only_", outputs.reference):
         if output is not None:
             pair = output[scored], truth
-            found = _errors(*pair, bound) if run._classes is None else _accuracies(*pair, labels[scored])
-            found |= {} if run._unknown is None else _open_scores(*pair)
+            found = _errors(*pair, bound) if classes is None else _accuracies(*pair, labels[scored])
+            found |= {} if unknown is None else _open_scores(*pair)
             scores |= {prefix + name: float(value) for name, value in found.items()}
-    loss = scores["clipped_error"] if run._classes is None else 1 - scores["accuracy"]
+    loss = scores["clipped_error"] if classes is None else 1 - scores["accuracy"]
     return scores | {"bound_holds": loss <= bound.value}
 
 

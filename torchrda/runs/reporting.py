@@ -3,36 +3,33 @@
 from pathlib import Path
 from typing import Any
 
+from torchrda.bounds.regression import loss_name
 from torchrda.report import ReportData
 from torchrda.report.page import render_page, row_sections
-from torchrda.runs.folder import check_ours, saved_settings, write_text
-from torchrda.runs.run import Run
+from torchrda.runs.folder import REPORT, check_ours, saved_metrics, write_text
+from torchrda.runs.record import Record, Saved
 
 
-def short_name(name: str) -> str:
-    """A report gets passed on, so it names a path by its last two parts."""
-    return " + ".join("/".join(Path(each).parts[-2:]) for each in name.split(" + "))
-
-
-def report_data(run: Run, metrics: dict[str, Any], names: dict[str, str], **rows: Any) -> ReportData:
-    """`names` has those of the source and the target, and `rows` what only a fit has at hand."""
+def report_data(record: Record, metrics: dict[str, Any], **rows: Any) -> ReportData:
+    """`rows` is what only a fit has at hand."""
     return ReportData(
         metrics=metrics,
-        classes=run._classes or (),
-        source_name=short_name(names["source"]),
-        target_name=short_name(names["target"]),
+        classes=record.scorer.classes or (),
+        source_name=record.source_name,
+        target_name=record.target_name,
         **{name: metrics[name] for name in ("adapted", "decisions", "warnings")},
         **rows,
     )
 
 
-def renew_report(run: Run, metrics: dict[str, Any]) -> None:
+def figures(saved: Saved) -> dict[str, Any]:
+    """The run's metrics or, for a checkpoint alone, the part of them that says what its errors mean."""
+    loss = loss_name(clip) if (clip := saved.record.bound.max_loss) else "error rate"
+    return saved_metrics(saved.folder) or {"bound": {"loss": loss}}
+
+
+def renew_report(record: Record, folder: Path, metrics: dict[str, Any]) -> None:
     """Write the report for new `metrics`. The sections that were drawn from rows are kept as they are."""
-    check_ours(path := run.folder / "report.html")
+    check_ours(path := folder / REPORT)
     old = path.read_text(encoding="utf-8") if path.exists() else ""
-    data = (saved_settings(run.folder) or {}).get("data", {})
-    names = {
-        part: " + ".join(x) if isinstance(x := data.get(part, part), list) else x
-        for part in ("source", "target")
-    }
-    write_text(path, render_page(report_data(run, metrics, run._names or names), row_sections(old)))
+    write_text(path, render_page(report_data(record, metrics), row_sections(old)))

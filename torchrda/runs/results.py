@@ -1,92 +1,109 @@
 """What a new run writes: the model, the predictions, the metrics and the report."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from torchrda.bounds.verdict import share_interval
+from torchrda.bounds.auditing import share_interval
 from torchrda.data import Domain, write_predictions
 from torchrda.methods.saving import FORMAT_VERSION
 from torchrda.report import render_report
 from torchrda.report.labelling import picture_of
+from torchrda.runs import folder as folders
 from torchrda.runs import oracle
 from torchrda.runs.alarms import new_rows
-from torchrda.runs.folder import discard_audits, finish_folder, write_text
+from torchrda.runs.certifying import certify
+from torchrda.runs.checkpoints import checkpoint_id
 from torchrda.runs.history import batch_entry
+from torchrda.runs.names import short_name
 from torchrda.runs.new_rows import describe_new_rows
+from torchrda.runs.record import Record, Saved
 from torchrda.runs.reporting import report_data
-from torchrda.runs.run import Outputs, Run
+from torchrda.runs.scorer import ModelScorer, Outputs
 from torchrda.runs.storing import save
 
 
 def write_results(
-    run: Run,
+    record: Record,
+    folder: Path,
     target: Domain,
     facts: dict[str, Any],
-    settings: dict[str, Any] | None,
+    settings: dict[str, Any] | None = None,
     *,
     probabilities: bool = False,
     **pictures: Any,
-) -> None:
-    """`target` has any labels that it came with. `facts` are for the metrics, `pictures` for the report."""
-    outputs = run._outputs(target.unlabelled())
-    certificate = run._certify(target.unlabelled(), outputs)
-    columns = run._columns(target, outputs, probabilities)
-    run._batch = batch_entry(target.name, len(target), certificate)
+) -> Saved:
+    """Write a whole run into a `folder` that is claimed.
+
+    Args:
+        target: With any labels that it came with.
+        facts, pictures: For the metrics, and for the report.
+        settings: Those of a fit, for `config.yaml`.
+    """
+    scorer = record.scorer
+    outputs = scorer.outputs(target.unlabelled())
+    certificate = certify(record, target.unlabelled(), outputs)
+    columns = scorer.columns(target, outputs, probabilities)
+    record = replace(record, batch=batch_entry(record.target_name, len(target), certificate))
+    ids = target.ids
+    if target.kind == "images":  # a list may name them by their whole paths
+        ids = np.array([short_name(each) if Path(each).is_absolute() else each for each in ids])
     metrics = {
         "format_version": FORMAT_VERSION,
         **facts,
         "source_error": certificate.source_error,
         "estimated_target_error": certificate.estimate,
         "alarms": certificate.alarms,
-        "held_out": _held_out(run),
+        "held_out": _held_out(record),
         "bound": certificate.to_dict(),
     }
-    if run._earlier:
-        metrics["history"] = [*run._earlier, run._batch]
-    if (new := new_rows(run, outputs)) is not None:
-        nearest = np.array(run._classes, object)[run._known(outputs).model.argmax(1).numpy()]
-        found = describe_new_rows(new, outputs.groups, target.ids, nearest, certificate)  # type: ignore[arg-type]
-        metrics["new_rows"] = {"label": run._unknown, **found}
-    both = Outputs(outputs.model, outputs.model) if run._reference and not facts["adapted"] else outputs
-    if scores := oracle.score(run, target, both, certificate):
+    if record.earlier:
+        metrics["history"] = [*record.earlier, record.batch]
+    if (new := new_rows(scorer, outputs)) is not None:
+        nearest = np.array(scorer.classes, object)[scorer.known(outputs).model.argmax(1).numpy()]
+        found = describe_new_rows(new, outputs.groups, ids, nearest, certificate)  # type: ignore[arg-type]
+        metrics["new_rows"] = {"label": scorer.unknown, **found}
+    declined = isinstance(scorer, ModelScorer) and scorer.reference and not facts["adapted"]
+    both = Outputs(outputs.model, outputs.model) if declined else outputs
+    if scores := oracle.score(record, target, both, certificate):
         metrics["oracle"] = scores
     plain = None
     if outputs.reference is not None:
-        plain = run._columns(target, Outputs(outputs.reference, None))["prediction"]
+        plain = scorer.columns(target, Outputs(outputs.reference, None))["prediction"]
     report = report_data(
-        run,
+        record,
         metrics,
-        run._names,
-        ids=target.ids,
+        ids=ids,
         predictions=columns["prediction"],
-        confidence=None if run._classes is None else columns["confidence"],
+        confidence=None if scorer.classes is None else columns["confidence"],
         reference_predictions=plain,
         thumbnail=picture_of(target),
         excerpts=target.inputs if target.kind == "text" else None,
         **pictures,
     )
     page = render_report(report)
-    discard_audits(run.folder)  # they were of another model
-    save(run)
-    write_predictions(run.folder / "predictions.csv", columns)
-    write_text(run.folder / "report.html", page)
-    finish_folder(run.folder, settings, metrics)
+    with folders.replacing(folder) as new_folder:
+        save(record, new_folder / folders.MODEL)
+        write_predictions(new_folder / folders.PREDICTIONS, columns)
+        folders.write_text(new_folder / folders.REPORT, page)
+        folders.write_json(new_folder / folders.METRICS, metrics)
+        if settings:
+            folders.write_settings(new_folder, settings)
+    return Saved(record, path := folder / folders.MODEL, checkpoint_id(path))
 
 
-def _held_out(run: Run) -> dict[str, Any]:
+def _held_out(record: Record) -> dict[str, Any]:
     """On the held-out source rows: the error of the best constant guess, and each class's recall."""
-    labels = run._labels
-    if run._classes is None:
-        return {
-            "guess_error": float((labels - labels.median()).abs().clamp(max=run._bound["max_loss"]).mean())
-        }
-    right, count = torch.eq(run._held_out.model.argmax(1), labels), run._held_out.model.shape[1]
-    sizes, hits = (each.bincount(minlength=count).tolist() for each in (labels, labels[right]))
+    source, names = record.held_out, record.scorer.classes
+    if names is None or source.labels is None:
+        return {"guess_error": source.guess_error}
+    count = len(names) - (record.scorer.unknown is not None)
+    rows = source.labels, source.labels[~source.losses]
+    sizes, hits = (each.bincount(minlength=count)[:count].tolist() for each in rows)
     classes = [
-        {"label": label, "recall": share_interval(hit, size - hit, 0, 0, run._bound["delta"])}
-        for label, hit, size in zip(run._classes[:count], hits, sizes, strict=True)
+        {"label": label, "recall": share_interval(hit, size - hit, 0, 0, record.bound.delta)}
+        for label, hit, size in zip(names[:count], hits, sizes, strict=True)
     ]
-    commonest = run._classes[int(np.argmax(sizes))]
-    return {"guess_error": 1 - max(sizes) / len(labels), "commonest": commonest, "classes": classes}
+    return {"guess_error": source.guess_error, "commonest": names[int(np.argmax(sizes))], "classes": classes}

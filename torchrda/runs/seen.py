@@ -1,11 +1,12 @@
 """Which rows a run has seen. It keeps a 64-bit hash of each, and not the row."""
 
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from torchrda.data import Domain
 from torchrda.data.content import row_keys
@@ -21,22 +22,31 @@ def row_hashes(domain: Domain, schema: Any) -> np.ndarray:
     return np.frombuffer(bytearray().join(map(_hash, row_keys(domain))), "<i8")
 
 
+def roughly(domain: Domain) -> Domain:
+    """The rows without what a trip through a sheet may change: a text's spacing, a number's last digits."""
+    if domain.kind == "text":
+        return replace(domain, inputs=[re.sub(r"\W", "", text.casefold()) for text in domain.inputs])
+    if domain.kind == "table":
+        short = dict.fromkeys(domain.inputs.select_dtypes("float"), "float32")
+        return replace(domain, inputs=domain.inputs.astype(short))
+    return domain
+
+
 def batch_code(domain: Domain) -> str:
     """A name for these rows with these ids, in this order. No spreadsheet takes it for a number."""
     content = row_hashes(domain, None).tobytes() + ascii(list(map(str, domain.ids))).encode()
     return f"batch-{_hash(content).hex()[:10]}"
 
 
-@dataclass(frozen=True)
-class Seen:
+class Seen(NamedTuple):
     """Hashes of rows.
 
     Attributes:
         source: All its rows, the held-out ones too.
         target: Its rows, if they shaped the model.
-        labelled: The target rows that were handed over with labels. They are never scored.
+        labelled: The target rows that were handed over with labels, also `roughly`. They are never scored.
         batch: The `batch_code` of the target.
-        places: Where those labelled rows stand in the target, if a sheet said so.
+        places: Where those labelled rows stand in the target.
     """
 
     source: np.ndarray
@@ -45,19 +55,18 @@ class Seen:
     batch: str
     places: list[int]
 
-    def to_dict(self) -> dict[str, Any]:
-        return {name: torch.tensor(x) if isinstance(x, np.ndarray) else x for name, x in vars(self).items()}
-
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Seen":
         hashes = (saved[name].numpy() for name in ("source", "target", "labelled"))
         return cls(next(hashes), next(hashes), next(hashes), saved["batch"], saved["places"])
 
-    def trained(self, hashes: np.ndarray, batch: str) -> np.ndarray:
+    def trained(self, rows: Domain, hashes: Callable[[Domain], np.ndarray], batch: str) -> np.ndarray:
         """Which rows of a batch trained the model with their labels."""
         if self.places and batch == self.batch:
-            return np.isin(np.arange(len(hashes)), self.places)
-        return np.isin(hashes, self.labelled)
+            return np.isin(np.arange(len(rows)), self.places)
+        if not len(self.labelled):
+            return np.zeros(len(rows), bool)
+        return np.isin(hashes(rows), self.labelled) | np.isin(hashes(roughly(rows)), self.labelled)
 
     def of_source(self, hashes: np.ndarray) -> np.ndarray:
         """Which rows are the source's."""

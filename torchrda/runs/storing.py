@@ -1,7 +1,7 @@
-"""A finished run in its `model.ckpt`."""
+"""A run's record in its `model.ckpt`."""
 
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,84 +9,123 @@ from typing import TYPE_CHECKING, Any
 from torch import nn
 
 from torchrda._modules import take
+from torchrda.bounds.estimate import Calibration
+from torchrda.bounds.held_out import HeldOut
 from torchrda.data import ReadOptions
 from torchrda.methods import Predictor, saving
-from torchrda.methods.settings import complete
+from torchrda.methods.settings import complete, reference_changes
 from torchrda.methods.summary import Summary
-from torchrda.runs.alarms import Watch
-from torchrda.runs.checkpoints import load_checkpoint, save_checkpoint
-from torchrda.runs.run import Outputs, Run, used_schema
-from torchrda.runs.scored import ScoredRun
+from torchrda.runs.checkpoints import checkpoint_id, load_tensors, plain, save_checkpoint
+from torchrda.runs.folder import MODEL, settle
+from torchrda.runs.names import short_name
+from torchrda.runs.record import Bound, Record, Saved, StandIn
+from torchrda.runs.scored import TableScorer
+from torchrda.runs.scorer import ModelScorer, Scorer
 from torchrda.runs.seen import Seen
+from torchrda.runs.upgrading import upgrade
+from torchrda.runs.watch import Watch
 
 if TYPE_CHECKING:
     from torchrda.lightning import LambdaShiftModule
 
-_PLAIN = "labels", "groups", "bound", "schema", "whole_schema", "names", "target", "seed", "batch", "earlier"
 
-
-def save(run: Run) -> None:
-    saved = {name: getattr(run, f"_{name}") for name in _PLAIN} | {
-        "held_out": list(run._held_out[:2]),
-        "options": asdict(run._options),
-        "watch": run._watch and run._watch.to_dict(),
-        "seen": run._seen and run._seen.to_dict(),
-        "summary": run._summary and run._summary._asdict(),
-    }
-    if isinstance(run, ScoredRun):
-        model = {"format_version": saving.FORMAT_VERSION, "class_columns": run._class_columns}
+def save(record: Record, path: Path) -> None:
+    """Write a checkpoint that `LambdaShiftModule.load_from_checkpoint` reads too, if it has a model."""
+    scorer = record.scorer
+    run = {each.name: plain(getattr(record, each.name)) for each in fields(record) if each.name != "scorer"}
+    run["options"] = asdict(scorer.options)
+    if isinstance(scorer, ModelScorer):
+        checkpoint, reference = _pack(module_of(scorer)), reference_of(scorer)
+        run |= {"schema": scorer.schema, "whole_schema": scorer.whole_schema}
+        run["reference"] = reference and _pack(reference)
     else:
-        model, saved["reference"] = _pack(run.model), run.reference and _pack(run.reference)
-    save_checkpoint(model | {"run": saved}, run.folder / "model.ckpt")
+        own = {name: value for name, value in vars(scorer).items() if name != "options"}
+        checkpoint = {"format_version": saving.FORMAT_VERSION, **own}
+    save_checkpoint(checkpoint | {"run": run}, path)
 
 
-def load(folder: str | Path, *, encoder: nn.Module | None = None) -> Run:
-    """Open the run in `folder`. That needs only its `model.ckpt`, and no network.
-
-    Args:
-        encoder: If the run trained a module of your own, one of the same architecture. It is not changed.
-    """
+def open_run(folder: str | Path, encoder: nn.Module | None = None) -> Saved:
+    """See `torchrda.runs.load`."""
     path = Path(folder).expanduser()
-    path = path if path.is_file() else path / "model.ckpt"
+    path = path if path.is_file() else path / MODEL
+    settle(path.parent)
     if not path.is_file():
         raise FileNotFoundError(f"There is no {path}. Give the folder of a finished run.")
-    checkpoint = load_checkpoint(path)
-    if "run" not in checkpoint:
+    model_id, checkpoint = checkpoint_id(path), load_tensors(path)
+    if isinstance(checkpoint, dict) and "format_version" in checkpoint and "run" not in checkpoint:
         raise ValueError(f"{path} is a checkpoint from the middle of training. Finish the run with `resume`.")
-    saved = checkpoint["run"]
-    parts: dict[str, Any] = {f"_{name}": saved.get(name) for name in _PLAIN} | {
-        "folder": path.parent,
-        "_held_out": Outputs(*saved["held_out"]),
-        "_options": ReadOptions(**saved["options"]),
-        "_watch": saved.get("watch") and Watch.from_dict(saved["watch"]),
-        "_seen": saved.get("seen") and Seen.from_dict(saved["seen"]),
-        "_summary": saved.get("summary") and Summary(**saved["summary"]),
-    }
-    if "class_columns" in checkpoint:
-        return ScoredRun(_class_columns=checkpoint["class_columns"], **parts)
-    predictor = _unpack(checkpoint, encoder)
-    if "schema" not in saved:
-        parts["_schema"] = used_schema(predictor, None)
-    if checkpoint["format_version"] < 6 and predictor.classes:  # a run repeats the bound that it published
-        parts["_bound"] = saved["bound"] | {"class_shares": False}
-    reference = saved["reference"] and _unpack(saved["reference"], encoder)
-    return Run(predictor=predictor, _reference=reference, _settings=checkpoint["hyper_parameters"], **parts)
+    upgrade(checkpoint, path.parent)
+    run = checkpoint["run"]
+    if stand_in := run["stand_in"]:
+        stand_in = StandIn(Summary(**stand_in["summary"]), stand_in["seed"], _held_out(stand_in["held_out"]))
+    record = Record(
+        scorer=_scorer(checkpoint, encoder),
+        held_out=_held_out(run["held_out"]),
+        bound=Bound(**run["bound"]),
+        source_name=run["source_name"],
+        target_name=run["target_name"],
+        seen=run["seen"] and Seen.from_dict(run["seen"]),
+        watch=run["watch"] and Watch.from_dict(run["watch"]),
+        stand_in=stand_in,
+        earlier=tuple(run["earlier"] or ()),
+        batch=run["batch"],
+    )
+    return Saved(record, path, model_id, run.get("target"))
+
+
+def module_of(scorer: ModelScorer) -> "LambdaShiftModule":
+    """Its predictor in a Lightning module."""
+    return _module(scorer.predictor, scorer.settings)
+
+
+def reference_of(scorer: ModelScorer) -> "LambdaShiftModule | None":
+    """The same for its source-only reference."""
+    settings = scorer.settings | reference_changes(scorer.predictor)
+    return None if scorer.reference is None else _module(scorer.reference, settings)
+
+
+def _module(predictor: Predictor, settings: dict[str, Any]) -> "LambdaShiftModule":
+    from torchrda.lightning import LambdaShiftModule
+
+    module = LambdaShiftModule(**settings)
+    module.predictor = predictor
+    return module.eval()
+
+
+def _held_out(saved: dict[str, Any]) -> HeldOut:
+    calibration = saved["calibration"]
+    return HeldOut(**saved)._replace(calibration=calibration and Calibration(**calibration))
+
+
+def _scorer(checkpoint: dict[str, Any], encoder: nn.Module | None) -> Scorer:
+    run = checkpoint["run"]
+    options = ReadOptions(**run["options"])
+    if "state_dict" not in checkpoint:
+        own = {name: x for name, x in checkpoint.items() if name not in ("format_version", "run")}
+        return TableScorer(options=options, **own)
+    return ModelScorer(
+        options=options,
+        predictor=_unpack(checkpoint, encoder),
+        reference=run["reference"] and _unpack(run["reference"], encoder),
+        settings=checkpoint["hyper_parameters"],
+        schema=run["schema"],
+        whole_schema=run["whole_schema"],
+    )
 
 
 def _pack(model: "LambdaShiftModule") -> dict[str, Any]:
-    """A checkpoint that `LambdaShiftModule.load_from_checkpoint` reads too."""
-    checkpoint = {"hyper_parameters": dict(model.hparams), "state_dict": model.cpu().state_dict()}
+    settings = dict(model.hparams)
+    if Path(name := settings["encoder"]).expanduser().is_absolute() or Path(name).is_dir():
+        settings["encoder"] = short_name(name)  # the encoder itself is in the checkpoint
+    checkpoint = {"hyper_parameters": settings, "state_dict": model.cpu().state_dict()}
     model.on_save_checkpoint(checkpoint)
-    checkpoint.pop("criterion", None)  # it remembers rows, and only training needs them
     return checkpoint | {"pytorch-lightning_version": version("lightning")}
 
 
 def _unpack(checkpoint: dict[str, Any], encoder: nn.Module | None) -> Predictor:
     predictor = saving.rebuild(checkpoint, complete(checkpoint["hyper_parameters"]), deepcopy(encoder))
-    state = checkpoint["state_dict"]
-    saving.upgrade_state(state)
     try:
-        predictor.load_state_dict(take(state, "predictor."))
+        predictor.load_state_dict(take(checkpoint["state_dict"], "predictor."))
     except RuntimeError as error:
         raise ValueError(
             "The run's weights do not fit its encoder. Pass a module like the one that it trained, or "

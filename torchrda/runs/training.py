@@ -16,12 +16,15 @@ from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import TQDMProgressBar
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from torchrda._files import WriteError
 from torchrda._progress import bars_shown
 from torchrda.data.content import digest
 from torchrda.data.options import as_list
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
+from torchrda.methods.saving import FORMAT_VERSION
 from torchrda.methods.settings import method_of
-from torchrda.runs.checkpoints import load_checkpoint, load_tensors, save_checkpoint, saved_identity
+from torchrda.methods.upgrading import format_of, upgrade
+from torchrda.runs.checkpoints import load_tensors, save_checkpoint, saved_identity
 from torchrda.runs.config import Config, trainer_options
 from torchrda.runs.stopping import StopTogether, true_exits
 
@@ -30,7 +33,10 @@ Curves = dict[str, tuple[list[int], list[float]]]
 
 class _AtomicIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        save_checkpoint(checkpoint, Path(path))
+        try:
+            save_checkpoint(checkpoint, Path(path))
+        except WriteError as error:
+            raise WriteError(f"{error} To go on from the last checkpoint, add `resume`.") from error
 
     def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
         return load_tensors(Path(path))
@@ -97,10 +103,31 @@ def identity_of(settings: Config, data: DomainDataModule) -> Config:
     return named | {"rows": [len(data.source), len(data.target)], "content": content}
 
 
+def resumed(path: Path) -> Config:
+    """The checkpoint of an unfinished run, in today's format."""
+    upgrade(checkpoint := load_tensors(path))
+    return checkpoint
+
+
+def _goes_on(model: LambdaShiftModule, path: Path) -> bool:
+    """A frozen method takes seconds, so what an earlier release began of one is fitted anew."""
+    if format_of(saved := load_tensors(path)) == FORMAT_VERSION:
+        return True
+    if model.predictor.frozen:
+        return False
+    front = model.encoder.spec().get("front", {})
+    if front.get("type") in ("table", "tfidf") and saved["encoder"]["front"] != front:
+        raise ValueError(
+            f"{path} was trained on another reading of the columns or words, by an earlier release. "
+            "Start anew with `overwrite`."
+        )
+    return True
+
+
 def check_identity(checkpoints: list[Path], identity: Config) -> None:
-    """Refuse checkpoints of another run. One of format 1 knows fewer settings, and not the content."""
+    """Refuse checkpoints of another run. One of an earlier format may know fewer settings."""
     for path in filter(Path.exists, checkpoints):
-        saved = saved_identity(load_checkpoint(path))
+        saved = saved_identity(resumed(path))
         if saved is None:
             raise ValueError(f"{path} was not written by a run. Move it away, or change `out`.")
         now = identity | {part: {x: identity[part][x] for x in saved[part]} for part in ("data", "model")}
@@ -120,18 +147,13 @@ def train(
     settings: Config,
     checkpoint: Path,
     identity: Config,
+    plugins: list[Any],
     *,
     resume: bool,
 ) -> tuple[Trainer, Curves]:
     """Fit a built `model`, going on from `checkpoint` if `resume` is set and there is one."""
     progress = _Progress(checkpoint, settings["checkpoint_every"], identity)
-    start = checkpoint if resume and checkpoint.exists() else None
-    saved = load_checkpoint(start) if start and data.source.kind == "table" else {}
-    if saved.get("format_version") == 1 and saved["encoder"] != model.encoder.spec():
-        raise ValueError(
-            f"{start} was trained on another reading of the table's columns, by an earlier release. "
-            "Start anew with `overwrite`."
-        )
+    start = checkpoint if resume and checkpoint.exists() and _goes_on(model, checkpoint) else None
     options: dict[str, Any] = {"logger": False, "devices": 1, "log_every_n_steps": 10}
     options |= trainer_options(settings)
     if options.get("accelerator", "auto") == "auto" and MPSAccelerator.is_available():
@@ -142,7 +164,7 @@ def train(
     options["enable_progress_bar"] = bars_shown(sys.stdout)
     if options["enable_progress_bar"]:
         callbacks.append(_Bar("Source alone" if model.settings["source_only"] else "With the target"))
-    plugins = [_AtomicIO(), *as_list(options.pop("plugins", None))]
+    plugins = [_AtomicIO(), *plugins, *as_list(options.pop("plugins", None))]
     with _quiet():
         try:
             options = {"enable_checkpointing": False, "enable_model_summary": False} | options

@@ -1,0 +1,67 @@
+"""A model's checkpoint of each released format, as one of today's. No other code knows an earlier format."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from torchrda._modules import take
+from torchrda.methods.candidates import Candidates
+from torchrda.methods.components import Components
+from torchrda.methods.saving import FORMAT_VERSION
+from torchrda.shift.gain_offset import GainOffset
+
+_BODY = "predictor.body."
+_RENAMED = {
+    "encoder.": "predictor.encoder.",
+    "recipe.neck.": _BODY,
+    "recipe.head.": "predictor.head.",
+    "recipe.scale": "predictor.head.scale",
+}
+
+
+def format_of(checkpoint: Any) -> int:
+    """The format of a checkpoint of this or an earlier release. Any other is refused."""
+    version = checkpoint.get("format_version") if isinstance(checkpoint, dict) else None
+    if not isinstance(version, int):
+        raise ValueError("This checkpoint was not written by torchrda. Give the folder of a run.")
+    if version > FORMAT_VERSION:
+        raise ValueError(f"This checkpoint has format {version}, from a later torchrda. Upgrade torchrda.")
+    if version not in (1, 8, FORMAT_VERSION):
+        raise ValueError(f"This checkpoint has format {version}, which no release wrote. Fit the run again.")
+    return version
+
+
+def upgrade(checkpoint: dict[str, Any]) -> None:
+    """Bring the checkpoint of a `LambdaShiftModule` to today's format, in place."""
+    if format_of(checkpoint) == 1:
+        _from_format_1(checkpoint)
+    checkpoint["format_version"] = FORMAT_VERSION
+
+
+def _from_format_1(checkpoint: dict[str, Any]) -> None:
+    """It knew no fine-tuning, and its frozen classifier was one candidate on unaligned columns.
+
+    With `outdated_body`, training goes on from the body that today's method has fitted.
+    """
+    state = checkpoint["state_dict"]
+    for old, new in _RENAMED.items():
+        state.update(take(state, old, new))
+    criterion, regions = take(state, "recipe.criterion."), take(state, "recipe.regions.")
+    checkpoint |= {"tuned": False, "outcome": None, "criterion": criterion, "outdated_body": bool(regions)}
+    if "prototypes" in regions:
+        cosine = torch.tensor(len(regions["components.scale"]) > 64)  # the width decided
+        body = take(regions, "components.", "components.") | {"components.cosine": cosine}
+        _put(state, _BODY, Candidates(), body | take(regions | {"cosine": cosine}, "", "views.0.rules.0."))
+    elif regions:
+        mean, no = regions["mean"], torch.tensor(False)
+        body = {"centre": mean, "scale": torch.ones_like(mean), "basis": regions["basis"]}
+        body |= {"limits": mean.expand(2, -1), "columns": torch.arange(len(mean))}
+        _put(state, _BODY, Components(), body | dict.fromkeys(("cosine", "logarithm", "clip"), no))
+        if not checkpoint["hyper_parameters"]["source_only"]:
+            _put(state, "predictor.alignment.", GainOffset(), {})
+
+
+def _put(state: dict[str, Any], prefix: str, empty: nn.Module, saved: dict[str, Any]) -> None:
+    """Add what was `saved` of a module, and for the rest the state of an `empty` one."""
+    state.update(take(empty.state_dict() | saved, "", prefix))

@@ -1,0 +1,35 @@
+"""A run's bound on some rows."""
+
+from dataclasses import replace
+from typing import Any
+
+from torchrda.bounds import Certificate
+from torchrda.bounds._inputs import as_logits, as_vector
+from torchrda.bounds.certificate import check_settings
+from torchrda.bounds.classification import certify_classifier
+from torchrda.bounds.regression import certify_regressor
+from torchrda.data import Domain
+from torchrda.runs.alarms import new_rows, with_alarms
+from torchrda.runs.record import Record
+from torchrda.runs.scorer import Outputs
+
+
+def certify(
+    record: Record, domain: Domain, outputs: Outputs, rows: str = "in_hand", **changes: float
+) -> Certificate:
+    """With its alarms, from the `outputs` for this `domain`. The `changes` replace λ or δ."""
+    bound, source, known = record.bound._replace(**changes), record.held_out, record.scorer.known(outputs)  # type: ignore[arg-type]
+    settings: Any = check_settings(bound.lam, bound.delta, rows, max_loss=bound.max_loss or 1)
+    groups = None if source.groups is None else domain.groups
+    if bound.max_loss:
+        found = certify_regressor(source, as_vector(known.model, "The model's output"), groups, **settings)
+    else:
+        settings |= {"class_shares": bound.class_shares, "calibrated": bound.calibrated}
+        logits, new = as_logits(known.model, "The model's output"), new_rows(record.scorer, outputs)
+        found = certify_classifier(source, logits, known.reference, groups, unknown_rows=new, **settings)
+    found = replace(found, _by_reference=bool(record.earlier))
+    if record.scorer.unknown is not None and outputs.odds is not None and outputs.groups is not None:
+        # The guess credits the label in the groups that the fit found. Other rows may just be broken.
+        right = float((outputs.odds.sigmoid() * (outputs.groups >= 0)).double().mean())
+        found = replace(found, _guess=max(found.estimate - right, 0))
+    return with_alarms(found, record, domain, outputs)
