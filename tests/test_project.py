@@ -1,11 +1,13 @@
 """Rules for the code base as a whole."""
 
+import ast
 import importlib
 import inspect
 import pkgutil
 import re
 import runpy
 import shutil
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import torchrda
@@ -45,3 +47,34 @@ def test_the_benchmarks_keep_their_results_by_the_code(tmp_path):
     with (copy / "shift/guard.py").open("a") as file:
         file.write("_FAR = 6.0\n")
     assert folder("a", copy) != folder("a")
+
+
+def syntax_trees():
+    """Of each module, by its name."""
+    paths = {path.relative_to(PACKAGE.parent).with_suffix(""): path for path in PACKAGE.rglob("*.py")}
+    return {
+        ".".join(name.parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
+        for name, path in paths.items()
+    }
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Late imports count, and so do those for types."""
+    trees, graph = syntax_trees(), {}
+    for module, tree in trees.items():
+        imports = [x for x in ast.walk(tree) if isinstance(x, ast.ImportFrom)]
+        pairs = [(x.module, f"{x.module}.{name.name}") for x in imports for name in x.names]
+        graph[module] = {inner if inner in trees else outer for outer, inner in pairs} & trees.keys()
+    assert len([*TopologicalSorter(graph).static_order()]) == len(trees)  # it refuses a cycle
+    assert "ignored_imports" not in (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+
+
+def test_only_its_own_file_touches_a_private_field_of_a_run():
+    def private(tree, *, of_self):
+        found = (x for x in ast.walk(tree) if isinstance(x, ast.Attribute) and re.match("_[a-z]", x.attr))
+        return {x.attr for x in found if (getattr(x.value, "id", None) == "self") == of_self}
+
+    trees = syntax_trees()
+    fields = private(trees.pop("torchrda.runs.run"), of_self=True)
+    assert fields
+    assert not {name: used for name, tree in trees.items() if (used := private(tree, of_self=False) & fields)}
