@@ -12,7 +12,7 @@ from torchrda.estimators import LambdaShiftLasso, LambdaShiftRidge, LambdaShiftS
 from torchrda.regions import GridRegions
 
 pytestmark = pytest.mark.filterwarnings("error::torchrda.solvers.ConvergenceWarning")
-needs_cvx = pytest.mark.skipif(not importlib.util.find_spec("cvxpylayers"), reason="needs torchrda[cvx]")
+needs_cvx = pytest.mark.skipif(not importlib.util.find_spec("cvxpylayers"), reason="needs the extra cvx")
 KINDS = [LambdaShiftSVC, LambdaShiftRidge, pytest.param(LambdaShiftLasso, marks=needs_cvx)]
 
 
