@@ -16,7 +16,8 @@ ROOT, PACKAGE = Path(__file__).parents[1], Path(torchrda.__file__).parent
 
 
 def test_only_the_command_line_names_flags():
-    for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("cli/*.py")):
+    page = PACKAGE / "runs/handing_out.py"  # it writes a whole command onto the labelling page
+    for path in set(PACKAGE.rglob("*.py")) - {*PACKAGE.glob("cli/*.py"), page}:
         flags = set(re.findall(r"(?<![\w-])--[a-z][\w.]+", path.read_text(encoding="utf-8")))
         assert not {flag.rstrip(".") for flag in flags} - {"--help", "--trainer.NAME"}, path
 

@@ -84,7 +84,7 @@ def test_sheets_add_up_until_every_row_is_known(run):
     first = fill(run.ask(rows=20))
     result = run.audit(first)
     error = np.mean(run.predict(patients(300, 1)).prediction != patients(300, 1).disease)
-    undecided = run.audit(first, tolerance=error + 0.001)
+    undecided = run.audit(first, tolerance=result.error + 0.001)
     assert (undecided.high, undecided.verdict) == (result.high, "undecided") and undecided.more_labels > 0
     second = fill(run.ask(rows=100))
     assert not set(first["id"]) & set(second["id"])

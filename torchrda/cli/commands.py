@@ -82,13 +82,14 @@ def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
 
 def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    from torchrda.runs.folder import target_path
+    from torchrda.runs.handing_out import next_command
     from torchrda.runs.keys import read_options
 
     options = {name: getattr(arguments, name) for name in ("rows", "purpose", "out")}
     run, saved = _open(arguments.run)
     sheet = run.ask(arguments.new, **options, **read_options(settings))
-    print(f"Wrote {len(sheet):,} rows to {arguments.out}. Fill in the column 'label' of every row.")
+    unit = f", in the unit {unit!r}" if (unit := saved.record.scorer.label_unit) else ""
+    print(f"Wrote {len(sheet):,} rows to {arguments.out}. Fill in the column 'label' of every row{unit}.")
     if sheet.attrs["again"]:
         print(
             f"The first {sheet.attrs['again']:,} were asked before. New rows follow once those are audited."
@@ -97,14 +98,8 @@ def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         print(f"Or open {sheet.attrs['page']} in a browser, which shows the rows and saves the sheet.")
     elif saved.record.scorer.options.id is None and run.predictor is not None:
         print("An id is the row's place among the data, counted from 0.")
-    if arguments.purpose == "audit":
-        print(f"Then run: torchrda audit {arguments.run} {arguments.out}")
-    elif run.predictor is not None:
-        target = f" --data.target {arguments.new}" * bool(arguments.new)
-        if saved.record.earlier:
-            own = arguments.new or saved.target or target_path(saved.folder) or saved.record.target_name
-            target = f" --data.target {own}, from the first run's config and source"
-        print(f"Then fit again with --data.labelled_target {arguments.out}{target}")
+    if command := next_command(saved, arguments.out, arguments.new, arguments.purpose):
+        print(f"Then run: {command}")
     return 0
 
 

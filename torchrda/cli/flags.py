@@ -61,7 +61,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     purposes = "an audit draws at random; training picks the rows that teach most (default: audit)"
     ask.add_argument("--purpose", choices=("audit", "training"), default="audit", help=purposes)
-    ask.add_argument("--out", default="sheet.csv", help="the file to write (default: %(default)s)")
+    ask.add_argument("--out", default="sheet.csv", help="the .csv or .xlsx to write (default: %(default)s)")
     audit.add_argument("sheet", metavar="SHEET", help="a sheet from `ask`, with its labels filled in")
 
     for command in certify, audit:

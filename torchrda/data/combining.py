@@ -50,7 +50,8 @@ def concatenate(domains: Sequence[Domain]) -> Domain:
         groups = np.concatenate(
             [y if x.groups is None else x.groups for x, y in zip(domains, own, strict=True)]
         )
-    return Domain(_join(parts, first.kind), ids, joined, first.kind, name, joint_schema(domains), groups)
+    inputs, schema = _join(parts, first.kind), joint_schema(domains)
+    return Domain(inputs, ids, joined, first.kind, name, schema, groups, label_unit=first.label_unit)
 
 
 def joint_schema(domains: Sequence[Domain]) -> Any:
@@ -72,6 +73,10 @@ def _conform(source: Domain, other: Domain) -> Domain:
     if other.kind != source.kind:
         kinds = [DESCRIPTIONS.get(each.kind, each.kind) for each in (source, other)]
         raise ValueError(f"{source.name} is {kinds[0]}, but {other.name} is {kinds[1]}. Give both alike.")
+    if other.label_unit is not None:
+        from torchrda.data.schema import check_unit
+
+        check_unit(other.label_unit, source.label_unit, "The column of labels", other.name)
     if source.kind == "table":
         from torchrda.data.columns import match_columns
 

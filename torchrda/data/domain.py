@@ -25,6 +25,8 @@ class Domain:
         groups: The subject of each row as a str, if a subject may have several.
         headers: For a table, the name of each column as it was written, in the file's order.
         references: For an unlabelled table, a DataFrame of further columns that identify its rows.
+        label_unit: For regression, the unit that the labels were written with, which may be "".
+            It is None if they were given as numbers.
     """
 
     inputs: Any
@@ -36,6 +38,7 @@ class Domain:
     groups: np.ndarray | None = None
     headers: dict[str, str] | None = None
     references: Any = None
+    label_unit: str | None = None
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 
@@ -22,9 +22,14 @@ def write_predictions(path: str | Path, columns: Mapping[str, Any]) -> None:
         atomic_path(Path(path)) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
-        writer = csv.writer(file)
-        writer.writerow(map(as_cell, columns))
-        writer.writerows(zip(*(map(as_cell, _values(each)) for each in columns.values()), strict=True))
+        write_csv(file, columns)
+
+
+def write_csv(file: TextIO, columns: Mapping[str, Any]) -> None:
+    """The same into an open `file`."""
+    writer = csv.writer(file)
+    writer.writerow(map(as_cell, columns))
+    writer.writerows(zip(*(map(as_cell, _values(each)) for each in columns.values()), strict=True))
 
 
 def _values(column: Any) -> Any:

@@ -64,9 +64,9 @@ def read_domain(
     if options.signals == "channels_last" and domain.kind == "dataset":
         raise ValueError(f"The {domain.name} must give signals as (channels, length). Transpose them in it.")
     if regression and domain.labels is not None and domain.labels.dtype != np.float64:
-        from torchrda.data.tables import numeric_labels
+        from torchrda.data.tables import with_numeric_labels
 
-        domain = replace(domain, labels=numeric_labels(domain.labels, domain, options, labelled, schema))
+        domain = with_numeric_labels(domain, domain.labels, options, strict=labelled)
     missing = np.ones(len(domain), bool) if domain.labels is None else is_missing(domain.labels)
     if not labelled:
         return domain.unlabelled() if missing.all() else domain

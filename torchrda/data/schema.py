@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections import Counter
-from typing import Any, Literal, NotRequired, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,6 @@ class Schema(TypedDict):
     columns: dict[str, Column]
     separator: str | None
     decimal: str | None
-    label_unit: NotRequired[str | None]
 
 
 def strings(column: pd.Series) -> pd.Series:

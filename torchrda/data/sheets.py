@@ -1,50 +1,57 @@
-"""Sheets of rows for a person to label: what they show, and reading them back from a spreadsheet."""
+"""Sheets of rows for a person to label: what they ask, and what they show."""
 
 from collections import Counter
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from torchrda.data.columns import category_text, listed
+from torchrda.data.columns import category_text
 from torchrda.data.domain import Domain
-from torchrda.data.files import read_sheet
-from torchrda.data.labels import fold, label_key
-from torchrda.data.options import ReadOptions
+from torchrda.data.labels import fold
 from torchrda.data.predictions import FORMULA_STARTS
-from torchrda.data.reading import table_kind
-from torchrda.data.schema import strings
-from torchrda.data.tables import named_columns, numeric_labels
+from torchrda.data.spoiling import Names, is_fragile, is_respelt
 
-ID, LABEL, BATCH = "id", "label", "torchrda_batch"
+ID, LABEL, UNIT, SPARE_ID, BATCH = "id", "label", "label_unit", "torchrda_id", "torchrda_batch"
+SPARE_MARK = "id "  # which keeps a spreadsheet from taking what follows for a number or a date
 _MOST_FEATURES = 30  # more unnamed numbers tell a person nothing
 _SAFE_DIGITS = 15  # a spreadsheet rounds longer numbers
+_DAY = 86_400  # seconds
 
 
-class Answers(NamedTuple):
-    """A sheet as it came back.
+class Question(NamedTuple):
+    """What a label is.
 
     Attributes:
-        labels: By the `id_key` of each id. A blank one is None.
-        batch: The code of the rows that it was drawn from, unless that column was deleted.
+        classes: Those of the source, or None for regression.
+        unit: That of a regression's labels in the source. It is "" if they had none, and None if unknown.
     """
 
-    labels: dict[str, Any]
-    batch: str | None
-    name: str
+    classes: Sequence[Any] | None
+    unit: str | None = None
 
-    def filled(self) -> dict[str, Any]:
-        """The labels that are not blank. A sheet without any is refused."""
-        if not (given := {key: label for key, label in self.labels.items() if label is not None}):
-            raise ValueError(f"{self.name} has no labels. Fill in its column {LABEL!r}, and save it.")
-        return given
+    def twins(self) -> dict[str, str]:
+        """Each class that a spreadsheet also makes of another one, with that one: `7` and `007`."""
+        classes = [str(each) for each in self.classes or ()]
+        respelt = Names(x for x in classes if is_respelt(x))
+        return {x: others[0] for x in classes if not is_respelt(x) and (others := respelt.behind(x))}
+
+
+def own_column(header: str) -> str | None:
+    """Which of a sheet's own columns a header names, also as "Torchrda Batch"."""
+    name = fold(header).replace(" ", "_")
+    return name if name in (ID, LABEL, UNIT, SPARE_ID, BATCH) else None
 
 
 def id_key(written: Any) -> str:
-    """What is left of an id after a spreadsheet has had it."""
-    return category_text(_unquoted(str(written)))
+    """One spelling for the ids that a spreadsheet takes for the same number."""
+    return category_text(unquoted(str(written)))
+
+
+def unquoted(text: str) -> str:
+    """Without the apostrophe that kept a spreadsheet from running it."""
+    return text[1:] if text.startswith("'") and text[1:].strip().startswith(FORMULA_STARTS) else text
 
 
 def sheet_ids(domain: Domain) -> list[str]:
@@ -58,8 +65,11 @@ def sheet_ids(domain: Domain) -> list[str]:
     ]
 
 
-def make_sheet(rows: Domain, ids: list[str], batch: str) -> pd.DataFrame:
-    """The ids, an empty column for the labels, what a person needs to judge the `rows`, and their `batch`."""
+def make_sheet(rows: Domain, ids: list[str], batch: str, unit: str | None = None) -> pd.DataFrame:
+    """The ids, an empty column for the labels, what a person needs to judge the `rows`, and their `batch`.
+
+    The labels' `unit` stands beside them. Ids that a spreadsheet may spoil are repeated in a safe form.
+    """
     shown: dict[str, Any] = {}
     if rows.kind == "text":
         shown = {"text": [" ".join(text.split()) for text in rows.inputs]}
@@ -71,82 +81,19 @@ def make_sheet(rows: Domain, ids: list[str], batch: str) -> pd.DataFrame:
         shown = {f"feature_{place}": column for place, column in enumerate(np.asarray(rows.inputs).T)}
     if rows.references is not None:
         shown = {name: column.to_numpy() for name, column in rows.references.items()} | shown
-    shown = {f"{name} (data)" if fold(name) in (ID, LABEL, BATCH) else name: x for name, x in shown.items()}
+    shown = {f"{name} (data)" if own_column(name) else name: x for name, x in shown.items()}
+    if unit:
+        shown = {UNIT: unit} | shown
+    if any(map(is_fragile, ids)):
+        shown[SPARE_ID] = [SPARE_MARK + each for each in ids]
     return pd.DataFrame({ID: ids, LABEL: pd.Series([None] * len(ids), dtype=object), **shown, BATCH: batch})
 
 
-def read_answers(sheet: Any, *, regression: bool, options: ReadOptions | None = None) -> Answers:
-    """Read a file or a DataFrame. Only the columns of ids and labels are needed, in any order of the rows."""
-    options = replace(options or ReadOptions(), id=ID, label=LABEL)
-    columns, name = _columns(sheet, options)
-    if absent := [each for each in (ID, LABEL) if each not in columns]:
-        raise ValueError(f"{name} has no column {absent[0]!r}. Give the sheet that `ask` wrote, filled in.")
-    ids, written = (strings(columns[each]).map(_unquoted).str.strip() for each in (ID, LABEL))
-    values = [text if label_key(text) else None for text in written]
-    if regression:
-        numbers = numeric_labels(
-            columns[LABEL], Domain(None, np.empty(0), None, "table", name), options, True, None
-        )
-        values = [None if np.isnan(number) else float(number) for number in numbers]
-    labels: dict[str, Any] = {}
-    for given, value in zip(ids, values, strict=True):
-        key = id_key(given)
-        if not key and value is not None:
-            raise ValueError(f"In {name}, a row has the label {value!r} but no id. Restore its id.")
-        if None not in (value, labels.get(key)) and label_key(value) != label_key(labels[key]):
-            raise ValueError(
-                f"In {name}, the id {given!r} has the labels {labels[key]!r} and {value!r}. Keep one of them."
-            )
-        if key and labels.get(key) is None:
-            labels[key] = value
-    batches = sorted({*strings(columns[BATCH]).map(fold)} - {""}) if BATCH in columns else []
-    if batches[1:]:
-        raise ValueError(f"{name} mixes rows of the batches {listed(batches)}. Give each a sheet of its own.")
-    return Answers(labels, batches[0] if batches else None, name)
-
-
-def is_sheet(path: Any, options: ReadOptions) -> bool:
-    """Whether `path` is a table with the column of batches, or with nothing but ids and labels."""
-    try:
-        names = set(_columns(path, replace(options, id=ID, label=LABEL))[0])
-    except (ValueError, OSError):
-        return False
-    return BATCH in names or names == {ID, LABEL}
-
-
-def labelled_rows(answers: Answers, target: Domain, batch: str) -> tuple[Domain, list[int]]:
-    """The rows of the `target` that a sheet gives a label, and their places. `batch` is the target's code."""
-    if answers.batch not in (None, batch):
-        raise ValueError(
-            f"{answers.name} was drawn from other rows than those of {target.name}, or they have changed "
-            f"since. Give those rows as the target; or, if its ids do fit, delete its column {BATCH}."
-        )
-    places = {id_key(each): place for place, each in enumerate(sheet_ids(target))}
-    if unknown := [key for key in answers.labels if key not in places]:
-        raise ValueError(
-            f"{answers.name} has the id {listed(unknown)}, which {target.name} lacks. Correct it."
-        )
-    given = dict(sorted((places[key], x) for key, x in answers.filled().items()))
-    rows = replace(target.take(list(given)), labels=np.array(list(given.values())), name=answers.name)
-    return rows, list(given)
-
-
-def _columns(sheet: Any, options: ReadOptions) -> tuple[dict[str, pd.Series], str]:
-    if isinstance(sheet, pd.DataFrame):
-        return named_columns(sheet, "the sheet", options), "the sheet"
-    if not (path := Path(sheet).expanduser()).is_file():
-        raise FileNotFoundError(f"There is no sheet {path}. Check the path.")
-    return named_columns(read_sheet(path, table_kind(path), options)[0].cells, str(path), options), str(path)
-
-
-def _unquoted(text: str) -> str:
-    """Without the apostrophe that kept a spreadsheet from running it."""
-    return text[1:] if text.startswith("'") and text[1:].strip().startswith(FORMULA_STARTS) else text
-
-
 def _written(column: pd.Series, is_date: bool) -> Any:
-    if is_date:
-        return pd.to_datetime(column, unit="D").dt.round("s").astype(str).where(column.notna(), "").to_numpy()
+    if is_date:  # in NumPy's seconds, as pandas' nanoseconds span only the years 1677 to 2262
+        seconds = (column.fillna(0).to_numpy() * _DAY).round().astype(np.int64)
+        dates = np.datetime_as_string(seconds.astype("M8[s]"), "s" if (seconds % _DAY).any() else "D")
+        return np.where(column.notna(), np.char.replace(dates, "T", " "), "").astype(object)
     if column.dtype.kind == "f" and not (column.dropna() % 1).any() and not (column.abs() > 2**53).any():
         return column.astype("Int64").to_numpy(object, na_value=None)
     return column.to_numpy()

@@ -19,7 +19,7 @@ from torchrda.data.labels import fold
 from torchrda.data.leftovers import called_total, ends_in_sums, identifies_rows
 from torchrda.data.lists import listed_images, names_images
 from torchrda.data.options import ReadOptions, as_list
-from torchrda.data.schema import Schema, check_unit, exact_strings, read_features, shared_unit, strings
+from torchrda.data.schema import Schema, exact_strings, read_features, strings
 from torchrda.data.sentinels import warn_of_sentinels
 
 MAX_COLUMNS = 25_000
@@ -100,7 +100,7 @@ def from_sheet(
         domain = replace(domain, inputs=features, schema=found, headers=headers)
     numbers = [domain.inputs.select_dtypes("float")] if domain.kind == "table" else []
     if regression and (values := labels if given is None else given) is not None:
-        domain = replace(domain, labels=numeric_labels(values, domain, options, labelled, schema))
+        domain = with_numeric_labels(domain, values, options, strict=labelled, separator=sheet.separator)
         numbers += [domain.labels] * labelled
     elif given is not None:
         domain = replace(domain, labels=given)
@@ -146,28 +146,22 @@ def _references(columns: dict[str, pd.Series], options: ReadOptions) -> pd.DataF
     return pd.DataFrame(found)
 
 
-def numeric_labels(
-    values: Any, domain: Domain, options: ReadOptions, strict: bool, source: Any
-) -> np.ndarray:
-    """The labels as float64, for regression. Unless `strict`, what is no number becomes NaN."""
+def with_numeric_labels(
+    domain: Domain, values: Any, options: ReadOptions, *, strict: bool, separator: str | None = None
+) -> Domain:
+    """With the `values` as float64 labels, for regression. Unless `strict`, what is no number becomes NaN."""
     labels = pd.Series(values)
     if labels.dtype.kind in "biuf":
-        return without_marks(labels.to_numpy(np.float64, na_value=np.nan), options)
+        return replace(domain, labels=without_marks(labels.to_numpy(np.float64, na_value=np.nan), options))
     (cells,) = read_cells({f"the labels of {domain.name}": exact_strings(labels)}, options)
     try:
-        mark = decimal_mark([cells], options, usual=domain.schema and domain.schema["decimal"]) or "."
+        mark = decimal_mark([cells], options, separator, domain.schema and domain.schema["decimal"]) or "."
     except ValueError:
         if strict:
             raise
-        return np.full(len(labels), np.nan)
-    numbers = cells.numbers(mark, options)
-    if strict:
-        unit = cells.unit(mark, "; regression needs numbers as labels")
-        if source and "label_unit" in source:
-            check_unit(unit, source["label_unit"], "The column of labels", domain.name)
-        if domain.schema:
-            domain.schema["label_unit"] = shared_unit(unit, numbers)
-    return numbers
+        return replace(domain, labels=np.full(len(labels), np.nan))
+    unit = cells.unit(mark, "; regression needs numbers as labels") if strict else None
+    return replace(domain, labels=cells.numbers(mark, options), label_unit=unit)
 
 
 def _without_ids(features: pd.DataFrame, schema: Schema, name: str, options: ReadOptions) -> pd.DataFrame:

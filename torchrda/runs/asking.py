@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from torchrda.data import Domain, ReadOptions, write_predictions
-from torchrda.data.sheets import is_sheet, make_sheet, read_answers, sheet_ids
+from torchrda.data import Domain
+from torchrda.data.sheets import make_sheet, sheet_ids
 from torchrda.functional import check_choice
 from torchrda.methods.typical import as_seen_by, typical_rows
-from torchrda.report.labelling import MARK, render_labelling
 from torchrda.runs.drawing import random_order
-from torchrda.runs.folder import check_not_of_a_run, target_path, write_text
+from torchrda.runs.folder import target_path
+from torchrda.runs.handing_out import check_out, hand_out, page_of
 from torchrda.runs.ledger import Draws, check_current, ledger
 from torchrda.runs.record import Saved
 from torchrda.runs.scorer import ModelScorer, Scorer
@@ -42,7 +42,8 @@ def ask(
     code, ids = batch_code(domain), sheet_ids(domain)
     if new is None and seen and code != seen.batch:
         raise ValueError(f"{domain.name} has changed since the run. Restore it, or give it as a new batch.")
-    page = _check_out(Path(out).expanduser(), domain) if out else None
+    if out := out and Path(out).expanduser():
+        check_out(out, domain)
     order = random_order(saved, domain, code)
 
     again = 0
@@ -58,13 +59,12 @@ def ask(
         if not len(chosen):
             raise ValueError(f"No row of {domain.name} is left to ask about. Give a new batch.")
         shown = scorer.shown(domain.take(chosen))
-        sheet = make_sheet(shown, [ids[row] for row in chosen], code)
-        if page:
-            write_text(page, render_labelling(sheet, shown, scorer.classes, Path(out).name))
+        sheet = make_sheet(shown, [ids[row] for row in chosen], code, scorer.label_unit)
         if out:
-            write_predictions(Path(out).expanduser(), dict(sheet.items()))
+            hand_out(saved, sheet, shown, out, new, purpose)
     if len(chosen) < rows:
         warnings.warn(f"Only {len(chosen)} rows of {domain.name} were left to ask about.", stacklevel=3)
+    page = page_of(out, domain) if out else None
     sheet.attrs |= {"page": page and str(page), "again": again}
     return sheet
 
@@ -104,22 +104,3 @@ def _own_target(saved: Saved, options: dict[str, Any]) -> Domain:
     except FileNotFoundError as error:
         where = f"no longer at {path}" if path else f"known only by its name, {name}, which is not here"
         raise FileNotFoundError(f"The run's target is {where}. Give its rows as the batch.") from error
-
-
-def _check_out(out: Path, domain: Domain) -> Path | None:
-    """Refuse to replace anything but an empty sheet and its page. Return the page's path, if there is one."""
-    if out.suffix.lower() != ".csv":
-        raise ValueError(f"A sheet is a .csv file, but `out` is {out}. Give another name.")
-    check_not_of_a_run(out)
-    if out.exists():
-        ours = is_sheet(out, ReadOptions())
-        if not ours or any(read_answers(out, regression=False).labels.values()):
-            what = "has labels in it" if ours else "exists"
-            raise FileExistsError(f"{out} {what}, and is never overwritten. Name another file with `out`.")
-    if domain.kind not in ("images", "signals", "text"):
-        return None
-    if (page := out.with_suffix(".html")).exists() and (
-        page.is_dir() or MARK.encode() not in page.read_bytes()
-    ):
-        raise FileExistsError(f"{page} exists, and the page to label in would replace it. Change `out`.")
-    return page

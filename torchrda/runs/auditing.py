@@ -10,9 +10,10 @@ import numpy as np
 
 from torchrda.bounds.auditing import Audit, Sample, share_interval
 from torchrda.data import ReadOptions
+from torchrda.data.answers import Answers, read_answers
 from torchrda.data.columns import listed
 from torchrda.data.labels import label_key
-from torchrda.data.sheets import Answers, id_key, read_answers
+from torchrda.data.sheets import Question, id_key
 from torchrda.runs.folder import METRICS, saved_metrics, write_json
 from torchrda.runs.ledger import Draws, ledger
 from torchrda.runs.names import short_name
@@ -56,8 +57,9 @@ def audit(saved: Saved, sheet: Any, tolerance: float | None, options: ReadOption
     """See `Run.audit`."""
     record = saved.record
     check_tolerance(tolerance, record.bound.max_loss)
-    answers = read_answers(sheet, regression=record.scorer.classes is None, options=options)
+    question = Question(record.scorer.classes, record.scorer.label_unit)
     with ledger(saved) as batches:
+        answers = read_answers(sheet, question, (x for each in batches.values() for x in each.ids), options)
         code = _batch_of(answers, batches)
         _enter(answers, draws := batches[code])
         result = _result(record, draws, tolerance)

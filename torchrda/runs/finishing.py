@@ -7,6 +7,7 @@ import numpy as np
 
 from torchrda._sentences import describe
 from torchrda.data import Domain
+from torchrda.data.schema import shared_unit
 from torchrda.lightning import LambdaShiftModule
 from torchrda.methods import Predictor
 from torchrda.methods.candidates import Candidates
@@ -35,6 +36,9 @@ def make_record(
         settings=dict(model.hparams),
         schema=used_schema(predictor.encoder.spec(), data.source.schema),
         whole_schema=data.source.schema,
+        label_unit=None
+        if data.classes
+        else shared_unit(data.source.label_unit or "", np.asarray(data.source.labels)),
     )
     bound = Bound(settings["bound"]["lam"], settings["bound"]["delta"])
     if data.classes is None:

@@ -9,12 +9,13 @@ import numpy as np
 
 from torchrda._privacy import SUMMARY_ROWS, RowWarning
 from torchrda.data import Domain, ReadOptions, label_indices, read_domain
+from torchrda.data.answers import Answers, is_sheet, labelled_rows, read_answers
 from torchrda.data.columns import listed
 from torchrda.data.combining import joint_schema
 from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources
-from torchrda.data.sheets import Answers, id_key, is_sheet, labelled_rows, read_answers
+from torchrda.data.sheets import Question, id_key, sheet_ids
 from torchrda.lightning import DomainDataModule
 from torchrda.runs.config import Config
 from torchrda.runs.keys import READ_OPTIONS
@@ -67,8 +68,11 @@ def read_inputs(settings: Config) -> Inputs:
     schema = joint_schema(sources)
     target = read_domain(arguments.pop("target"), options, labelled=False, task=task, schema=schema)
     places: list[int] = []
-    if sheet := _as_sheet(arguments["labelled_target"], options, target, regression=task == "regression"):
-        arguments["labelled_target"], places = _rows_of(sheet, sources, target, task)
+    if path := arguments["labelled_target"]:
+        labels = dict.fromkeys(x for each in sources for x in np.asarray(each.labels).tolist())
+        question = Question(None if task == "regression" else list(labels), sources[0].label_unit or "")
+        if sheet := _as_sheet(path, options, target, question):
+            arguments["labelled_target"], places = _rows_of(sheet, target, question)
     data = _RunData(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
     if not (data._indices(data.held_out) >= 0).any():
         units = "rows" if data.source.groups is None else "groups"
@@ -85,12 +89,12 @@ def read_inputs(settings: Config) -> Inputs:
     return Inputs(data, target, options, places)
 
 
-def _as_sheet(path: Any, options: ReadOptions, target: Domain, *, regression: bool) -> Answers | None:
+def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Question) -> Answers | None:
     """A sheet has a layout of its own, but may have been saved in the encoding of the user's other files."""
-    path = data_folder() / path if path and not Path(path).expanduser().exists() else path
-    for own in (ReadOptions(), ReadOptions(encoding=options.encoding)) if path else ():
+    path = data_folder() / path if not Path(path).expanduser().exists() else path
+    for own in (ReadOptions(), ReadOptions(encoding=options.encoding)):
         if is_sheet(path, own):
-            answers = read_answers(path, regression=regression, options=replace(own, decimal=options.decimal))
+            answers = read_answers(path, question, sheet_ids(target), replace(own, decimal=options.decimal))
             # Without its last column it may be a list of images, or of rows whose one feature is called id.
             if answers.batch or (target.kind != "images" and "id" not in (target.headers or ())):
                 return answers
@@ -98,18 +102,13 @@ def _as_sheet(path: Any, options: ReadOptions, target: Domain, *, regression: bo
     return None
 
 
-def _rows_of(sheet: Answers, sources: list[Domain], target: Domain, task: str) -> tuple[Domain, list[int]]:
+def _rows_of(sheet: Answers, target: Domain, question: Question) -> tuple[Domain, list[int]]:
     """The rows that a `sheet` labels. An audit may find classes that no model of this source can learn."""
     rows, places = labelled_rows(sheet, target.unlabelled(), batch_code(target))
     if blank := len(sheet.labels) - len(rows):
         warnings.warn(f"{blank} rows of {sheet.name} have no label and were left out.", stacklevel=1)
-    if task == "classification":
-        known = (
-            label_indices(
-                rows.labels, list({x for each in sources for x in np.asarray(each.labels).tolist()})
-            )
-            >= 0
-        )
+    if question.classes is not None:
+        known = label_indices(rows.labels, question.classes) >= 0
         if not known.all():
             new = listed(sorted(set(np.asarray(rows.labels)[~known].tolist())))
             if not known.any():

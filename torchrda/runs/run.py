@@ -114,7 +114,7 @@ class Run:
             rows: How many. By default 60 for an audit, and 3 for each class, but at least 20, for training.
             purpose: An "audit" draws at random, and goes on where the last audited sheet ended. For
                 "training", each row is the most typical one of a cluster.
-            out: A CSV file to write the sheet to. Images, signals and text get a page to label in beside it.
+            out: A .csv or .xlsx file to write to. Images, signals and text get a page to label in beside it.
         """
         from torchrda.runs.asking import ask
 

@@ -35,9 +35,11 @@ class Scorer(ABC):
 
     Attributes:
         options: How the run's tables were read.
+        label_unit: That of a regression's labels in the source: "" if they had none, and None if unknown.
     """
 
     options: ReadOptions
+    label_unit: str | None = None
 
     @property
     @abstractmethod

@@ -36,7 +36,7 @@ def save(record: Record, path: Path) -> None:
     run["options"] = asdict(scorer.options)
     if isinstance(scorer, ModelScorer):
         checkpoint, reference = _pack(module_of(scorer)), reference_of(scorer)
-        run |= {"schema": scorer.schema, "whole_schema": scorer.whole_schema}
+        run |= {"schema": scorer.schema, "whole_schema": scorer.whole_schema, "label_unit": scorer.label_unit}
         run["reference"] = reference and _pack(reference)
     else:
         own = {name: value for name, value in vars(scorer).items() if name != "options"}
@@ -110,6 +110,7 @@ def _scorer(checkpoint: dict[str, Any], encoder: nn.Module | None) -> Scorer:
         settings=checkpoint["hyper_parameters"],
         schema=run["schema"],
         whole_schema=run["whole_schema"],
+        label_unit=run["label_unit"],
     )
 
 

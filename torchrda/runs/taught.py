@@ -11,7 +11,8 @@ import numpy as np
 from sklearn.metrics import pairwise_distances_chunked
 
 from torchrda.data import Domain
-from torchrda.data.sheets import id_key, read_answers, sheet_ids
+from torchrda.data.answers import labelled_ids
+from torchrda.data.sheets import id_key, sheet_ids
 from torchrda.runs.scorer import ModelScorer
 
 _NEAR = 0.5  # a copy lies at most half as far as any other row
@@ -22,8 +23,8 @@ def taught_places(scorer: ModelScorer, labelled: Domain, target: Domain) -> list
     """The places of the `target`'s rows that have the content, the id, or nearly the features of one."""
     found = np.isin(scorer.hashes(target), scorer.hashes(labelled))
     with suppress(ValueError, OSError):  # it need not be a table with ids
-        named = read_answers(labelled.name, regression=False).filled()
-        found |= [id_key(each) in named for each in sheet_ids(target)]
+        named = labelled_ids(labelled.name, ids := sheet_ids(target))
+        found |= [id_key(each) in named for each in ids]
     features = (scorer.predictor.encoder.encode(each.inputs) for each in (labelled, target))
     copies = [row for chunk in pairwise_distances_chunked(*features, reduce_func=_copies) for row in chunk]
     # With few columns, a row from elsewhere now and then lies as near by chance.

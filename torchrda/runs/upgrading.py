@@ -53,6 +53,7 @@ def _from_format_8(run: dict[str, Any]) -> None:
     if summary := run.pop("summary"):
         alone = held_out(model if reference is None else reference)
         run["stand_in"] = {"summary": summary, "seed": run["seed"], "held_out": alone}
+    run["label_unit"] = (run.get("whole_schema") or {}).get("label_unit")
     run |= {f"{part}_name": short_name(name) for part, name in run.pop("names").items()}
     for batch in filter(None, [run["batch"], *(run["earlier"] or ())]):
         batch["batch"] = short_name(batch["batch"])
