@@ -79,13 +79,14 @@ def test_labelled_rows_from_elsewhere_take_no_row_from_the_audit():
 
 
 def test_a_retrained_model_draws_independently_of_the_first():
+    """One seed for both, on nearly the same rows, would give nearly the same places."""
     readings(120, 0).to_csv("source.csv", index=False)
-    readings(8000, 1).drop(columns="label").to_csv("target.csv", index=False)
-    first = filled(fit("table", "first").ask(rows=40))
-    first.to_csv("sheet.csv", index=False)
-    second = fit("table", "second", **{"data.labelled_target": "sheet.csv"}).ask(rows=40)
+    readings(4000, 1).drop(columns="label").to_csv("target.csv", index=False)
+    first = filled(fit("table", "first").ask(rows=200))
+    first[:1].to_csv("sheet.csv", index=False)
+    second = fit("table", "second", **{"data.labelled_target": "sheet.csv"}).ask(rows=200)
     gaps = np.abs(second["id"].to_numpy(int)[:, None] - first["id"].to_numpy(int)).min(1)
-    assert np.median(gaps) > 20  # by chance about 70; with one seed for both it is about 10
+    assert (gaps <= 1).mean() < 0.27  # by chance it is 0.14 ± 0.025
 
 
 def test_a_run_that_was_overwritten_since_it_was_opened_is_refused():

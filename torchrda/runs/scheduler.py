@@ -23,7 +23,10 @@ def own_job(trainer: dict[str, Any]) -> Iterator[list[Any]]:
     several = str(trainer.get("devices", 1)) != "1" or int(trainer.get("num_nodes", 1)) > 1
     plugins = []
     if several and int(os.environ["SLURM_NTASKS"]) > 1:
-        plugins.append(SLURMEnvironment(auto_requeue=False))
+        try:
+            plugins.append(SLURMEnvironment(auto_requeue=False))
+        except RuntimeError as error:
+            raise ValueError(f"Check the SLURM job's tasks: {error}") from error
     else:  # Lightning starts any further ranks itself, and numbers them so
         rank_zero_only.rank = int(os.environ.get("RANK", os.environ.get("LOCAL_RANK", 0)))  # type: ignore[attr-defined]
     name = os.environ.get("SLURM_JOB_NAME", "")
