@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from torchrda.bounds import Certificate, certify
-from torchrda.lightning import BoundMonitor
+from torchrda.lightning import BoundMonitor, DomainDataModule, LambdaShiftModule
 
 LABELS = torch.arange(120) % 2
 ROWS = torch.randn(120, 2, generator=torch.Generator().manual_seed(0)) + 2 * torch.eye(2)[LABELS]
@@ -133,3 +133,27 @@ def test_a_checkpoint_from_between_two_looks_gets_no_other_models_certificate(tm
     fit(monitor, saver)
     with pytest.raises(RuntimeError, match=r"step 9 .* not by time"):
         monitor.selected  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    "settings", [{"head": "qp"}, {"encoder": "mlp", "head": "qp"}, {"fine_tune": True}], ids=str
+)
+def test_our_own_module_is_certified_as_its_checkpoint_holds_it(tmp_path, settings):
+    def own():
+        return {"encoder": nn.Linear(2, 4)} if "fine_tune" in settings else {}
+
+    def train(*callbacks):
+        L.seed_everything(0, verbose=False)
+        model, data = LambdaShiftModule(**settings | own()), DomainDataModule((ROWS, LABELS), TARGET)
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": bool(callbacks)}
+        L.Trainer(max_epochs=2, accelerator="cpu", callbacks=list(callbacks), **quiet).fit(model, data)
+        return model.predict(TARGET)
+
+    monitor, saver = pair(tmp_path)
+    torch.testing.assert_close(train(monitor, saver), train(), rtol=0, atol=0)
+    kept = LambdaShiftModule.load_from_checkpoint(saver.best_model_path, map_location="cpu", **own())
+    logits = kept.predict(SOURCE[0], domain="source"), kept.predict(TARGET)
+    expected = certify(logits[0], SOURCE[1], logits[1], looks=monitor.selected.looks)
+    assert (monitor.selected.value, monitor.selected.estimate) == pytest.approx(
+        (expected.value, expected.estimate)
+    )

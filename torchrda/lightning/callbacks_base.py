@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor, distributed, nn
 from torchrda._modules import evaluating
 from torchrda.data.rows import RowForm
 from torchrda.encoders.several import call, explaining_missing_inputs, output_named
+from torchrda.lightning.module import LambdaShiftModule
 from torchrda.lightning.monitored_rows import Data, EachRowOnce, labelled_parts, refuse_targets, target_inputs
 from torchrda.shift.alignment import reading
 
@@ -82,7 +83,9 @@ class DomainMonitor(Callback):
 
     def _log(self, trainer: Trainer, module: LightningModule, *, logger: bool | None = None) -> None:
         with torch.inference_mode(False), torch.no_grad(), isolate_rng():
-            with evaluating(module), _first_ranks_buffers(trainer, module):
+            # The checkpoint of one of our own modules holds it as it would be if training ended now.
+            as_saved = module._as_saved() if isinstance(module, LambdaShiftModule) else nullcontext()
+            with as_saved, evaluating(module), _first_ranks_buffers(trainer, module):
                 (*source, labels), form = self._outputs(trainer, module, None)
                 target, _ = self._outputs(trainer, module, trainer.strategy.broadcast(form))
             if all(output.isfinite().all() for output in source + target):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torchrda.data.datasets import in_form_of
 from torchrda.data.one_target import check_one_target, row_axes
 from torchrda.data.reading import read_sources
 from torchrda.data.rows import is_row_list
+from torchrda.encoders.origin import origin_of
 from torchrda.methods.base import Domains
 from torchrda.methods.batches import Batch, Batches
 
@@ -80,6 +81,7 @@ class DomainDataModule(LightningDataModule):
         check_one_target(target, row_axes(whole, target), "`target`", _FOR_SEVERAL)
         every = class_names(whole.labels) if task == "classification" else None
         self.classes = every and self._learnt(every, whole)
+        self._origin = 0.0 if every else (origin_of(np.asarray(whole.labels, float)[:, None]) or [0.0])[0]
         read = partial(read_domain, options=options, task=task, schema=whole.schema)
         self.target = align(whole, in_form_of(whole, read(target, labelled=False).unlabelled(), "the target"))
         self.labelled_target: Domain | None = None
@@ -100,9 +102,9 @@ class DomainDataModule(LightningDataModule):
             warn_of_wild_values(self.source, None if self.classes else self.labels(self.source))
 
     def labels(self, domain: Domain) -> Tensor:
-        """The labels of `domain` as class indices or, for regression, numbers."""
+        """The labels of `domain` as class indices or as numbers, in float32 unless they need more."""
         if self.classes is None:
-            return torch.tensor(domain.labels, dtype=torch.float32)
+            return torch.tensor(domain.labels, dtype=torch.float64 if self._origin else torch.float32)
         indices = self._indices(domain)
         if (indices < 0).any():
             unknown = np.asarray(domain.labels)[indices < 0].tolist()[0]
@@ -126,12 +128,16 @@ class DomainDataModule(LightningDataModule):
         return (ranks < math.ceil(share * (index.max() + 1))) & ~np.isin(ranks, needed)
 
     def _domains(self, source_only: bool) -> Domains:
-        """What a method may learn from."""
-        domains = Domains(self.source.inputs, self.labels(self.source), groups=torch.from_numpy(self.groups))
+        """What a method may learn from. A regression's labels come less their origin."""
+
+        def labels(domain: Domain) -> Tensor:
+            return self.labels(domain) if self.classes else (self.labels(domain) - self._origin).float()
+
+        domains = Domains(self.source.inputs, labels(self.source), groups=torch.from_numpy(self.groups))
         if source_only:
             return domains
         if (few := self.labelled_target) is not None:
-            domains = domains._replace(labelled=few.inputs, labelled_labels=self.labels(few))
+            domains = domains._replace(labelled=few.inputs, labelled_labels=labels(few))
         return domains._replace(target=self.target.inputs)
 
     def train_dataloader(self) -> DataLoader[Batch]:
@@ -148,7 +154,18 @@ class DomainDataModule(LightningDataModule):
         if self.trainer is None:
             raise TypeError("A DomainDataModule serves a LambdaShiftModule: pass both to Trainer.predict.")
         encoder: Any = self.trainer.lightning_module.encoder
-        return DataLoader(encoder.dataset(self.target.inputs), batch_size=64, num_workers=self.num_workers)
+        rows, collate = encoder.dataset(self.target.inputs), Centred.of if encoder.origin else None
+        return DataLoader(rows, batch_size=64, num_workers=self.num_workers, collate_fn=collate)
+
+
+class Centred(NamedTuple):
+    """A batch from which the encoder's origin has been subtracted, as it has not from a user's own."""
+
+    rows: Tensor
+
+    @classmethod
+    def of(cls, rows: list[Tensor]) -> "Centred":
+        return cls(torch.stack(rows))
 
 
 class _StepSampler(DistributedSampler[list[Tensor]]):

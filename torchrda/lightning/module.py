@@ -1,6 +1,7 @@
 """The methods' door to Lightning."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
@@ -14,8 +15,9 @@ from torchrda._precision import HALF
 from torchrda.data.datasets import as_inputs
 from torchrda.data.rows import RowForm
 from torchrda.encoders import Encoder, build_encoder, restore_encoder
+from torchrda.encoders.origin import centred
 from torchrda.encoders.several import SeveralInputs, explaining_missing_inputs
-from torchrda.lightning.datamodule import DomainDataModule
+from torchrda.lightning.datamodule import Centred, DomainDataModule
 from torchrda.methods import Predictor, saving
 from torchrda.methods.base import BUILT_IN
 from torchrda.methods.batches import Batch
@@ -92,6 +94,7 @@ class LambdaShiftModule(LightningModule):
             warn_of_unused(self.settings | sizes, self.predictor, images=data.source.kind == "images")
         elif data.classes != self.predictor.classes:
             raise ValueError("This model was built for other classes than the data's. Make a new one.")
+        self.predictor.origin = data._origin
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
@@ -161,13 +164,32 @@ class LambdaShiftModule(LightningModule):
         with torch.inference_mode(False), evaluating(self):
             self._method.finish(self._training, self._aside["criterion"])
 
+    @contextmanager
+    def _as_saved(self) -> Iterator[dict[str, Any]]:
+        """For a while, be the model that a checkpoint holds. Give the state that training goes on with."""
+        if not self._unfinished:
+            yield {}
+            return
+        training = deepcopy(self._changing(self._portable(self.state_dict())))
+        try:
+            self._finish()
+            yield training
+        finally:
+            self.load_state_dict(training, strict=False)
+
+    def _changing(self, state: dict[str, Any]) -> dict[str, Any]:
+        """Take what `_finish` may change out of a `state`."""
+        prefix = "predictor." if self.predictor.tuned else _HEAD
+        return take(state, prefix, prefix)
+
     def forward(self, batch: Any) -> Tensor:
         """The logits (N, V), or for regression the predictions (N,), of a batch of target inputs."""
         return self.predictor(batch)
 
     def predict_step(self, batch: Any) -> Tensor:
         """The same for `Trainer.predict`, whose data module has prepared tables and text too."""
-        return self.predictor.scores(self.predictor.features(batch))
+        rows = batch.rows if isinstance(batch, Centred) else centred(batch, self.encoder.origin)
+        return self.predictor.outputs(rows)
 
     def predict(self, inputs: Any, *, domain: str = "target") -> Tensor:
         """The same for all `Domain.inputs`, as `Predictor.predict` gives it."""
@@ -181,11 +203,9 @@ class LambdaShiftModule(LightningModule):
         if "criterion" in self._aside:
             checkpoint["criterion"] = self._aside["criterion"].state_dict()
         if self._unfinished:
-            changing = "predictor." if self.predictor.tuned else _HEAD
-            training = deepcopy(take(state, changing, changing))
-            self._finish()
-            state.update(deepcopy(take(self._portable(self.state_dict()), changing, changing)))
-            self.load_state_dict(training, strict=False)
+            self._changing(state)
+            with self._as_saved() as training:
+                state.update(deepcopy(self._changing(self._portable(self.state_dict()))))
             checkpoint["training_head"] = {  # the encoder is among it only if the guard has put it back
                 name: x
                 for name, x in training.items()
@@ -224,6 +244,12 @@ class LambdaShiftModule(LightningModule):
             self.predictor = saving.rebuild(saved, self.settings, self.encoder)
             if self._unfinished:
                 self.setup("fit")
+        front = saved["encoder"].get("front", saved["encoder"])
+        if (saved.get("origin", 0.0), front.get("origin")) != (self.predictor.origin, self.encoder.origin):
+            raise ValueError(
+                "The checkpoint's model subtracts other offsets from its inputs or labels than this one. "
+                "Open it with load_from_checkpoint, or train anew."
+            )
         if not self._unfinished:
             self.predictor.outcome = saving.saved_outcome(saved)
             if saved["encoder"]["type"] == "tfidf":  # `_start` may have changed it in another process

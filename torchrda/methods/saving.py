@@ -17,7 +17,8 @@ def blueprint(predictor: Predictor) -> dict[str, Any]:
     """The plain values that `rebuild` needs beside the settings."""
     outcome = predictor.outcome and [*predictor.outcome[:-1], [*map(list, predictor.outcome.findings)]]
     parts = {"encoder": predictor.encoder.spec(), "classes": predictor.classes, "outcome": outcome}
-    return {"format_version": FORMAT_VERSION, "tuned": predictor.tuned, **parts}
+    origin = {"origin": predictor.origin} if predictor.origin else {}
+    return {"format_version": FORMAT_VERSION, "tuned": predictor.tuned, **parts, **origin}
 
 
 def rebuild(saved: Mapping[str, Any], settings: Settings, encoder: Any = None) -> Predictor:
@@ -25,7 +26,7 @@ def rebuild(saved: Mapping[str, Any], settings: Settings, encoder: Any = None) -
     if not isinstance(encoder, Encoder):
         encoder = restore_encoder(saved["encoder"], encoder if isinstance(encoder, nn.Module) else None)
     predictor = make_predictor(settings | {"fine_tune": saved["tuned"]}, encoder, saved["classes"])
-    predictor.outcome = saved_outcome(saved)
+    predictor.outcome, predictor.origin = saved_outcome(saved), saved.get("origin", 0.0)
     return predictor
 
 

@@ -109,7 +109,7 @@ def _refit(scorer: ModelScorer, domains: Domains, seed: int) -> ModelScorer:
     predictor = make_predictor(settings, Identity([before.encoder.out_features]), before.classes)
     with torch.inference_mode(False):
         outcome = method_of(predictor, settings, seed).fit(predictor, domains)
-    predictor.encoder = before.encoder
+    predictor.encoder, predictor.origin = before.encoder, before.origin
     if reference.encoder.spec() == before.encoder.spec():  # TF-IDF's has other words
         if not outcome.adapted:
             predictor.body, predictor.head = reference.body, reference.head  # these saw the real rows

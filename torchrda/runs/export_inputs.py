@@ -13,6 +13,7 @@ from torch import Tensor
 from torchrda.data.cells import MISSING, MISSING_NUMBER, own_marks
 from torchrda.data.labels import NUMBER
 from torchrda.encoders import Encoder
+from torchrda.encoders.origin import centred
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import ChannelScale, Signals
 from torchrda.encoders.table import Table
@@ -64,7 +65,18 @@ def input_of(scorer: ModelScorer, watch: Watch | None, encoder: Encoder) -> Inpu
         )
     if len(front.shape) == 3:
         return _images(front.shape)
-    return _signals(scorer, front.shape) if len(front.shape) == 2 else _features(scorer, watch, front.shape)
+    plain = _signals(scorer, front.shape) if len(front.shape) == 2 else _features(scorer, watch, front.shape)
+    return plain if front.origin is None else _about_origin(plain, front.origin)
+
+
+def _about_origin(plain: Input, origin: list[Any]) -> Input:
+    """The input for numbers that float32 cannot hold, from the `plain` one for those less their `origin`."""
+
+    def draw(rng: Generator, count: int) -> Probes:
+        rows = plain.draw(rng, count).rows + np.array(origin)
+        return Probes(rows, rows)
+
+    return Input(plain.about | {"type": "float64"}, draw, lambda rows: centred(rows, origin))
 
 
 def _about(kind: str, dtype: str, shape: Any, description: str, **details: Any) -> dict[str, Any]:

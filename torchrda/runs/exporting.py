@@ -66,7 +66,7 @@ class _Exported(nn.Module):
         self.eval()
 
     def forward(self, rows: Tensor) -> Tensor:
-        return self.finish(self.predictor.scores(self.predictor.features(self.input.prepare(rows))))
+        return self.finish(self.predictor.outputs(self.input.prepare(rows)))
 
     def finish(self, scores: Tensor) -> Tensor:
         return scores if self.predictor.classes is None else scores.softmax(1)
@@ -169,6 +169,7 @@ def _check(content: bytes, model: _Exported) -> None:
     with _refusing("ONNX Runtime cannot run the exported model"):
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         found = np.concatenate([session.run(None, {"input": each.rows})[0] for each in batches])
+    found, expected = found - model.predictor.origin, expected - model.predictor.origin
     wrong, sizes = _differences(found, expected) > _TOLERANCE, np.repeat(counts, counts)
     # A fault of one batch size must not pass for a few outliers.
     if wrong.mean() > _OUTLIERS or any(wrong[sizes == count].all() for count in counts):

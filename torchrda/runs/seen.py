@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchrda.data import Domain
-from torchrda.data.content import row_keys
+from torchrda.data.content import mostly_merged, needs_float64, row_keys
 
 _CHANCE = 1e-3
 
 
-def row_hashes(domain: Domain, schema: Any) -> np.ndarray:
+def row_hashes(domain: Domain, schema: Any, *, exact: bool = False) -> np.ndarray:
     """Of each row's content. Of a table, only the columns in the run's `schema` count."""
     if domain.kind == "table" and schema:
         names = [name for name in sorted(schema["columns"]) if name in domain.inputs]
         domain = Domain(domain.inputs[names], domain.ids, None, "table", domain.name)
-    return np.frombuffer(bytearray().join(map(_hash, row_keys(domain))), "<i8")
+    return np.frombuffer(bytearray().join(map(_hash, row_keys(domain, exact=exact))), "<i8")
 
 
 def roughly(domain: Domain) -> Domain:
@@ -28,13 +28,15 @@ def roughly(domain: Domain) -> Domain:
         return replace(domain, inputs=[re.sub(r"\W", "", text.casefold()) for text in domain.inputs])
     if domain.kind == "table":
         short = dict.fromkeys(domain.inputs.select_dtypes("float"), "float32")
-        return replace(domain, inputs=domain.inputs.astype(short))
+        rough = replace(domain, inputs=domain.inputs.astype(short))
+        return domain if mostly_merged(row_keys(rough), row_keys(domain), len(domain)) else rough
     return domain
 
 
 def batch_code(domain: Domain) -> str:
     """A name for these rows with these ids, in this order. No spreadsheet takes it for a number."""
-    content = row_hashes(domain, None).tobytes() + ascii(list(map(str, domain.ids))).encode()
+    hashes = row_hashes(domain, None, exact=needs_float64(domain))
+    content = hashes.tobytes() + ascii(list(map(str, domain.ids))).encode()
     return f"batch-{_hash(content).hex()[:10]}"
 
 
