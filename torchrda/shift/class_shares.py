@@ -53,17 +53,28 @@ def share_doubt(error: float, sizes: Tensor, target_rows: int) -> float:
 
 
 def class_factors(class_weight: Any, classes: list[Any], shares: Tensor) -> Tensor:
-    """scikit-learn's `class_weight` as a number for each of the `classes`, which have these `shares`."""
+    """scikit-learn's `class_weight` as a number for each of the `classes`, which have these `shares`.
+
+    As there, it may name other labels too if it names every class, since a fold may lack a rare one.
+    """
     if class_weight == "balanced":
         return 1 / shares.clamp(min=1e-3 / len(shares))
     factors = torch.ones_like(shares)
     # A config's keys are text, and a table's labels may be text or numbers.
     places = {str(label).casefold(): index for index, label in enumerate(classes)}
+    named, others = set(), []
     for label, weight in (class_weight or {}).items():
         index = classes.index(label) if label in classes else places.get(str(label).casefold())
         if index is None:
-            raise ValueError(f"`class_weight` names {label!r}, which is none of the classes {classes[:20]}.")
-        factors[index] = weight
+            others.append(label)
+        else:
+            factors[index] = weight
+            named.add(index)
+    if others and len(named) < len(classes):
+        raise ValueError(
+            f"`class_weight` names {others[0]!r}, which is none of the classes {classes[:20]}. Correct it "
+            "or, if these rows merely lack that class, give a weight for every class."
+        )
     if not factors.any():
         raise ValueError("`class_weight` is 0 for every class. Give at least one a weight above 0.")
     return factors
