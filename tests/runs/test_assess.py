@@ -62,6 +62,7 @@ def test_a_weak_model_whose_scores_moved_raises_an_alarm_and_groups_count():
     for table in source, target:
         table["probability_yes"] **= 2
         table["probability_no"] = 1 - table.probability_yes
+        table["prediction"] = table.probability_yes > 0.5
     metrics = runs.assess(source, target, label="disease").metrics
     assert "weak_model" in [each["code"] for each in metrics["alarms"]] and metrics["oracle"]["bound_holds"]
     assert (

@@ -92,10 +92,14 @@ def certify(
 
 
 def classifier_held_out(
-    logits: Tensor, labels: Tensor, reference: Tensor | None = None, groups: Array | None = None
+    logits: Tensor,
+    labels: Tensor,
+    reference: Tensor | None = None,
+    groups: Array | None = None,
+    decided: Tensor | None = None,
 ) -> HeldOut:
     """From a model's `logits` (N, V), and any reference's. The label V is a class that the model lacks."""
-    predicted, scores = margins(logits, logits if reference is None else reference)
+    predicted, scores = margins(logits, logits if reference is None else reference, decided)
     labels = labels.to(predicted.device)
     known, indices = labels < logits.shape[1], group_indices(groups, len(labels))
     guess_error = 1 - int(labels[known].bincount().max()) / len(labels)
@@ -112,11 +116,12 @@ def certify_classifier(
     class_shares: bool,
     calibrated: bool,
     unknown_rows: Array | None,
+    decided: Tensor | None = None,
     **settings: Any,
 ) -> Certificate:
     """`certify`, from the target's `logits` and from `settings` that have been checked."""
     assert source.labels is not None and source.predicted is not None and source.calibration
-    predicted, target_margins = margins(logits, _reference(reference, logits, "target"))
+    predicted, target_margins = margins(logits, _reference(reference, logits, "target"), decided)
     scores, classes = _finite(source.scores, target_margins), (source.predicted, predicted)
     count, groups = logits.shape[1], as_groups(source.groups, target_groups, len(logits))
     unknown = (
@@ -136,22 +141,25 @@ def certify_classifier(
         parts = confusion, predicted.bincount(minlength=size), block
         counts = ClassCounts(*(each.cpu().double().numpy() for each in parts))
     contradicted = None if reference is None else float((target_margins < 0).double().mean())
-    guess = estimate_error(source.calibration, logits, contradicted=contradicted, calibrated=calibrated)
+    guess = estimate_error(
+        source.calibration, logits, predicted, contradicted=contradicted, calibrated=calibrated
+    )
     lost = max(float(each.double().mean()) for each in (~known, labels == count))  # of classes that it lacks
     return replace(bound, _guess=guess + (1 - guess) * lost, _classes=counts)
 
 
-def margins(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
-    """The label that `logits` predict, and by how much `reference` prefers it to any other, each (N,)."""
+def margins(logits: Tensor, reference: Tensor, decided: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The label that `logits` predict, and by how much `reference` prefers it to any other, each (N,).
+
+    A model that need not choose its likeliest class gives the labels that it has `decided` on.
+    """
     step = max(1, _CHUNK // logits.shape[1])
-    predicted, gaps = [], []
-    for own, scores in zip(logits.split(step), reference.split(step), strict=True):
-        label = own.argmax(1, keepdim=True)
-        scores = scores.to(own.device, torch.promote_types(scores.dtype, torch.float32))
+    predicted, gaps = logits.argmax(1) if decided is None else decided, []
+    for label, scores in zip(predicted[:, None].split(step), reference.split(step), strict=True):
+        scores = scores.to(label.device, torch.promote_types(scores.dtype, torch.float32))
         rival = scores.scatter(1, label, -torch.inf).amax(1)
-        predicted.append(label[:, 0])
         gaps.append(scores.gather(1, label)[:, 0].double() - rival.double())
-    return torch.cat(predicted), torch.cat(gaps)
+    return predicted, torch.cat(gaps)
 
 
 def _finite(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -47,11 +47,11 @@ class Calibration(NamedTuple):
 
 
 def estimate_error(
-    source: Calibration, target: Tensor, *, contradicted: float | None, calibrated: bool
+    source: Calibration, target: Tensor, predicted: Tensor, *, contradicted: float | None, calibrated: bool
 ) -> float:
     """The geometric mean of two readings of the `target`'s logits, raised where a reference disagrees.
 
-    Each reading is the mean probability that the prediction is wrong. The first takes the predicted class
+    Each reading is the mean probability that `predicted` is wrong. The first takes the predicted class
     shares at their word. The second first moves the probabilities to within a standard error of the source's
     shares, and so counts the rows that drifted into another class, as in Lu et al.'s confidence optimal
     transport (NeurIPS 2023).
@@ -70,7 +70,7 @@ def estimate_error(
     moved, shares = scaled, normalize(scaled.softmax(1).mean(0).clamp(shares - noise, shares + noise), 1, 0)
     for _ in range(3):
         moved = moved + bias_toward(moved, shares)
-    predicted = target.argmax(1, keepdim=True)
+    predicted = _sample(predicted, len(shares))[:, None]
     first, second = (
         1 - float(each.softmax(1).gather(1, predicted).mean())
         for each in (target if calibrated else scaled, moved)

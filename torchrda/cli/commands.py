@@ -117,8 +117,10 @@ def _assess(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda import runs
     from torchrda.runs.keys import read_options
 
-    names = "out", "overwrite", "label", "id", "group", "lam", "delta"
+    names = "out", "overwrite", "label", "id", "group", "lam", "delta", "prediction", "probabilities"
     given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
+    if (columns := arguments.probabilities) and all("=" in each for each in columns):
+        given["probabilities"] = dict(each.split("=", 1) for each in columns)
     run = runs.assess(arguments.source, arguments.target, **read_options(settings) | given)
     print(summary.of_run(run.metrics, run.folder))
     return 0

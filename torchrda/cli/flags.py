@@ -39,6 +39,10 @@ def make_parser() -> argparse.ArgumentParser:
     assess.add_argument("--label", help="the source's column of labels (default: label)")
     assess.add_argument("--id", help="the column that names each row (default: id, if there is one)")
     assess.add_argument("--group", help="the column that names each row's subject")
+    decisions = "the column of the model's decisions, or 'likeliest' (default: found by its content)"
+    assess.add_argument("--prediction", metavar="COLUMN", help=decisions)
+    chances = "the columns of probabilities, such as ill=risk (default: found by their names or content)"
+    assess.add_argument("--probabilities", nargs="+", metavar="CLASS=COLUMN", help=chances)
     for command in fit, assess, adapt:
         command.add_argument("--out", help="the run's folder (default: a new one under runs/)")
         command.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")

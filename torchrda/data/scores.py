@@ -1,120 +1,129 @@
 """Tables of class probabilities, from any model."""
 
-import re
 import warnings
-from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from torchrda.data.columns import listed
 from torchrda.data.delimited import Sheet
-from torchrda.data.domain import Domain, row_numbers
+from torchrda.data.domain import Domain
 from torchrda.data.files import read_sheet
-from torchrda.data.labels import check_class_count, fold, is_missing, label_key
+from torchrda.data.headings import heading_rows
+from torchrda.data.labels import fold, is_missing
+from torchrda.data.leftovers import called_total
 from torchrda.data.options import ReadOptions, as_list
+from torchrda.data.probabilities import Classes, add_up, class_columns
 from torchrda.data.reading import table_kind
 from torchrda.data.schema import read_features, strings
 from torchrda.data.tables import group_column, named_columns, no_column
 
-PREFIXES = "probability", "proba", "prob", "score", "p", ""
-# Names that give the model's answer away.
-_TELLING = re.compile(
-    r"(?<![a-z])(pred(s|icted|ictions?)?|prob(a|as|s|ability)?|confidence|runner|y?hat)(?![a-z])|^score$"
-)
-_ROUNDING = 0.005  # of each probability
 
+class Scores(NamedTuple):
+    """A scored table.
 
-def read_scores(
-    what: Any, options: ReadOptions, classes: dict[str, Any] | None = None
-) -> tuple[Domain, np.ndarray, dict[str, Any]]:
-    """A table's other columns and labels, its probabilities (N, V), and each class by its column.
-
-    Without `classes` this is the source, whose labels show which columns hold probabilities.
+    Attributes:
+        rows: Its ids and labels. The inputs are its other columns, as text.
+        chances: The probabilities, (N, V).
+        classes: Each class, by the key of its column.
+        lines: What a message calls each row.
     """
-    if isinstance(what, pd.DataFrame):
-        sheet = Sheet(what.reset_index(drop=True), np.arange(len(what)))
-    elif (path := Path(what).expanduser()).is_file():
-        sheet = read_sheet(path, table_kind(path), options)[0]
-    else:
-        raise FileNotFoundError(f"{path} does not exist. Check the path.")
+
+    rows: Domain
+    chances: np.ndarray
+    classes: Classes
+    lines: np.ndarray
+
+    def header(self, key: str) -> str:
+        """The name of a column as it was written."""
+        return (self.rows.headers or {}).get(key, key)
+
+
+def read_scores(what: Any, options: ReadOptions, classes: Classes | None = None, named: Any = None) -> Scores:
+    """Without `classes` this is the source, whose columns of probabilities are `named` or found."""
+    sheet, is_source = _sheet(what, options), classes is None
     name = str(sheet.path or "the DataFrame")
+    sheet = _data_rows(sheet, name, options, labelled=is_source)
     columns = named_columns(sheet.cells, name, options)
-    if not len(sheet.cells):
-        raise ValueError(f"{name} has no rows. Give it some, or check `header`.")
     headers = {key: str(column.name).strip() for key, column in columns.items()}
     label, key = (fold(str(x)) for x in (options.label or "label", options.id or "id"))
-    if classes is None and label not in columns:
+    if is_source and label not in columns:
         raise ValueError(no_column(name, "label", label, list(headers.values())))
-    groups = group_column(columns, name, options, required=classes is None)
-    labels = strings(columns.pop(label)).str.strip().to_numpy(object) if label in columns else None
+    groups = group_column(columns, name, options, required=is_source)
+    labels = _text(columns.pop(label)) if label in columns else None
     ids = (
-        strings(columns.pop(key)).str.strip().to_numpy(object)
-        if key in columns
-        else row_numbers(len(sheet.cells))
+        _text(columns.pop(key)) if key in columns else sheet.numbers.astype(f"U{len(str(sheet.numbers[-1]))}")
     )
     for each in as_list(options.drop):
         columns.pop(fold(str(each)), None)
     for setting, value in [("id", options.id), *(("drop", each) for each in as_list(options.drop))]:
-        if value is not None and classes is not None and fold(str(value)) not in headers:
+        if value is not None and not is_source and fold(str(value)) not in headers:
             warnings.warn(f"{name} has no column {value!r} (`{setting}`).", stacklevel=2)
-    classes = classes or _class_columns(labels, {key: headers[key] for key in columns}, name)
+    classes = classes or class_columns(columns, np.asarray(labels), name, named)
     chances = _probabilities(columns, classes, name, options, sheet.separator)
-    predicted = np.array([*map(label_key, classes.values())])[chances.argmax(1)]
-    shown = {
-        key: strings(column).to_numpy()
-        for key, column in columns.items()
-        if key not in classes
-        and not _TELLING.search(key)
-        and not (len(ids) > 1 and _repeats(strings(column), predicted))
-    }
-    others = pd.DataFrame(shown, range(len(ids)))
-    domain = Domain(others, ids, labels, "table", name, groups=groups, headers=headers)
-    return domain.unlabelled() if labels is None or is_missing(labels).all() else domain, chances, classes
+    others = {key: strings(column).to_numpy() for key, column in columns.items() if key not in classes}
+    rows = Domain(pd.DataFrame(others, range(len(ids))), ids, labels, "table", name, None, groups, headers)
+    rows = rows.unlabelled() if labels is None or is_missing(labels).all() else rows
+    if not (scored := ~np.isnan(chances).all(1)).any():
+        raise ValueError(
+            f"In {name}, the columns {listed([*filter(headers.get, classes)])} are empty. Fill them."
+        )
+    if not scored.all():
+        first = f"such as row {sheet.cells.index[scored.argmin()]}"
+        cause = f"{(~scored).sum():,} rows of {name}, {first}, have no probabilities"
+        warnings.warn(f"{cause} and were left out. No figure covers them.", stacklevel=2)
+    return Scores(rows.take(scored), chances[scored], classes, sheet.cells.index.to_numpy()[scored])
 
 
-def _repeats(column: pd.Series, predicted: np.ndarray) -> bool:
-    return all(label_key(cell) == label for cell, label in zip(column, predicted, strict=True))
+def _sheet(what: Any, options: ReadOptions) -> Sheet:
+    if isinstance(what, pd.DataFrame):
+        return Sheet(what.set_axis(pd.RangeIndex(1, len(what) + 1)), np.arange(len(what)))
+    if (path := Path(what).expanduser()).is_file():
+        return read_sheet(path, table_kind(path), options)[0]
+    raise FileNotFoundError(f"{path} does not exist. Check the path.")
 
 
-def _class_columns(labels: Any, headers: dict[str, str], name: str) -> dict[str, Any]:
-    """The first prefix under which all classes have columns. Failing that, one of two may go without."""
-    known = {label_key(each): each for each in labels[~is_missing(labels)][::-1]}
-    if len(known) < 2:
-        raise ValueError(f"{name} needs labelled rows of at least two classes. Hold out more rows.")
-    check_class_count(len(known), name, "Check `label`.")
-    starts = [prefix + mark for prefix in PREFIXES for mark in ("_", " ", ".", "") if prefix or not mark]
-    for spared, start in product((0, 1) if len(known) == 2 else (0,), starts):
-        found = {key: headers[key][len(start) :] for key in headers if key.startswith(start)}
-        if spared or not start.endswith("_") or start == "p_":  # else a class may have no held-out row
-            found = {key: each for key, each in found.items() if label_key(each) in known}
-        if len(lacking := sorted(known.keys() - set(map(label_key, found.values())))) == spared:
-            found |= {start + each: each for each in lacking}
-            check_class_count(len(found), name, f"Check which columns start with {start!r}.")
-            return {key: known.get(label_key(each), each) for key, each in found.items()}
-    raise ValueError(
-        f"{name} needs a column of probabilities for each of its classes {listed(sorted(known))}, named as "
-        f"in 'probability_{min(known)}'. It has only {listed([*headers.values()])}."
-    )
+def _data_rows(sheet: Sheet, name: str, options: ReadOptions, *, labelled: bool) -> Sheet:
+    """Without empty rows, units or dashes, and a last row of totals."""
+    sheet = sheet.without(np.flatnonzero(sheet.cells.isna().all(axis=1)).tolist())
+    columns = named_columns(sheet.cells, name, options)
+    places = heading_rows(columns, name, options, {}, labelled=labelled)
+    if not labelled:
+        columns.pop(fold(str(options.label or "label")), None)
+    if any(called_total(column, [], labelled=False) for column in columns.values()):
+        places.append(len(sheet.cells) - 1)
+        cause = f"Row {sheet.cells.index[-1]} of {name} sums up the others"
+        warnings.warn(f"{cause}, and was left out.", stacklevel=2)
+    if not len((sheet := sheet.without(places)).cells):
+        raise ValueError(f"{name} has no rows. Give it some, or check `header`.")
+    return sheet
+
+
+def _text(column: pd.Series) -> np.ndarray:
+    return strings(column).str.strip().to_numpy(object)
 
 
 def _probabilities(
-    columns: dict[str, pd.Series], classes: dict[str, Any], name: str, options: ReadOptions, separator: Any
+    columns: dict[str, pd.Series], classes: Classes, name: str, options: ReadOptions, separator: Any
 ) -> np.ndarray:
+    """NaN in a row that has none."""
     given = {key: columns[key] for key in classes if key in columns}
     if len(given) < len(classes) - (len(classes) == 2):
-        raise ValueError(f"{name} lacks the column {listed([x for x in classes if x not in given])}. Add it.")
-    numbers: Any = {"columns": {key: {"type": "number"} for key in given}, "separator": None, "decimal": None}
+        lacking = [key for key in classes if key not in given and key.isprintable()]
+        raise ValueError(f"{name} lacks the column {listed(lacking)}. Add it.")
+    percent = {key: x.dtype.kind == "O" and strings(x).str.contains("%").any() for key, x in given.items()}
+    types = {key: {"type": "number", "unit": "%" if percent[key] else ""} for key in given}
+    numbers: Any = {"columns": types, "separator": None, "decimal": None}
     table = read_features(given, name, options, separator, numbers)[0]
-    rest = 1 - table.iloc[:, 0]
-    chances = np.column_stack([table.get(key, rest) for key in classes])
-    sound = (chances >= 0).all(1) & (np.abs(chances.sum(1) - 1) <= _ROUNDING * len(classes) + 1e-9)
-    if not sound.all():
-        row = int(sound.argmin())
+    table /= np.array([100 if percent[key] else 1 for key in table])
+    chances = np.column_stack([table.get(key, 1 - table.iloc[:, 0]) for key in classes])
+    if not (sound := add_up(chances) | np.isnan(chances).all(1)).all():
+        place = int(sound.argmin())
         raise ValueError(
-            f"In {name}, data row {row + 1} has {chances[row, :10].tolist()} for {listed([*classes])}. Give "
-            "each class a column, with numbers from 0 to 1 that add up to 1, and `drop` any that is no class."
+            f"In {name}, data row {place + 1} has {table[[*given]].iloc[place, :10].tolist()} for "
+            f"{listed([*given])}. Give each class a column, with numbers from 0 to 1 that add up to 1, and "
+            "`drop` any that is no class."
         )
     return chances

@@ -26,6 +26,7 @@ def certify(
     else:
         settings |= {"class_shares": bound.class_shares, "calibrated": bound.calibrated}
         logits, new = as_logits(known.model, "The model's output"), new_rows(record.scorer, outputs)
+        settings["decided"] = known.decided
         found = certify_classifier(source, logits, known.reference, groups, unknown_rows=new, **settings)
     found = replace(found, _by_reference=bool(record.earlier))
     if record.scorer.unknown is not None and outputs.odds is not None and outputs.groups is not None:

@@ -31,19 +31,23 @@ def score(record: Record, target: Domain, outputs: Outputs, bound: Certificate) 
         return {}
     truth = truth if unknown is None else truth % len(classes or ())
     scores: dict[str, Any] = {"rows": len(truth)}
-    for prefix, output in ("", outputs.model), ("source_only_", outputs.reference):
-        if output is not None:
-            pair = output[scored], truth
-            found = _errors(*pair, bound) if classes is None else _accuracies(*pair, labels[scored])
-            found |= {} if unknown is None else _open_scores(*pair)
-            scores |= {prefix + name: float(value) for name, value in found.items()}
+    models = {"": outputs}
+    if outputs.reference is not None:
+        models["source_only_"] = Outputs(outputs.reference, None)
+    for prefix, each in models.items():
+        if classes is None:
+            found = _errors(each.model[scored], truth, bound)
+        else:
+            found = _accuracies(each.predicted[scored], truth, labels[scored])
+        found |= {} if unknown is None else _open_scores(each.model[scored], truth)
+        scores |= {prefix + name: float(value) for name, value in found.items()}
     loss = scores["clipped_error"] if classes is None else 1 - scores["accuracy"]
     return scores | {"bound_holds": loss <= bound.value}
 
 
-def _accuracies(logits: Tensor, truth: Tensor, labels: np.ndarray) -> dict[str, Tensor]:
+def _accuracies(predicted: Tensor, truth: Tensor, labels: np.ndarray) -> dict[str, Tensor]:
     """In the balanced accuracy each class of the target counts equally, also one that the source lacks."""
-    right = (logits.argmax(1) == truth).double()
+    right = (predicted == truth).double()
     classes = torch.tensor(np.unique([label_key(each) for each in labels.tolist()], return_inverse=True)[1])
     recalls = classes.bincount(right) / classes.bincount()
     return {"accuracy": right.mean(), "balanced_accuracy": recalls.mean()}

@@ -90,4 +90,6 @@ def held_out_of(rows: Domain, outputs: Outputs, classes: list[Any] | None, bound
         found = regressor_held_out(outputs.model, torch.tensor(rows.labels), bound.max_loss or 1, rows.groups)
         return found.pooled()
     labels = torch.from_numpy(label_indices(rows.labels, classes) % (len(classes) + 1))
-    return classifier_held_out(outputs.model, labels, outputs.reference, rows.groups).pooled()
+    return classifier_held_out(
+        outputs.model, labels, outputs.reference, rows.groups, outputs.decided
+    ).pooled()

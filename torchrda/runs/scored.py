@@ -1,15 +1,21 @@
-"""A run without a model, which knows only the probabilities that someone else's model gave."""
+"""A run without a model, which knows only what someone else's model said of each row."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from torchrda.data import Domain
 from torchrda.runs.scorer import Outputs, Scorer
+from torchrda.runs.upgrading import scored_rows_of_format_8
+
+if TYPE_CHECKING:
+    from torchrda.data.decisions import Decision
+    from torchrda.data.scores import Scores
 
 CHANCES = "\0"  # with a class's index, the name of its column of probabilities, which no header can have
+DECIDED = "\0decided"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -17,9 +23,15 @@ class TableScorer(Scorer):
     """Its new rows are tables of probabilities, like those that `assess` took.
 
     Its own fields are plain values, which the checkpoint holds by their names.
+
+    Attributes:
+        decision: Where the model's decisions stand. None if they are its likeliest class.
+        hidden: For each other column of those tables, whether it gives the model's answer away.
     """
 
     class_columns: dict[str, Any]
+    decision: "Decision | None"
+    hidden: dict[str, bool] | None
 
     @property
     def classes(self) -> list[Any]:
@@ -28,21 +40,34 @@ class TableScorer(Scorer):
     def read(self, new: Any, options: dict[str, Any], *, whole: bool = False) -> Domain:
         from torchrda.data.scores import read_scores
 
-        return with_chances(*read_scores(new, replace(self.options, **options), self.class_columns)[:2])
+        reading = replace(self.options, **options)
+        return self.rows_of(read_scores(new, reading, self.class_columns))
+
+    def rows_of(self, table: "Scores") -> Domain:
+        """The model's probabilities and decisions, and the columns that a labeller may see."""
+        import pandas as pd
+
+        from torchrda.data.decisions import check_no_decision, read_decisions
+        from torchrda.data.giveaways import giveaways
+
+        answers = pd.DataFrame(table.chances).add_prefix(CHANCES)
+        if self.hidden is None:
+            rows = scored_rows_of_format_8(table, self.options)
+            return replace(rows, inputs=rows.inputs.join(answers))
+        rows, decided = table.rows, read_decisions(table, self.decision)
+        hidden = [key for key in rows.inputs if self.hidden.get(key)]
+        if new := [key for key in rows.inputs if key not in self.hidden]:
+            added = table._replace(rows=replace(rows, inputs=rows.inputs[new]))
+            if self.decision is None:
+                check_no_decision(added)
+            hidden += giveaways([added], [decided])
+        answers[DECIDED] = decided.astype(float)
+        return replace(rows, inputs=rows.inputs.drop(columns=hidden).join(answers))
 
     def shown(self, rows: Domain) -> Domain:
-        return replace(rows, inputs=rows.inputs.drop(columns=self._chance_names))
+        return replace(rows, inputs=rows.inputs[[x for x in rows.inputs if not x.startswith(CHANCES)]])
 
     def outputs(self, rows: Domain, domain: str = "target") -> Outputs:
-        return Outputs(torch.tensor(rows.inputs[self._chance_names].to_numpy()).log(), None)
-
-    @property
-    def _chance_names(self) -> list[str]:
-        return [f"{CHANCES}{index}" for index in range(len(self.class_columns))]
-
-
-def with_chances(domain: Domain, chances: np.ndarray) -> Domain:
-    """The rows of `read_scores` as one table."""
-    import pandas as pd
-
-    return replace(domain, inputs=domain.inputs.join(pd.DataFrame(chances).add_prefix(CHANCES)))
+        chances = rows.inputs[[f"{CHANCES}{index}" for index in range(len(self.class_columns))]]
+        decided = torch.tensor(rows.inputs[DECIDED].to_numpy(np.int64)) if self.decision else None
+        return Outputs(torch.tensor(chances.to_numpy()).log(), None, decided=decided)

@@ -18,12 +18,19 @@ class Outputs(NamedTuple):
     Attributes:
         odds, groups: If the model can tell, the log odds that each row is of no known class, and its group
             among such rows or −1.
+        decided: The class that the model chooses for each row, if that need not be its likeliest.
     """
 
     model: Tensor
     reference: Tensor | None
     odds: Tensor | None = None
     groups: Tensor | None = None
+    decided: Tensor | None = None
+
+    @property
+    def predicted(self) -> Tensor:
+        """A classifier's class for each row. Of equal scores, it is the one that the bound takes."""
+        return self.model.argmax(1) if self.decided is None else self.decided
 
     def take(self, rows: Any) -> "Outputs":
         return Outputs._make(x if x is None else x[rows] for x in self)
@@ -71,7 +78,7 @@ class Scorer(ABC):
         """Only the logits, and only those of the source's classes."""
         model, reference = outputs[:2]
         if self.unknown is None:
-            return Outputs(model, reference)
+            return Outputs(model, reference, decided=outputs.decided)
         return Outputs(model[:, :-1], None if reference is None else reference[:, :-1])
 
     def columns(self, rows: Domain, found: Outputs, probabilities: bool = False) -> dict[str, Any]:
@@ -79,17 +86,17 @@ class Scorer(ABC):
         outputs = found.model
         if self.classes is None:
             return {"id": rows.ids, "prediction": outputs.numpy(), "confidence": np.full(len(rows), np.nan)}
-        chances, index = (each.numpy() for each in outputs.softmax(1).topk(2, dim=1))
-        first = outputs.argmax(1).numpy()  # of equal scores, the one that the bound takes
+        chances, first = outputs.softmax(1), found.predicted.numpy()
+        index = chances.topk(2, dim=1).indices.numpy()
         other = np.where(index[:, 0] == first, index[:, 1], index[:, 0])
         best, second = np.array(self.classes, dtype=object)[[first, other]]
-        confidence = chances[:, 0].astype(float).round(4)
+        confidence = chances.numpy()[np.arange(len(first)), first].astype(float).round(4)
         columns = {"id": rows.ids, "prediction": best, "confidence": confidence, "runner_up": second}
         if self.unknown is not None and found.groups is not None:
             columns["new_group"] = np.array([x + 1 or "" for x in found.groups.tolist()], dtype=object)
         if probabilities:
             names = (f"probability_{label}" for label in self.classes)
-            columns |= zip(names, outputs.softmax(1).T.numpy(), strict=True)
+            columns |= zip(names, chances.T.numpy(), strict=True)
         return columns
 
 

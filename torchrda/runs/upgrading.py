@@ -1,10 +1,15 @@
 """A finished run of each released format, as one of today's. No other code in `runs` reads an earlier one."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from torchrda.bounds.classification import classifier_held_out
 from torchrda.bounds.regression import regressor_held_out
+from torchrda.data import Domain, ReadOptions
+from torchrda.data.domain import row_numbers
+from torchrda.data.labels import fold, label_indices
 from torchrda.data.options import as_list
 from torchrda.methods import upgrading as models
 from torchrda.methods.saving import FORMAT_VERSION
@@ -12,6 +17,13 @@ from torchrda.runs.checkpoints import plain
 from torchrda.runs.folder import saved_settings
 from torchrda.runs.names import short_name
 from torchrda.runs.scorer import table_spec
+
+if TYPE_CHECKING:
+    from torchrda.data.scores import Scores
+
+_UNREAD_IN_FORMAT_8 = re.compile(
+    r"(?<![a-z])(pred(s|icted|ictions?)?|prob(a|as|s|ability)?|confidence|runner|y?hat)(?![a-z])|^score$"
+)
 
 
 def upgrade(checkpoint: dict[str, Any], folder: Path) -> None:
@@ -21,10 +33,25 @@ def upgrade(checkpoint: dict[str, Any], folder: Path) -> None:
         _from_format_1(checkpoint, folder)
     if version <= 8:
         _from_format_8(checkpoint["run"])
+        if "class_columns" in checkpoint:
+            checkpoint |= {"decision": None, "hidden": None}
     for model in checkpoint, checkpoint["run"].get("reference"):
         if model and "state_dict" in model:
             models.upgrade(model)
     checkpoint["format_version"] = FORMAT_VERSION
+
+
+def scored_rows_of_format_8(table: "Scores", options: ReadOptions) -> Domain:
+    """The columns and ids by which an assessed run of that format, and its ledger, know a batch again."""
+    rows, classes = table.rows, [*table.classes.values()]
+    unread = [
+        key
+        for key, cells in rows.inputs.items()
+        if _UNREAD_IN_FORMAT_8.search(key)
+        or (len(rows) > 1 and (label_indices(cells, classes) == table.chances.argmax(1)).all())
+    ]
+    ids = rows.ids if fold(str(options.id or "id")) in (rows.headers or ()) else row_numbers(len(rows))
+    return replace(rows, inputs=rows.inputs.drop(columns=unread), ids=ids)
 
 
 def _from_format_1(checkpoint: dict[str, Any], folder: Path) -> None:
