@@ -198,7 +198,7 @@ def test_refusals_are_quick_and_touch_nothing(monkeypatch):
         with pytest.raises((ValueError, OSError), match=cause):
             run.export(out)
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(ImportError, match=r"onnxscript.*torchrda\[onnx\]"):
+    with pytest.raises(ImportError, match=r"onnxscript.*pip install -e"):
         run.export("model.onnx")
     assert before == {path: path.read_bytes() for path in Path().rglob("*.*")}
 

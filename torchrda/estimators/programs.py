@@ -144,7 +144,7 @@ class LambdaShiftRidge(RegressorMixin, _ProgramEstimator):
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LambdaShiftLasso(RegressorMixin, _ProgramEstimator):
-    """`LambdaShiftRidge` with the penalty ‖w‖₁. It needs the extra `torchrda[cvx]`."""
+    """`LambdaShiftRidge` with the penalty ‖w‖₁. It needs the extra `cvx`."""
 
     label_bins: int = 4
     _solver = staticmethod(solve_lasso)

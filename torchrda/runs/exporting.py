@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.torch_version import TorchVersion
 
 from torchrda._files import atomic_path
 from torchrda.runs.export_inputs import Input, Probes, input_of
@@ -26,6 +27,7 @@ from torchrda.runs.scorer import ModelScorer
 from torchrda.runs.watch import Watch
 
 FORMAT_VERSION = 1  # of the metadata
+_OLDEST_TORCH = "2.11"  # as the extra `onnx` declares
 _LARGEST = 2**31 - 2**26  # bytes of weights that leave room for the rest in one ONNX file
 _PROBE_ROWS, _PROBE_VALUES = 60, 2**22  # the most in the largest batch of probes
 _TOLERANCE = 0.01  # of a log probability; for a regression, a tenth of this share of the predictions' spread
@@ -37,8 +39,7 @@ def export(saved: Saved, out: str | Path) -> Path:
     """Write the run's model to the ONNX file `out`, once ONNX Runtime has repeated its outputs."""
     if not isinstance(scorer := saved.record.scorer, ModelScorer):
         raise ValueError("This run assessed a table of probabilities, so it holds no model to export.")
-    if absent := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
-        raise ImportError(f'Exporting needs {", ".join(absent)}. Install it: pip install "torchrda[onnx]"')
+    _check_libraries()
     _check_place(out := Path(out).expanduser(), saved)
     if (size := sum(each.nbytes for each in scorer.predictor.state_dict().values())) > _LARGEST:
         raise ValueError(
@@ -80,6 +81,15 @@ class _Exported(nn.Module):
         if probes.inputs is None:
             return self(torch.from_numpy(probes.rows)).numpy()
         return self.finish(self.predictor.predict(probes.inputs)).numpy()
+
+
+def _check_libraries() -> None:
+    needs = [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]
+    if TorchVersion(torch.__version__) < _OLDEST_TORCH:
+        needs.append(f"torch {_OLDEST_TORCH} or later in place of {torch.__version__}")
+    if needs:
+        remedy = 'In your checkout of torchrda, run: pip install -e ".[onnx]"'
+        raise ImportError(f"Exporting needs {', '.join(needs)}. {remedy}")
 
 
 def _check_place(out: Path, saved: Saved) -> None:
