@@ -109,6 +109,23 @@ def test_spoilt_ids_and_classes_train_the_same_model(run, fitted, sheet):
     assert set(taught.ask(rows=12).x0) == set(sheet.x0[30:].astype(float))
 
 
+def test_a_sheet_that_has_lost_its_last_columns_trains_on_the_right_classes(run, fitted, sheet):
+    plain = sheet[:30].drop(columns=["torchrda_id", "torchrda_batch"], errors="ignore")
+    plain.to_csv("clean.csv", index=False)
+    expected = refit(run, "clean.csv").predict(fitted[1], probabilities=True)
+    taught = refit(run, through_excel(plain, "spoilt.csv"))
+    assert taught.predict(fitted[1], probabilities=True).equals(expected)
+    assert set(taught.ask(rows=5).x0) <= set(sheet.x0[30:].astype(float))
+
+
+def test_classes_that_excel_takes_for_formulas_shares_and_times_are_refused(tmp_path):
+    classes = ["-ve", "5%", "1 A"]
+    sheet = (run := fit(tmp_path, rows(classes, 90, 0), rows(classes, 20, 1))).ask(rows=5)
+    for label in "#NAME?", "5.00%", 0.05, "1:00 AM":
+        with pytest.raises(ValueError, match=r"is no class\. A spreadsheet"):
+            run.audit(sheet.assign(label=label))
+
+
 @pytest.mark.parametrize("ids", [["3-4", "4-3"], ["100000000001"]])
 def test_an_id_that_cannot_be_told_is_refused(run, sheet, ids):
     name = through_excel(sheet[sheet["id"].isin(ids)][["id", "label"]], "two.csv")
@@ -125,7 +142,13 @@ def test_labels_follow_their_ids_when_only_those_two_columns_are_sorted(run, fit
 
 @pytest.mark.parametrize(
     "label, cause",
-    [("02-janv", "date"), ("46024", "date"), ("cafÃ©", "wrong encoding"), ("caf?", "wrong encoding")],
+    [
+        ("02-janv", "Excel"),
+        ("1月2日", "Excel"),
+        ("46024", "Excel"),
+        ("cafÃ©", "wrong encoding"),
+        ("caf?", "wrong encoding"),
+    ],
 )
 def test_a_spoilt_class_never_counts_as_an_error(run, sheet, label, cause):
     sheet.assign(label=[label, *sheet.label[1:]]).to_csv("sheet.csv", index=False)

@@ -110,10 +110,14 @@ def is_sheet(path: Any, options: ReadOptions) -> bool:
 
 
 def labelled_ids(path: Any, ids: Iterable[str]) -> set[str]:
-    """The `id_key` of each of the `ids` that a table's labelled rows may stand for, however doubtful."""
+    """The `id_key` of each of the `ids` that a table's labelled rows may stand for.
+
+    A date counts in both its readings. A rounded number that may be any of many ids counts for none.
+    """
     table, known = _read_table(path, ReadOptions()), Names(ids)
     cells = zip(table.texts(ID), table.texts(LABEL), strict=True) if ID in table.columns else ()
-    return {id_key(each) for cell, label in cells if label for each in (cell, *known.behind(cell))}
+    readings = ((cell, known.behind(cell)) for cell, label in cells if label)
+    return {id_key(each) for cell, behind in readings for each in (cell, *(() if behind[2:] else behind))}
 
 
 def labelled_rows(answers: Answers, target: Domain, batch: str) -> tuple[Domain, list[int]]:
@@ -131,6 +135,12 @@ def labelled_rows(answers: Answers, target: Domain, batch: str) -> tuple[Domain,
     given = dict(sorted((places[key], x) for key, x in answers.filled().items()))
     rows = replace(target.take(list(given)), labels=np.array(list(given.values())), name=answers.name)
     return rows, list(given)
+
+
+def with_restored_classes(rows: Domain, question: Question) -> Domain:
+    """The `rows` of a table that may once have been a sheet, with their classes read as a sheet's are."""
+    table = _Table({LABEL: pd.Series(rows.labels)}, rows.name, is_typed=False, separator=None)
+    return replace(rows, labels=np.array(_classes(table, question), object))
 
 
 def _read_table(sheet: Any, options: ReadOptions) -> _Table:
@@ -179,8 +189,8 @@ def _restored(cell: str, known: Names, kind: str, sheet: str) -> str:
     if suspects := behind or known.suspects(cell):
         new = " Give a new class a name in words." * (kind == "class" and not behind)
         raise ValueError(
-            f"In {sheet}, {cell!r} is no {kind}. A spreadsheet such as Excel may have made this number or "
-            f"date of one of {listed(suspects, 3)}. Correct it, or {_AS_XLSX}.{new}"
+            f"In {sheet}, {cell!r} is no {kind}. A spreadsheet such as Excel may have made it "
+            f"of one of {listed(suspects, 3)}. Correct it, or {_AS_XLSX}.{new}"
         )
     if garbled := known.garbled_to(cell):
         raise ValueError(

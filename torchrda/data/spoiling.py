@@ -10,6 +10,7 @@ from collections.abc import Hashable, Iterable
 from functools import cached_property
 
 from torchrda.data.labels import NUMBER, fold, label_key
+from torchrda.data.predictions import FORMULA_STARTS
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _MONTH = re.compile(f"({_MONTHS.replace(' ', '|')})(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?")
@@ -20,11 +21,13 @@ _SHOWN_DIGITS = 11  # a longer number is saved with an exponent
 _PART = r"((?:19|20)?\d\d|\d)"
 _DATE = re.compile(rf"{_PART}[-/. ]+{_PART}(?:[-/., ]+{_PART})?")
 _TIME = re.compile(r"[t ]*(\d\d?):(\d\d)(:[\d.]+)?( ?[ap]m)?$")
-_AMOUNT = re.compile(r"[-+($€£¥ ]*\d[\d.,/ ]*[%)$€£¥ ]*")
+_AMOUNT = re.compile(r"[-+($€£¥ ]*\d[\d.,/ ]*[%)$€£¥ ]*|\d\d? [ap]m?")
+_FAILED_FORMULA = re.compile(r"#\w+[?!]")
 # As a spreadsheet saves them. It may name the month in any language.
 _SAVED_NUMBER = re.compile(r"-?(0|[1-9]\d*)([.,]\d*[1-9])?|-?\d([.,]\d+)?e[-+]\d\d+")
 _SAVED_DATE = re.compile(
     r"\d\d?[-. ]+[^\W\d]{3,5}([-. ]+\d+)?|[^\W\d]{3,5}[-. ]+\d\d|\d+[-/.]\d\d?[-/.]\d\d+( .*)?|\d\d?:\d\d.*"
+    r"|(\d+[年月日년월일] ?){2,3}"
 )
 
 
@@ -53,7 +56,9 @@ class Names:
             return [name for name in names if _date(name) or is_fragile(name)]
         if _SAVED_NUMBER.fullmatch(key):  # without an exponent, it has lost no digits of another number
             return [x for x in names if is_fragile(x) and ("e" in key or not NUMBER.fullmatch(fold(x)))]
-        return []
+        if _FAILED_FORMULA.fullmatch(key):  # of a name such as -ve
+            return [name for name in names if name.startswith(FORMULA_STARTS)]
+        return [x for x in names if "%" in x and is_fragile(x)] if "%" in key and is_fragile(key) else []
 
     def garbled_to(self, cell: str) -> list[str]:
         """The names that look like `cell` when they are opened or saved in the wrong encoding."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchrda._privacy import SUMMARY_ROWS, RowWarning
 from torchrda.data import Domain, ReadOptions, label_indices, read_domain
-from torchrda.data.answers import Answers, is_sheet, labelled_rows, read_answers
+from torchrda.data.answers import Answers, is_sheet, labelled_rows, read_answers, with_restored_classes
 from torchrda.data.columns import listed
 from torchrda.data.combining import joint_schema
 from torchrda.data.named import data_folder
@@ -73,6 +73,9 @@ def read_inputs(settings: Config) -> Inputs:
         question = Question(None if task == "regression" else list(labels), sources[0].label_unit or "")
         if sheet := _as_sheet(path, options, target, question):
             arguments["labelled_target"], places = _rows_of(sheet, target, question)
+        elif question.classes is not None:
+            few = read_domain(path, options, labelled=True, schema=schema)
+            arguments["labelled_target"] = with_restored_classes(few, question) if _is_table(few) else few
     data = _RunData(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
     if not (data._indices(data.held_out) >= 0).any():
         units = "rows" if data.source.groups is None else "groups"
