@@ -202,6 +202,18 @@ def test_rows_without_probabilities_are_left_out_and_the_others_keep_their_numbe
     assert predictions(run)["id"].tolist() == [*range(5), *range(7, 122)]
 
 
+def test_units_and_totals_are_left_out_but_a_ward_called_suma_is_not():
+    target = binary(1, rows=40)
+    target.loc[39, "ward"] = "Suma"
+    header, *rows = target.to_csv(index=False).splitlines()
+    total = f"{target.age.sum()},,Total,{target.p_yes.sum()},"
+    Path("target.csv").write_text("\n".join([header, "years,,,-,", *rows, total]), encoding="utf-8")
+    run = runs.assess(binary(0), target)
+    with pytest.warns(UserWarning, match="Row 2 "), pytest.warns(UserWarning, match="Row 43 "):
+        found = run.predict("target.csv")
+    assert found.prediction.tolist() == predictions(run).prediction.tolist() and len(found) == 40
+
+
 @pytest.mark.parametrize(
     "names",
     [

@@ -13,9 +13,9 @@ from torchrda.data.domain import Domain
 from torchrda.data.files import read_sheet
 from torchrda.data.headings import heading_rows
 from torchrda.data.labels import fold, is_missing
-from torchrda.data.leftovers import called_total
+from torchrda.data.leftovers import called_total, ends_in_sums
 from torchrda.data.options import ReadOptions, as_list
-from torchrda.data.probabilities import Classes, add_up, class_columns
+from torchrda.data.probabilities import Classes, add_up, class_columns, loose_numbers
 from torchrda.data.reading import table_kind
 from torchrda.data.schema import read_features, strings
 from torchrda.data.tables import group_column, named_columns, no_column
@@ -92,7 +92,8 @@ def _data_rows(sheet: Sheet, name: str, options: ReadOptions, *, labelled: bool)
     places = heading_rows(columns, name, options, {}, labelled=labelled)
     if not labelled:
         columns.pop(fold(str(options.label or "label")), None)
-    if any(called_total(column, [], labelled=False) for column in columns.values()):
+    worded = any(called_total(column, [], labelled=False) for column in columns.values())
+    if worded and ends_in_sums(np.column_stack([*map(loose_numbers, columns.values())])):
         places.append(len(sheet.cells) - 1)
         cause = f"Row {sheet.cells.index[-1]} of {name} sums up the others"
         warnings.warn(f"{cause}, and was left out.", stacklevel=2)
