@@ -136,7 +136,7 @@ class ModelScorer(Scorer):
         return Outputs(scores, reference, odds, groups)
 
     def hashes(self, rows: Domain) -> np.ndarray:
-        return row_hashes(rows, self.schema)
+        return row_hashes(rows, self.schema, exact=bool(self.predictor.encoder.origin))
 
 
 def table_spec(spec: dict[str, Any]) -> dict[str, Any] | None:
