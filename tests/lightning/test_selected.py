@@ -122,6 +122,7 @@ def test_callbacks_that_serve_a_second_fit(tmp_path):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch cannot fork once other tests have used the GPU")
+@pytest.mark.slow
 def test_the_kept_certificate_returns_from_other_processes(tmp_path):
     monitor, saver = pair(tmp_path, every_n_epochs=3)
     fit(monitor, saver, devices=2, strategy="ddp_fork", use_distributed_sampler=False)
@@ -138,6 +139,7 @@ def test_a_checkpoint_from_between_two_looks_gets_no_other_models_certificate(tm
 @pytest.mark.parametrize(
     "settings", [{"head": "qp"}, {"encoder": "mlp", "head": "qp"}, {"fine_tune": True}], ids=str
 )
+@pytest.mark.slow
 def test_our_own_module_is_certified_as_its_checkpoint_holds_it(tmp_path, settings):
     def own():
         return {"encoder": nn.Linear(2, 4)} if "fine_tune" in settings else {}

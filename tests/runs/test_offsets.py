@@ -15,6 +15,8 @@ from torchrda import runs
 from torchrda.data import ReadOptions
 from torchrda.lightning import DomainDataModule, LambdaShiftModule, ShiftMonitor
 
+pytestmark = pytest.mark.slow
+
 FAR, RANDOM, Y = 1e9, np.random.default_rng(0), np.arange(120) % 3
 FEATURES = 4 * np.eye(4)[Y] + RANDOM.normal(size=(3, 120, 4)) + np.array([0, 0.3, 0.4])[:, None, None]
 WAVES = np.sin(0.4 * (1 + Y[:, None, None]) * np.arange(32) + 7 * RANDOM.random((3, 120, 2, 1)))
