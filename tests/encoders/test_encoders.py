@@ -97,17 +97,17 @@ def test_tfidf_equals_scikit_learn_and_stays_sparse():
     from sklearn.feature_extraction.text import TfidfVectorizer
 
     expected = (
-        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, min_df=2).fit(TEXTS).transform(TEXTS[:2])
+        TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, min_df=3).fit(TEXTS).transform(TEXTS[:2])
     )
     features = build_encoder("tfidf", TEXTS[:3], TEXTS[3:]).encode(TEXTS[:2])
     np.testing.assert_allclose(features.toarray(), expected.toarray(), atol=1e-6)
 
 
 def test_tables_use_the_statistics_of_the_source():
-    encoder = build_encoder("table", TABLE)
+    encoder = build_encoder("table", pd.concat([TABLE.replace({"c": {"b": "a"}})] * 5))
     target = pd.DataFrame({"c": ["new", "a", ""], "extra": 0.0, "n": [2 + 0.4**0.5, np.nan, 2]})
     np.testing.assert_allclose(encoder.encode(target), [[1, 0, 0], [0, 0, 1], [0, 1, 0]], atol=1e-6)
-    codes = build_encoder("table", pd.DataFrame({"c": ["1", "1", "3+", "3+", "", ""]}))
+    codes = build_encoder("table", pd.DataFrame({"c": ["1", "1", "3+", "3+", "", ""] * 3}))
     assert codes.encode(pd.DataFrame({"c": [1.0, np.nan, 9]})).tolist() == [[0, 1, 0], [1, 0, 0], [0, 0, 0]]
     with pytest.raises(ValueError, match="lacks the source's column 'n'"):
         encoder.encode(target[["c"]])

@@ -111,7 +111,7 @@ def test_large_domains_are_sampled_without_losing_a_rare_class(monkeypatch):
 def test_components_match_scikit_learn_on_counts(monkeypatch):
     counts = blobs(gap=2)[0].relu().round()
     fitted = components.Components()
-    fitted.fit(counts.to_sparse(), 100, "counts", torch.Generator())
+    fitted.fit(counts.to_sparse(), len(counts), "counts", torch.Generator())
     expected = PCA(3).fit_transform(TfidfTransformer().fit_transform(counts.log1p()).toarray())
     np.testing.assert_allclose(fitted(counts.to_sparse())[:, :3].abs(), abs(expected), atol=2e-3)
 

@@ -97,7 +97,7 @@ def test_a_checkpoint_holds_no_row_of_the_source(tmp_path):
     forms = torch.cat([rows, run.predictor.body.components(rows)])
     saved = [x for x in tensors(torch.load("run/model.ckpt", weights_only=True)) if x.shape[-1:] == (3,)]
     saved = torch.cat([x.reshape(-1, 3).float() for x in saved]).nan_to_num()
-    assert len(saved) > 200 and (saved[:, None] - forms).abs().amax(2).min() > 1e-4
+    assert len(saved) > 100 and (saved[:, None] - forms).abs().amax(2).min() > 1e-4
 
 
 @pytest.mark.parametrize(

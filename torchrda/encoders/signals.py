@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool1d, conv1d
 
 from torchrda._modules import exporting
+from torchrda._pooling import mean_near
+from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import thinned
 from torchrda._windows import MOST_VALUES, SHORTEST, as_windows, check_alike, check_size
 from torchrda.encoders.base import Encoder
@@ -75,7 +77,7 @@ class Signals(Encoder):
         windows, origin = sample_windows(source, "signals")
         encoder, generator = cls(windows.shape[1:], origin), torch.Generator().manual_seed(0)
         windows = encoder.scale.fit(windows)(windows)
-        windows = thinned(windows, max(encoder.batch_rows // 2, 1))
+        windows = thinned(windows, max(encoder.batch_rows // 2, 2 * SUMMARY_ROWS))
 
         def draw(size: int) -> Tensor:
             return torch.rand(len(encoder.dilations), _KERNELS, size, generator=generator)
@@ -85,8 +87,11 @@ class Signals(Encoder):
         mixed = draw(channels).argsort() < ((min(channels, _MOST_MIXED) + 1) ** draw(1)).floor()
         encoder.kernels = mixed[..., None] * taps[:, :, None]
         for index, share in enumerate(0.1 + 0.8 * draw(1)):
-            values = encoder._responses(windows, index).transpose(0, 1).flatten(1).sort().values
-            encoder.thresholds[index] = values.gather(1, (share * values.shape[1]).long())
+            responses = encoder._responses(windows, index)
+            values = responses.transpose(0, 1).flatten(1).sort().values
+            quantiles = values.gather(1, (share * values.shape[1]).long())
+            nearest = responses.gather(2, (responses - quantiles).abs().argmin(2, keepdim=True))
+            encoder.thresholds[index] = mean_near(nearest[..., 0], quantiles.T).T  # of five different windows
         # Coarsely rounded signals often hit a threshold exactly, and rounding would then decide.
         encoder.thresholds += _FLOOR / 10
         return encoder

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
+from torchrda._pooling import pooled_limits, pooled_range, without_lone_values
+from torchrda._privacy import SUMMARY_ROWS
 from torchrda.encoders.inputs import require_kind
 from torchrda.encoders.plain import Vectoriser
-from torchrda.functional import ordinary_limits
 
 MAX_CATEGORIES = 10_000  # distinct values in one column
 KEPT_CATEGORIES = 256  # the commonest of them get a feature each
@@ -19,12 +20,13 @@ MAX_FEATURES = 50_000
 class Table(Vectoriser):
     """Standardised numbers and one-hot categories, by the source's statistics.
 
-    A missing number becomes the mean. A missing category is a category. One that the source lacks, or has
-    only once, sets no feature. Columns are ordered by name, so their order in a file is of no account.
+    A missing number becomes the mean. A missing category is a category. One that the source has in fewer
+    than five rows sets no feature, nor does a column in which fewer than five rows differ from the others.
+    Columns are ordered by name, so their order in a file is of no account.
 
     Args:
         numbers: Each column's mean and deviation and, for dates and where the source has wild values,
-            the least and the greatest value to use.
+            the least and the greatest value to use. Each is a mean of five.
     """
 
     geometry = "table"
@@ -46,14 +48,14 @@ class Table(Vectoriser):
                     f"The column {name!r} has {len(counts):,} distinct categories, over the limit of "
                     f"{MAX_CATEGORIES:,}. Name it in `id`, `text` or `drop`."
                 )
-            commonest = sorted((-count, category) for category, count in counts.items() if count > 1)
-            if len(counts) > 1 and commonest:
-                categories[name] = sorted(category for _, category in commonest[:KEPT_CATEGORIES])
+            if known := _common_categories(counts, len(table)):
+                categories[name] = known
         encoder = cls(numbers, categories)
         if not encoder.out_features:
             raise ValueError(
-                "Each column of the source is constant or has another category in every row, so there is "
-                "nothing to learn from. If one holds text, name it with `text`."
+                f"Each column of the source is constant, or nearly so, or has no category with "
+                f"{SUMMARY_ROWS} rows, so there is nothing to learn from. If one holds text, name it with "
+                "`text`."
             )
         if encoder.out_features > MAX_FEATURES:
             raise ValueError(
@@ -106,17 +108,25 @@ class Table(Vectoriser):
         return np.nan_to_num(values, copy=False).clip(-1e6, 1e6, out=values)
 
 
+def _common_categories(counts: Counter[str], rows: int) -> list[str]:
+    """Those that get a feature. The rows without one stand out too, so if they are few, others join them."""
+    commonest = sorted((-count, category) for category, count in counts.items() if count >= SUMMARY_ROWS)
+    known = [category for _, category in commonest[:KEPT_CATEGORIES]]
+    others = rows - sum(counts[category] for category in known)
+    return sorted(known[1:] if 0 < others < SUMMARY_ROWS else known) if len(counts) > 1 else []
+
+
 def _describe_numbers(
     floats: Any, dates: Sequence[str], labels: torch.Tensor | None
 ) -> dict[str, list[float]]:
     """The `numbers` of a `Table`, for the columns that vary."""
-    values = floats.to_numpy(np.float64)
-    limits = ordinary_limits(torch.tensor(values), labels).numpy().T
-    varying = np.fmin.reduce(values) < np.fmax.reduce(values)
-    names, limits = floats.columns[varying], limits[varying]
-    columns = np.ascontiguousarray(values.T[varying]).clip(limits[:, :1], limits[:, 1:])
-    dated = names.isin(dates)  # the future always lies beyond the source
-    limits[dated] = np.column_stack([np.nanmin(columns[dated], 1), np.nanmax(columns[dated], 1)])
+    values = torch.tensor(floats.to_numpy(np.float64))
+    caps = pooled_limits(values, labels)
+    values = without_lone_values(values.clamp(*caps))
+    ends, dated = pooled_range(values), torch.tensor(floats.columns.isin(dates))
+    varying = (ends[0] < ends[1]).numpy()
+    limits = ends.where(caps.isfinite() | dated, caps).numpy().T[varying]  # the future lies beyond the source
+    names, columns = floats.columns[varying], np.ascontiguousarray(values.numpy().T[varying])
     with np.errstate(all="ignore"):
         described = np.column_stack([np.nanmean(columns, 1), np.nanstd(columns, 1), limits]).tolist()
     sizes = np.where(np.isfinite(limits).any(1), 4, 2)

@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from torchrda._privacy import WORD_ROWS
 from torchrda.encoders.inputs import require_kind
 from torchrda.encoders.plain import Vectoriser
 
@@ -28,9 +29,11 @@ class Tfidf(Vectoriser):
     @classmethod
     def fit(cls, texts: list[str]) -> Self:
         try:
-            fitted = _vectoriser(max_features=MAX_TERMS, min_df=2, binary=True).fit(texts)
+            fitted = _vectoriser(max_features=MAX_TERMS, min_df=WORD_ROWS, binary=True).fit(texts)
         except ValueError as error:
-            raise ValueError("No word occurs in two texts. Check that `text` names the text.") from error
+            raise ValueError(
+                f"No word occurs in {WORD_ROWS} texts. Check that `text` names the text."
+            ) from error
         return cls(fitted.get_feature_names_out().tolist(), fitted.idf_.tolist(), binary=True)
 
     def spec(self) -> dict[str, Any]:

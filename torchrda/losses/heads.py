@@ -8,6 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from torchrda._matrix import CHUNK
 from torchrda._modules import DataSizedModule
+from torchrda._pooling import without_lone_values
 from torchrda._precision import float64, on_float64_device
 from torchrda._statistics import best_scale, thinned
 
@@ -49,7 +50,7 @@ class ScaledHead(nn.Linear):
         self.register_buffer("scale", torch.tensor([1.0, 0.0]))  # the labels' deviation and mean
 
     def start(self, labels: Tensor) -> None:
-        deviation, mean = torch.std_mean(labels, correction=0)
+        deviation, mean = torch.std_mean(without_lone_values(labels.cpu()[:, None]), correction=0)
         self.scale.copy_(torch.stack([deviation.clamp(min=1e-12), mean]))
 
     def standardised(self, features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -86,13 +87,13 @@ class RidgeHead(DataSizedModule):
         return self.whitening @ self.weight
 
     @torch.no_grad()
-    def start(self, rows: Tensor, labels: Tensor, weights: Tensor) -> None:
-        """Become the fit with these row `weights` whose penalty has the least leave-one-out error."""
+    def start(self, rows: Tensor, labels: Tensor, weights: Tensor, ridge: float | None = None) -> float:
+        """Become the fit with these row `weights`. Return its `ridge`, by default leave-one-out's best."""
         with on_float64_device(self):
             shares = float64(weights) / len(rows)
-            self._start(rows.to(shares.device), labels.to(shares.device), shares)
+            return self._start(rows.to(shares.device), labels.to(shares.device), shares, ridge)
 
-    def _start(self, rows: Tensor, labels: Tensor, shares: Tensor) -> None:
+    def _start(self, rows: Tensor, labels: Tensor, shares: Tensor, given: float | None) -> float:
         parts = list(zip(*(each.split(CHUNK) for each in (rows, labels.double(), shares)), strict=True))
         mean, level = torch.stack([w @ x.double() for x, _, w in parts]).sum(0), shares @ labels.double()
         mean, level = mean / shares.sum(), level / shares.sum()
@@ -103,14 +104,17 @@ class RidgeHead(DataSizedModule):
         variances, axes = torch.linalg.eigh(covariance)
         variances, moment = variances.clamp(min=0)[:, None], (moment @ axes)[:, None]
         ridges = variances.mean().clamp(min=1e-12) * torch.logspace(-6, 3, 28).to(mean)
+        ridges = ridges if given is None else mean.new_tensor([given])
         x, y, w = (thinned(each, _TESTED_ROWS) for each in (rows, labels, shares))
         scores = (x - mean) @ axes
         residuals = (y - level)[:, None] - scores @ (moment / (variances + ridges))
         leverage = w[:, None] * (1 + scores.square() @ (1 / (variances + ridges)))
         ridge = ridges[(w @ (residuals / (1 - leverage).clamp(min=1e-9)).square()).argmin()]
         scale = (variances[:, 0] + ridge).rsqrt()
-        self.mean, self.whitening, self.decay = (x.float() for x in (mean, axes * scale, ridge * scale**2))
+        whitening = (axes * scale).contiguous()  # as a loaded one is, so that both round alike
+        self.mean, self.whitening, self.decay = (x.float() for x in (mean, whitening, ridge * scale**2))
         self.weight.data, self.bias.data = (moment[:, 0] * scale).float(), level.float()
+        return float(ridge)
 
     def penalty(self) -> Tensor:
         """The ridge penalty."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torchrda._matrix import map_rows, read
+from torchrda._pooling import levelled
 from torchrda._precision import device_of
 from torchrda._statistics import equalised, ranks_within
 from torchrda.encoders import Encoder
@@ -42,14 +43,21 @@ class Domains(NamedTuple):
         return self._replace(**{x: function(getattr(self, x)) for x in parts if getattr(self, x) is not None})
 
     def source_weights(self, rows: Tensor | slice = slice(None)) -> Tensor:
-        """The weights of the chosen source `rows`. Their mean is 1, and their groups count equally."""
+        """The weights of the chosen source `rows`. Their mean is 1, and their groups count equally.
+
+        But fewer than five rows of a small group must not outweigh the rest of their class.
+        """
         groups = (torch.zeros_like(self.labels).long() if self.groups is None else self.groups)[rows]
         weights = (
             torch.ones(len(groups)).to(groups.device)
             if self.sample_weight is None
             else self.sample_weight[rows]
         )
-        return equalised(weights, groups)
+        if self.groups is None:
+            return equalised(weights, groups)
+        labels = torch.zeros_like(groups) if self.labels.is_floating_point() else self.labels[rows].to(groups)
+        weights = weights * levelled(equalised(weights, groups) / weights, labels)
+        return equalised(weights, torch.zeros_like(groups))
 
     def aligned(self, alignment: Alignment, device: torch.device) -> Self:
         """With all target rows mapped."""

@@ -4,9 +4,10 @@ from typing import Any, Self
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import normalize
 
-from torchrda._matrix import MOSTLY_ZERO
-from torchrda._statistics import principal_axes
+from torchrda._matrix import MOSTLY_ZERO, pick
+from torchrda._pooling import most_axes, shared_axes, without_lone_values
 from torchrda.methods.scaling import Scaling, commonest_columns, varying_counts
 
 _COMPONENTS, _SPARSE_COMPONENTS = 512, 256
@@ -33,16 +34,36 @@ class Components(Scaling):
         y: Any = None,
         *,
         most: int = _COMPONENTS,
+        classes: int = 0,
     ) -> Self:
-        """Fit on dense or sparse `rows`, the source's first. `y` holds a regression's labels."""
+        """Fit on dense or sparse `rows`, the source's first. `y` holds a regression's labels.
+
+        A regression gets every axis, so it must `narrow` them before they are stored. Two for each of the
+        `classes` are kept in any case, which matters only where those are too small for a run.
+        """
         counts = varying_counts(rows)
         sparse = counts.sum() < MOSTLY_ZERO * len(rows) * counts.count_nonzero()
         self.columns = commonest_columns(counts, _SPARSE_COLUMNS if sparse else len(counts))
         rows = self._kept(self.fit_scale(rows, num_source, geometry, self.columns, y).scaled(rows)[0])
-        self.basis = principal_axes(rows, min(_SPARSE_COMPONENTS, most) if sparse else most, generator)
+        most = min(most, _SPARSE_COMPONENTS) if sparse else most
+        if y is None:
+            most = min(most, max(most_axes(*rows.shape), 2 * classes))
+        source, others = (
+            pick(rows, x) for x in torch.arange(len(rows)).to(rows.device).tensor_split([num_source])
+        )
+        self.basis = shared_axes(torch.cat([without_lone_values(source), others]), most, generator)[0]
         if self.cosine:  # a table is centred on the source before it is projected
             self.centre = rows.sum(0).to_dense() / len(rows) @ self.basis
         return self
+
+    def narrow(self, rows: Tensor, slopes: Tensor) -> Tensor:
+        """Keep the leading axes that may be stored, and the `slopes`. Give these projected `rows` anew."""
+        most = most_axes(len(rows), len(self.columns))
+        if most >= rows.shape[1]:
+            return rows
+        kept = torch.block_diag(torch.eye(most).to(rows), normalize(slopes[most:, None], dim=0))
+        self.basis = self.basis @ kept
+        return rows @ kept
 
     def forward(self, rows: Tensor) -> Tensor:
         """(N, D), dense or sparse → (N, components), centred."""

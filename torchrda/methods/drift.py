@@ -8,6 +8,7 @@ and a new instrument breaks them. So the evidence is how far aligning lowers the
 import torch
 from torch import Generator, Tensor
 
+from torchrda._pooling import levelled
 from torchrda.losses.heads import RidgeHead
 from torchrda.methods.components import Components
 from torchrda.shift.findings import Finding, finding
@@ -33,7 +34,6 @@ def weigh_drift(
     body = (
         Components().to(source.device).fit(source, len(source), "table", generator, labels, most=_COMPONENTS)
     )
-    body.clip.fill_(True)
     head, rows = RidgeHead().to(source.device), body(source)
     head.start(rows, labels, weights)
     body.clip.fill_(False)
@@ -48,8 +48,9 @@ def weigh_drift(
         min=1
     )
     tilt = (gap @ direction / (1 + stray)).clamp(-_LARGEST_TILT, _LARGEST_TILT)
-    tilted = weights * (tilt * (usual @ direction).clamp(-4, 4)).exp()
-    moments = ColumnMoments.of(source, torch.zeros_like(labels).long(), tilted, target)
+    one_class = torch.zeros_like(labels).long()
+    tilted = weights * levelled((tilt * (usual @ direction).clamp(-4, 4)).exp(), one_class)
+    moments = ColumnMoments.of(source, one_class, tilted, target)
     # Nothing is shrunk. A regression may rest on small differences between columns, which that would upset.
     alignment = moments._replace(noise=0 * moments.noise).match(tilted.new_ones(1))
 

@@ -7,9 +7,10 @@ from torch import Generator, Tensor
 from torch.nn.functional import one_hot
 
 from torchrda._modules import DataSizedModule
+from torchrda._pooling import neighbour_means
 from torchrda._statistics import random_ranks
 
-_TRIAL_ROWS, _LANDMARKS, _AVERAGED = 2000, 192, 5
+_TRIAL_ROWS, _LANDMARKS = 2000, 192
 _MOST_COLUMNS = 64  # with more, distances say too little for a kernel
 _SHARPNESS = 0.5, 2.0  # the kernels to try; rows have a mean squared length of about 1
 _HANDICAP = 1.1  # on a kernel's error, because it cannot extrapolate
@@ -68,10 +69,11 @@ def choose_flexibility(
     picked = torch.randperm(len(rows), generator=generator)[:_TRIAL_ROWS].to(rows.device)
     options = [KernelFeatures().to(rows.device)]
     if rows.shape[1] <= _MOST_COLUMNS:
-        landmarks = rows[random_ranks(labels, generator).argsort(stable=True)[:_LANDMARKS]]  # of every class
-        near = torch.cdist(landmarks, rows).topk(min(_AVERAGED, len(rows)), largest=False).indices
-        landmarks = rows[near].mean(1)  # they are saved, and a checkpoint must hold no row of the source
-        options += [KernelFeatures().place(landmarks, sharpness) for sharpness in _SHARPNESS]
+        order = random_ranks(labels, generator).argsort(stable=True)  # every class comes early
+        landmarks = neighbour_means(rows, order, _LANDMARKS)
+        options += [
+            KernelFeatures().place(landmarks, sharpness) for sharpness in _SHARPNESS if len(landmarks)
+        ]
     strengths = torch.logspace(-1.5, 2, 8).to(rows)
     ridges = len(picked) / len(rows) / (_CURVATURE * strengths)
     errors = torch.cat(

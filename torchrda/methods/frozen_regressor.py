@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchrda._matrix import Matrix, join, map_rows, read, stack
+from torchrda._pooling import rows_to_omit, shared_axes
 from torchrda._precision import device_of, float64_device, on_float64_device
 from torchrda._statistics import sum_by
 from torchrda.encoders import Encoder
@@ -25,6 +26,7 @@ from torchrda.shift.guard import reweight
 _MAX_REGIONS = 64  # and one more for the labelled target rows
 _REGION_COMPONENTS = 32  # the leading ones, in which the regions lie
 _DRIFT_ROWS = 10_000  # of each domain, to which the alignment is fitted
+_FARTHEST = 1e6  # standard deviations, whose squares float32 still holds
 _ROWS_PER_REGION = 8  # source rows, on average and at least
 _ROWS_PER_COEFFICIENT = 10  # the most that the source counts for, beside labelled target rows
 
@@ -62,15 +64,17 @@ class FrozenRegressor(Method):
             if drift and predictor.alignment
             else domains
         )
-        source, labels, weights = domains.source, domains.labels, domains.source_weights()
+        rows, labels, weights = self._project(predictor.body, domains)
         pool = weighted_rows(weights)
         if domains.labelled is not None:
-            source, labels = join(source, domains.labelled), torch.cat([labels, domains.labelled_labels])
             few = torch.arange(len(weights), len(labels))
             pool = torch.cat([pool, few.repeat(round(len(pool) / len(weights)))])
-        rows, found = self.weigh(predictor.body, source, labels, weights, domains.target)
+        found = self.weigh(predictor.body, rows, weights, domains.target)
         weights = nn.functional.pad(weights, (0, len(labels) - len(weights)), value=1).to(rows)
-        predictor.head.start(rows, labels.to(rows), weights * found.weights[found.partition.source])
+        known = labels.to(rows), weights * found.weights[found.partition.source]
+        ridge = predictor.head.start(rows, *known)
+        if (narrow := predictor.body.narrow(rows, predictor.head.slopes().detach())) is not rows:
+            predictor.head.start(rows := narrow, *known, ridge)  # the same solution
         batches = Batches(rows.cpu(), labels, pool=pool)
         outcome = found.outcome
         if drift:  # the aligned rows did train, whatever the reweighting made of them
@@ -104,18 +108,31 @@ class FrozenRegressor(Method):
         return findings
 
     @torch.no_grad()
-    def weigh(
-        self, body: Components, source: Matrix, labels: Tensor, weights: Tensor, target: Matrix
-    ) -> tuple[Tensor, Weighting]:
-        """Fit `body`, and give the `source` rows' components. Rows beyond the `weights` are the target's."""
+    def _project(self, body: Components, domains: Domains) -> tuple[Tensor, Tensor, Tensor]:
+        """Fit `body`. Give the components and labels of all labelled rows, and the weights of the source's.
+
+        The head stores a covariance, so a source row that it would give away gets the weight 0.
+        """
+        source, labels, own = domains.source, domains.labels, len(domains.labels)
+        if domains.labelled is not None:
+            source, labels = join(source, domains.labelled), torch.cat([labels, domains.labelled_labels])
         generator, device = torch.Generator().manual_seed(self.seed), device_of(body)
         with on_float64_device(body):
             picked = sample(labels.cpu().float(), generator)
             rows = stack([read(source, picked, device_of(body))])
             body.fit(rows, len(rows), "table", generator, labels[picked].to(rows.device))
-        body.clip.fill_(True)  # wild values are capped for training alone, so the model stays linear
-        rows, weights = map_rows(body, source, device), weights.to(device)
-        body.clip.fill_(False)
+        rows = map_rows(body, source, device).clamp(-_FARTHEST, _FARTHEST)
+        body.clip.fill_(False)  # wild values are capped for training alone, so the model stays linear
+        kept = shared_axes(rows[:own].cpu(), rows.shape[1], generator)[1]
+        kept &= ~rows_to_omit(labels[:own, None].cpu(), generator)
+        rows[:own] *= kept[:, None].to(rows)
+        weights = domains.source_weights().cpu() * kept
+        return rows, labels, weights / weights.mean()
+
+    @torch.no_grad()
+    def weigh(self, body: Components, rows: Tensor, weights: Tensor, target: Matrix) -> Weighting:
+        """Place regions among the `body`'s `rows`. Those beyond the `weights` are the target's."""
+        weights, device = weights.to(rows.device), rows.device
         left, leading = rows[:, :_REGION_COMPONENTS], lambda x: body(x)[:, :_REGION_COMPONENTS].clone()
         right = left[:0] if target is None else map_rows(leading, target, device)
         found = self._weigh(left, weights, right)
@@ -126,7 +143,7 @@ class FrozenRegressor(Method):
             found.weights.mul_((1 - share) * len(rows) / len(weights))[-1] = share * len(rows) / few
             findings = (*found.outcome.findings, finding("labelled_weight", rows=few, share=share))
             found = found._replace(outcome=found.outcome._replace(findings=findings))
-        return rows, found
+        return found
 
     def _weigh(self, source: Tensor, weights: Tensor, target: Tensor) -> Weighting:
         own = len(weights)

@@ -59,7 +59,8 @@ class Placer:
         self.body, self.generator = body, generator
         self.rows, self.labels, self.weights = rows, labels, weights
         count, self.table, self.sensed = len(weights), geometry in ("table", "signals"), geometry == "signals"
-        body.components = Components().to(rows.device).fit(rows, len(labels), geometry, generator)
+        body.components = Components().to(rows.device)
+        body.components.fit(rows, len(labels), geometry, generator, classes=int(labels.max()) + 1)
         projected, self.width = body.components(rows), len(body.components.columns)
         body.kernel, self.penalty, self.cosine = KernelFeatures().to(rows.device), {}, 1.0
         if self.table:

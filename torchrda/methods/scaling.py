@@ -8,8 +8,8 @@ from torch.nn.functional import normalize
 
 from torchrda._matrix import constant, filled, with_values
 from torchrda._modules import DataSizedModule
+from torchrda._pooling import lone_limits, mean_near, pooled_limits, pooled_range, without_lone_values
 from torchrda._precision import float64
-from torchrda.functional import ordinary_limits
 
 _FLAGS = (
     "cosine",
@@ -25,8 +25,8 @@ class Scaling(DataSizedModule):
     outliers do not set the scale. An "embedding" gets unit length, as do "counts" after they have become
     log(1 + count) · idf. The features of "signals" are scaled as a table.
 
-    Where `clip` is set, a table's values are held to the range of the source's ordinary ones. It is set from
-    the start for each side of a column on which the source has a wild value.
+    Where `clip` is set, a table's values are held to the `limits`, the means of the source's five lowest and
+    highest ordinary ones. It is set for each side of a column on which the source has a wild value.
     """
 
     cosine = logarithm = False
@@ -54,14 +54,15 @@ class Scaling(DataSizedModule):
         geometry = "table" if geometry == "signals" else geometry
         bend = bend and y is None  # a regression stays linear in its columns
         self.cosine, self.logarithm = geometry != "table", geometry == "counts"
-        self.scale = (~constant(rows)).float()
+        self.scale = _varying(rows).float()
         if geometry == "counts":
             values = (
                 rows.values()[self.scale[rows.indices()[1]] > 0]
                 if rows.is_sparse
                 else rows[:, self.scale > 0]
             ).abs()
-            self.unit = values[values > 0].median().nan_to_num(1).clamp(max=1)
+            values = values[values > 0]
+            self.unit = mean_near(values, values.median()[None])[0].nan_to_num(1).clamp(max=1)
             self.scale *= 1 + ((1 + len(rows)) / (1 + filled(rows))).log()
         elif geometry == "table":
             blocks = (rows.index_select(1, block).to_dense()[:num_source] for block in columns.split(256))
@@ -120,17 +121,17 @@ def _bent(values: Tensor, mode: Tensor, width: Tensor) -> Tensor:
 
 
 def _column_statistics(rows: Tensor, numbers: Tensor | None, bend: bool) -> Tensor:
-    """Without wild values: the deviation, the mean, both ends, whether each had one, the bend; (8, D)."""
-    caps = ordinary_limits(rows, numbers)
-    rows = rows.clamp(*caps).double()
-    (low, high), (spread, mean) = rows.aminmax(dim=0), torch.std_mean(rows, 0, correction=0)
+    """Without wild or lone values: the deviation, mean, ends, whether each was wild, the bend; (8, D)."""
+    caps = pooled_limits(rows, numbers)
+    rows = without_lone_values(rows.clamp(*caps)).double()
+    (low, high), (spread, mean) = pooled_range(rows), torch.std_mean(rows, 0, correction=0)
     mode, width = mean, torch.ones_like(mean)
     if bend:
         # A column that mostly holds one value, as a rare category or one with many gaps does, would be
         # overrated. So its scale comes from the other values.
         median = rows.median(0).values
         others = (rows != median).sum(0).clamp(min=1)
-        mode = (3 * median - 2 * mean).clamp(low, high).float()  # by Pearson's rule
+        mode = (3 * mean_near(rows, median[None])[0] - 2 * mean).clamp(low, high).float()  # by Pearson's rule
         width = (rows - mode).abs().mean(0).maximum((rows - median).abs().sum(0) / others / 2).float()
         width = width.where(width > 0, 1)
         rows, median = (_bent(x.float(), mode, width) for x in (rows, median))
@@ -143,9 +144,14 @@ def _column_statistics(rows: Tensor, numbers: Tensor | None, bend: bool) -> Tens
     return torch.stack([spread, mean, low, high, *caps.isfinite(), mode, width]).float()
 
 
+def _varying(rows: Tensor) -> Tensor:
+    """Whether at least five rows differ from each column's usual value, (D,)."""
+    return torch.lt(*lone_limits(rows)) & ~constant(rows)
+
+
 def varying_counts(rows: Tensor) -> Tensor:
-    """The number of values other than 0 in each column, (D,). A constant column has none."""
-    return filled(rows) * ~constant(rows)
+    """The number of values other than 0 in each column, (D,). One that is constant, or nearly, has none."""
+    return filled(rows) * _varying(rows)
 
 
 def commonest_columns(counts: Tensor, most: int) -> Tensor:

@@ -7,8 +7,15 @@ from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
 from torchrda._matrix import filled, is_sparse, read
+from torchrda._pooling import (
+    group_means,
+    most_axes,
+    pooled_limits,
+    shared_axes,
+    without_lone_values,
+)
+from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import principal_axes, ranks_within, sum_by
-from torchrda.functional import ordinary_limits
 from torchrda.methods.base import Domains, sample
 from torchrda.methods.candidates import Candidates
 from torchrda.methods.components import Components
@@ -16,7 +23,6 @@ from torchrda.methods.predictor import Predictor
 from torchrda.methods.scaling import commonest_columns
 
 _GROUP_ROWS, _GROUPS = 10, 256  # the fewest rows of a group that is no whole class, and about the most groups
-_FEW = 3  # the mean of fewer rows is blurred
 _AXES, _SPLIT_AXES = 256, 32
 _ROWS, _CLASS_ROWS, _VALUES, _SPARSE_COLUMNS = 10_000, 20, 25_000_000, 5000  # the most that are summarised
 _LEVELS, _REPEATED = 65, 0.05  # quantiles, and the share of rows with one value from which a column has them
@@ -54,13 +60,13 @@ class Summary(NamedTuple):
 
     @classmethod
     def of(cls, source: Domains) -> "Summary":
-        """From the features of a `source`."""
+        """From the features of a `source`, each of whose classes has at least five rows."""
         generator, regression = torch.Generator().manual_seed(0), source.labels.is_floating_point()
         rows, kept, columns = _dense_sample(source, generator)
         labels = source.labels[kept]
-        rows = rows.clamp(*ordinary_limits(rows, labels if regression else None))
+        rows = rows.clamp(*pooled_limits(rows, labels if regression else None))
         steps = _steps(rows)
-        rows = torch.cat([rows, labels[:, None]], 1) if regression else rows
+        rows = torch.cat([rows, without_lone_values(labels[:, None])], 1) if regression else rows
         centre = rows.median(0).values
         unit = (rows - centre).abs().mean(0)
         if regression:  # the label counts as much as all features together
@@ -70,16 +76,12 @@ class Summary(NamedTuple):
         start = torch.zeros_like(kept) if regression else labels
         groups = _split(points @ principal_axes(points, _SPLIT_AXES, generator), start)
         sizes = groups.bincount()
-        means = sum_by(groups, points, len(sizes)) / sizes[:, None]
-        points -= means[groups]
+        means = group_means(groups, points)
+        points, axes = _within(groups, points, generator)
         spreads = (sum_by(groups, points.square().mean(1), len(sizes)) / sizes).sqrt()
-        axes = principal_axes(points, _AXES, generator)
         along = points @ axes
         rest = (points - along @ axes.T).square().mean(0).sqrt()
         axes = (axes * along.square().mean(0).sqrt()).T
-        # The seed comes from the rows, so that the blur cannot be taken off without them.
-        generator.manual_seed(int(rows.view(torch.int32).sum()))
-        means[sizes < _FEW] += torch.randn(int((sizes < _FEW).sum()), len(axes), generator=generator) @ axes
         return cls(
             source.source.shape[1],
             columns,
@@ -140,19 +142,34 @@ def _dense_sample(source: Domains, generator: Generator) -> tuple[Tensor, Tensor
     width = min(features.shape[1], _SPARSE_COLUMNS) if sparse else features.shape[1]
     count = 1 if source.labels.is_floating_point() else int(source.labels.max()) + 1
     kept = sample(source.labels, generator, max(min(_ROWS, _VALUES // width), _CLASS_ROWS * count))
-    rows = read(features, kept, _CPU)
+    rows = without_lone_values(read(features, kept, _CPU))
     if not sparse:
         return rows, kept, None
     columns = commonest_columns(filled(rows), _SPARSE_COLUMNS)
     return rows.index_select(1, columns).to_dense(), kept, columns
 
 
+def _within(groups: Tensor, points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+    """Each point less its group's mean, and their axes. One that an axis would show counts as 0."""
+    count = int(groups.max()) + 1
+    most, kept = min(_AXES, most_axes(len(points) - count, points.shape[1])), torch.ones(len(points), 1)
+    for _ in range(2):  # the second time without such points, which have shifted the rest of their group
+        means = sum_by(groups, kept * points, count) / sum_by(groups, kept, count).clamp(min=1)
+        axes, shared = shared_axes(kept * (points - means[groups]), most, generator)
+        if shared.all():
+            break
+        kept = kept * shared[:, None]
+    return kept * (points - means[groups]), axes
+
+
 def _steps(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """`Summary`'s last three fields. The quantiles lie closer together in the tails."""
+    """`Summary`'s last three fields. The quantiles, means of five or more, lie closer in the tails."""
     ordered, lag = rows.sort(0).values, max(int(_REPEATED * len(rows)), 1)
     stepped = (ordered[lag:] == ordered[:-lag]).any(0).nonzero()[:, 0]
     levels = (1 - torch.linspace(0, torch.pi, _LEVELS).cos()) / 2
-    quantiles = ordered[(levels * (len(rows) - 1)).round().long()][:, stepped]
+    pools = torch.arange(len(rows)) * max(len(rows) // SUMMARY_ROWS, 1) // len(rows)
+    means = sum_by(pools, ordered[:, stepped].double(), int(pools[-1]) + 1) / pools.bincount()[:, None]
+    quantiles = means[pools[(levels * (len(rows) - 1)).round().long()]].float()
     return stepped, quantiles, (rows == rows.round()).all(0)[stepped]
 
 

@@ -36,6 +36,9 @@ def upgrade(checkpoint: dict[str, Any]) -> None:
     """Bring the checkpoint of a `LambdaShiftModule` to today's format, in place."""
     if format_of(checkpoint) == 1:
         _from_format_1(checkpoint)
+    elif checkpoint["format_version"] == 8 and not checkpoint["tuned"]:  # its body knew the rarest columns
+        names = f"{_BODY}basis", f"{_BODY}components.basis"
+        checkpoint["outdated_body"] = any(name in checkpoint["state_dict"] for name in names)
     checkpoint["format_version"] = FORMAT_VERSION
 
 

@@ -6,6 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
+
+from torchrda._pooling import neighbour_means
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -62,17 +65,22 @@ def batch_lines(history: Sequence[Mapping[str, Any]], max_loss: float, *, percen
 
 
 def domain_map(source: Any, target: Any) -> str:
-    """A sample of each domain, on the sample's two principal components."""
+    """A sample of each domain, on its two principal components. A source point is the mean of five rows."""
     from scipy import sparse
     from sklearn.decomposition import KernelPCA
 
     samples = [_sample(source), _sample(target)]
     rows = sparse.vstack(samples) if sparse.issparse(source) else np.nan_to_num(np.vstack(samples))
     points = KernelPCA(2, eigen_solver="dense").fit_transform(rows.astype(np.float64))
+    own, others = torch.from_numpy(points).tensor_split([samples[0].shape[0]])
+    means = neighbour_means(own, torch.arange(len(own)), _MAP_ROWS)
+    points = torch.cat([means, others]).numpy()
     order = np.random.default_rng(0).permutation(len(points))  # so that neither domain hides the other
-    colours = np.where(order < samples[0].shape[0], SOURCE, TARGET)
+    colours, sizes = (np.where(order < len(means), *pair) for pair in ((SOURCE, TARGET), (27, 9)))
     axes = _axes(4.6, 3.4)
-    axes.scatter(points[order, 0], points[order, 1], c=colours, s=9, alpha=0.6, linewidths=0, rasterized=True)
+    axes.scatter(
+        points[order, 0], points[order, 1], c=colours, s=sizes, alpha=0.6, linewidths=0, rasterized=True
+    )
     axes.set_axis_off()
     return _finish(axes)
 

@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
+from torchrda._pooling import without_lone_values
 from torchrda._sentences import describe
 from torchrda.data import Domain
 from torchrda.data.schema import shared_unit
@@ -42,7 +44,7 @@ def make_record(
     )
     bound = Bound(settings["bound"]["lam"], settings["bound"]["delta"])
     if data.classes is None:
-        spread = float(np.std(np.asarray(data.source.labels)))
+        spread = float(without_lone_values(torch.tensor(data.source.labels)[:, None]).std(correction=0))
         bound = bound._replace(max_loss=settings["bound"]["max_loss"] or 2 * spread or 1.0)
     elif predictor.outcome and predictor.outcome.adapted:
         bound = bound._replace(calibrated=isinstance(predictor.body, Candidates))

@@ -80,6 +80,11 @@ def read_inputs(settings: Config) -> Inputs:
     if not (data._indices(data.held_out) >= 0).any():
         units = "rows" if data.source.groups is None else "groups"
         raise ValueError(f"The source has too few {units} to hold any out for the bound. Give it more.")
+    if len(data.source) < 2 * SUMMARY_ROWS:  # as two classes have
+        raise ValueError(
+            f"Only {len(data.source)} source rows are left to train on, and a run's checkpoint would give "
+            f"fewer than {2 * SUMMARY_ROWS} away. Give it more, or use LambdaShiftRegressor."
+        )
     if not any(map(_is_table, filter(None, [*sources, target, data.labelled_target]))):
         for name in (
             name for name in READ_OPTIONS if name != "signals" and getattr(options, name) is not None

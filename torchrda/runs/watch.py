@@ -12,6 +12,7 @@ from torchrda.bounds.limits import mean_limit
 from torchrda.bounds.scores import FEW_CLASSES
 from torchrda.data import Domain
 from torchrda.methods import Predictor
+from torchrda.methods.scaling import commonest_columns, varying_counts
 from torchrda.runs.scorer import table_spec
 from torchrda.shift.duplicates import have_twins
 from torchrda.shift.profile import Profile
@@ -45,7 +46,8 @@ class Watch(NamedTuple):
         columns: Any = [name for name in numbers if name not in source.inputs.attrs.get("dates", ())] or None
         features = _features(model, source, columns)
         if is_sparse(features):
-            columns = np.argsort(-features.getnnz(0), kind="stable")[:_SPARSE_COLUMNS].tolist()
+            counts = varying_counts(read(features, slice(None), _CPU))
+            columns = commonest_columns(counts, _SPARSE_COLUMNS).tolist()
         others = (_features(model, each.take(some_rows(each)), columns) for each in (held_out, target))
         trained, held, new = (_dense(each, columns) for each in (features, *others))
         few = some_rows(source, 4 * _ROWS)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from torchrda._pooling import without_lone_values
 from torchrda._statistics import sum_by
 from torchrda.functional import ordinary_limits
 from torchrda.shift.alignment import Alignment
@@ -46,7 +47,7 @@ class GainOffset(Alignment):
 
 
 class ColumnMoments(NamedTuple):
-    """What a gain and an offset are fitted to. Wild values are capped.
+    """What a gain and an offset are fitted to. Wild and lone values are capped.
 
     Attributes:
         means, variances: Of each class of the source and, last, of the target, (V + 1, D).
@@ -64,7 +65,9 @@ class ColumnMoments(NamedTuple):
         """From dense rows. Every class occurs among the `labels`."""
         (low, high), classes = source.aminmax(dim=0), int(labels.max()) + 1
         category = torch.stack([((x == low) | (x == high)).all(0) for x in (source, target)]).all(0)
-        source, target = (x.clamp(*ordinary_limits(x)).double() for x in (source, target))
+        source, target = (
+            without_lone_values(x.clamp(*ordinary_limits(x))).double() for x in (source, target)
+        )
         weights = (weights / sum_by(labels, weights, classes)[labels]).double()[:, None]
         means = sum_by(labels, weights * source, classes)
         variances = sum_by(labels, weights * (source - means[labels]).square(), classes)

@@ -12,6 +12,8 @@ from torch import Generator, Tensor
 
 from torchrda._modules import DataSizedModule, exporting
 from torchrda._neighbours import averaged_sample
+from torchrda._pooling import mean_near
+from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, thinned, unit_rows
 from torchrda.shift.gain_offset import GainOffset
 
@@ -134,14 +136,15 @@ def fit_novelty(
     new &= bool(views)
 
     novelty = Novelty(target.alignment).to(source.device)
-    novelty.classes, novelty.span = torch.cat([anchors, target.centres]), span
+    # Centres that moved toward the source's own rows could be solved for a few of them.
+    novelty.classes, novelty.span = torch.cat([anchors, target.centres if views else anchors]), span
     novelty.cosine.fill_(cosine)
     reach = novelty.reach(target.rows[~new])
     near = reach.amin(1)
     others = (count * reach.mean() - near.mean()) / (count - 1)
-    novelty.radius = near.quantile(1 - STRAYS).maximum(near.median().lerp(others, _NEW))
-    novelty.inner = near.quantile(_NEAREST)
-    if new.any():
+    novelty.inner, typical, far = mean_near(near, near.quantile(near.new_tensor([_NEAREST, 0.5, 1 - STRAYS])))
+    novelty.radius = far.maximum(typical.lerp(others, _NEW))
+    if new.sum() >= SUMMARY_ROWS <= (~new).sum():
         (known, _), (unknown, sizes) = (
             _clusters(_points(target.rows[x], cosine), generator) for x in (~new, new)
         )
@@ -198,10 +201,13 @@ def _place(view: GainOffset, rows: Tensor, anchors: Tensor, cosine: float, gener
 
 
 def _clusters(points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
-    """The centres of small clusters, and their sizes."""
+    """The means of small clusters, and their sizes. One that is too small to store joins its neighbours."""
     centres = kmeans(points, min(1 + len(points) // _ROWS_A_CENTRE, _MOST_CENTRES), generator)
-    kept, sizes = nearest_centre(points, centres).unique(return_counts=True)
-    return centres[kept], sizes
+    while True:
+        nearest = nearest_centre(points, centres)
+        if (sizes := nearest.bincount(minlength=len(centres))).min() >= SUMMARY_ROWS:
+            return sum_by(nearest, points, len(sizes)) / sizes[:, None], sizes
+        centres = centres[sizes.argsort(stable=True)[1:]]
 
 
 def _groups(centres: Tensor, sizes: Tensor, gap: float) -> Tensor:

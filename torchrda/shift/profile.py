@@ -5,8 +5,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchrda._statistics import beyond_span, principal_axes, sum_by
-from torchrda.functional import ordinary_limits
+from torchrda._pooling import (
+    group_means,
+    mean_near,
+    pooled_limits,
+    pooled_range,
+    shared_axes,
+    without_lone_values,
+)
+from torchrda._privacy import SUMMARY_ROWS
+from torchrda._statistics import beyond_span
 
 _AXES, _ROWS_AN_AXIS = 32, 10
 _LEAST_VARIANCE = 0.05
@@ -17,7 +25,7 @@ class Profile(NamedTuple):
     """Rows are dense, (N, D), and may hold NaN for a gap.
 
     Attributes:
-        low, high, mean, deviation: Of each column's ordinary values.
+        low, high, mean, deviation: Of each column's ordinary values. Each end is a mean of five.
         centre, spread: The same two moments after the column's tails have been drawn in.
         axes, variances: The leading principal components of those columns, and last the variance of the rest.
         class_means: In the same units, (V, D). Where shares are not judged, all rows are one class.
@@ -42,23 +50,29 @@ class Profile(NamedTuple):
 
     @classmethod
     def of(cls, source: Tensor, classes: Tensor, held_out: Tensor) -> "Profile":
-        generator, sizes = torch.Generator().manual_seed(0), classes.bincount()
-        source = source.where(~source.isnan(), source.nanmedian(0).values.nan_to_num())
-        source = source.clamp(*ordinary_limits(source))
-        (low, high), (deviation, mean) = source.aminmax(dim=0), torch.std_mean(source, 0, correction=0)
+        generator, common = torch.Generator().manual_seed(0), classes.bincount()[classes] >= SUMMARY_ROWS
+        if common.any():  # a sample may have few rows of a class
+            source, classes = source[common], classes[common]
+        source = without_lone_values(source)
+        source = source.where(
+            ~source.isnan(), mean_near(source, source.nanmedian(0).values[None]).nan_to_num()
+        )
+        source = source.clamp(*pooled_limits(source))
+        (low, high), (deviation, mean) = pooled_range(source), torch.std_mean(source, 0, correction=0)
         deviation = deviation.where(low < high, torch.inf)  # the model cannot use a constant column
         spread, centre = torch.std_mean(((source - mean) / deviation).asinh(), 0, correction=0)
         scales = low, high, mean, deviation, centre, spread.where(spread > 0, 1)
         profile = cls(*scales, Tensor(), Tensor(), Tensor(), 0.0, (0, 0, 0), (len(source), len(held_out)))
         points = profile.points(source)
-        axes = principal_axes(points, min(_AXES, 1 + len(points) // _ROWS_AN_AXIS), generator)
-        along, rest = (part.mean(0) for part in _energies(points, axes))
+        axes, shared = shared_axes(points, min(_AXES, 1 + len(points) // _ROWS_AN_AXIS), generator)
+        along, rest = (part.mean(0) for part in _energies(points[shared], axes))
         variances = torch.cat([along, rest / max(int((low < high).sum()) - len(along), 1)])
+        distances = profile.beyond(held_out).norm(dim=1)
         profile = profile._replace(
             axes=axes,
             variances=variances.clamp(min=_LEAST_VARIANCE),
-            class_means=(sum_by(classes, points, len(sizes)) / sizes[:, None])[sizes > 0],
-            reach=max(2 * float(profile.beyond(held_out).norm(dim=1).quantile(0.99)), _FAR),
+            class_means=group_means(classes.unique(return_inverse=True)[1], points),
+            reach=max(2 * float(mean_near(distances, distances.quantile(0.99)[None])), _FAR),
         )
         shuffled = held_out.gather(0, torch.rand(held_out.shape, generator=generator).argsort(0))
         found = profile.outside(held_out), profile.unrelated(held_out), profile.unrelated(shuffled)
