@@ -64,7 +64,7 @@ def data_path(name: str) -> Path:
 
 
 def encode(encoder: str, source: Any, target: Any) -> tuple[Any, Any]:
-    from torchrda.encoders import build_encoder
+    from torchrda.encoders.building import build_encoder
 
     built = build_encoder(encoder, source, target)
     return built.encode(source), built.encode(target)

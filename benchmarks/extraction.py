@@ -14,8 +14,9 @@ import time
 import numpy as np
 import torch
 
-from torchrda.data import concatenate, read_domain
-from torchrda.encoders import build_encoder
+from torchrda.data import read_domain
+from torchrda.data.combining import concatenate
+from torchrda.encoders.building import build_encoder
 
 ROUNDS, IMAGES = 3, 64
 

@@ -15,8 +15,10 @@ from kept import by_seed, remembered, results_folder
 from torch import nn
 
 from torchrda import LambdaShiftLoss
-from torchrda.data import class_names, label_indices, read_domain
-from torchrda.encoders import augment, build_encoder
+from torchrda.data import read_domain
+from torchrda.data.labels import class_names, label_indices
+from torchrda.encoders.augmentation import augment
+from torchrda.encoders.building import build_encoder
 
 RESULTS = results_folder("pretrained_loop")
 STEPS, HEAD_STEPS = 400, 1000

@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import root_mean_squared_error
 
 from torchrda.data import ReadOptions, read_domain
-from torchrda.encoders import build_encoder
+from torchrda.encoders.building import build_encoder
 from torchrda.estimators import LambdaShiftRegressor
 
 SEEDS = range(10)

@@ -129,6 +129,19 @@ def test_what_a_release_showed_is_still_there(listing):
     ]
 
 
+def test_the_manual_shows_every_export():
+    assert not [path for path in exports() if not shown(path.rpartition(".")[2], manual())]
+
+
+def test_the_risk_from_its_parts():
+    names = {}
+    exec(
+        re.search(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(encoding="utf-8"), re.S)[1],
+        names,
+    )
+    assert names["risk"] == pytest.approx(0.25 * (0.9 * 0.25 * 2 / 3 + 0.1 * 0.25) + 0.75 * 1.5)
+
+
 def most_positions(name, pages):
     """The most arguments that a call of `name` on these `pages` gives by position."""
     calls = []

@@ -9,15 +9,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-__all__ = [
-    "CellStatistics",
-    "binary_hinge",
-    "cell_statistics",
-    "lambda_shift_risk",
-    "multiclass_hinge",
-    "region_mass",
-    "worst_case_loss",
-]
+__all__ = ["binary_hinge", "cell_statistics", "lambda_shift_risk", "region_mass"]
 
 Cell = Literal["max", "mean"]
 

@@ -6,7 +6,10 @@ import pytest
 import torch
 from torch.utils.data import TensorDataset
 
-from torchrda.data import align, class_names, concatenate, label_indices, read_domain, write_predictions
+from torchrda.data import read_domain
+from torchrda.data.combining import align, concatenate
+from torchrda.data.labels import class_names, label_indices
+from torchrda.data.predictions import write_predictions
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 y = np.array([1, -1, 1, -1])

@@ -5,7 +5,9 @@ import pytest
 import torch
 from PIL import Image
 
-from torchrda.data import Images, concatenate, read_domain
+from torchrda.data import read_domain
+from torchrda.data.combining import concatenate
+from torchrda.data.images import Images
 
 
 def save(path, image=None, **options):

@@ -7,7 +7,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from torchrda.data import ReadOptions, align, class_names, concatenate, label_indices, read_domain
+from torchrda.data import ReadOptions, read_domain
+from torchrda.data.combining import align, concatenate
+from torchrda.data.labels import class_names, label_indices
 from torchrda.data.tables import MAX_COLUMNS
 
 ROWS = [

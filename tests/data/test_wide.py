@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from torchrda.data import ReadOptions, cells, class_names, read_domain
-from torchrda.data.labels import MAX_CLASSES
+from torchrda.data import ReadOptions, cells, read_domain
+from torchrda.data.labels import MAX_CLASSES, class_names
 from torchrda.data.scores import read_scores
 from torchrda.encoders.table import Table
 from torchrda.estimators import LambdaShiftClassifier

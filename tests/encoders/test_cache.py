@@ -5,8 +5,9 @@ import pytest
 import torch
 from torch import nn
 
-from torchrda.data import Images
-from torchrda.encoders import Encoder, cache
+from torchrda.data.images import Images
+from torchrda.encoders import cache
+from torchrda.encoders.base import Encoder
 
 PIXELS = np.random.default_rng(0).integers(256, size=(30, 4, 4), dtype=np.uint8)
 

@@ -10,8 +10,11 @@ import torch
 from scipy import sparse
 from torch import nn
 
-from torchrda.data import Images, read_domain
-from torchrda.encoders import augment, build_encoder, restore_encoder, table
+from torchrda.data import read_domain
+from torchrda.data.images import Images
+from torchrda.encoders import table
+from torchrda.encoders.augmentation import augment
+from torchrda.encoders.building import build_encoder, restore_encoder
 
 RANDOM = np.random.default_rng(0)
 FEATURES = RANDOM.normal(size=(6, 5)).astype(np.float16)

@@ -15,8 +15,8 @@ from huggingface_hub.errors import LocalEntryNotFoundError
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from torchrda import runs
-from torchrda.data import Images
-from torchrda.encoders import build_encoder, restore_encoder
+from torchrda.data.images import Images
+from torchrda.encoders.building import build_encoder, restore_encoder
 
 TEXTS = ["a good book", "bad", "not a good book"]
 IMAGES = Images(np.zeros((2, 28, 28), np.uint8))

@@ -7,7 +7,8 @@ from lightning.pytorch import Trainer
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from torchrda.data import label_indices, read_domain
+from torchrda.data import read_domain
+from torchrda.data.labels import label_indices
 from torchrda.lightning import BoundMonitor, DomainDataModule, LambdaShiftModule
 from torchrda.methods.batches import draw_rows
 

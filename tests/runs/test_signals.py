@@ -14,7 +14,7 @@ from torch.utils.data import TensorDataset
 
 from torchrda import runs
 from torchrda.data import ReadOptions, read_domain
-from torchrda.encoders import build_encoder
+from torchrda.encoders.building import build_encoder
 from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
 from torchrda.report.traces import Traces

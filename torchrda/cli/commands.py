@@ -51,7 +51,7 @@ def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
 
 def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    from torchrda.data import write_predictions
+    from torchrda.data.predictions import write_predictions
     from torchrda.runs.folder import check_predictions_file, files_read
     from torchrda.runs.keys import read_options
 

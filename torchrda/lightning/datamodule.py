@@ -12,8 +12,10 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from torchrda._statistics import ranks_within
-from torchrda.data import Domain, ReadOptions, align, class_names, concatenate, label_indices, read_domain
+from torchrda.data import Domain, ReadOptions, read_domain
+from torchrda.data.combining import align, concatenate
 from torchrda.data.datasets import in_form_of
+from torchrda.data.labels import class_names, label_indices
 from torchrda.data.one_target import check_one_target, row_axes
 from torchrda.data.reading import read_sources
 from torchrda.data.rows import is_row_list

@@ -14,7 +14,8 @@ from torchrda._modules import evaluating, take
 from torchrda._precision import HALF
 from torchrda.data.datasets import as_inputs
 from torchrda.data.rows import RowForm
-from torchrda.encoders import Encoder, build_encoder, restore_encoder
+from torchrda.encoders.base import Encoder
+from torchrda.encoders.building import build_encoder, restore_encoder
 from torchrda.encoders.origin import centred
 from torchrda.encoders.several import SeveralInputs, explaining_missing_inputs
 from torchrda.lightning.datamodule import Centred, DomainDataModule

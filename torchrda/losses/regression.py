@@ -15,7 +15,8 @@ from torchrda.functional import (
 from torchrda.losses.checks import check_features, check_finite, check_indices, check_rows
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.tracker import RegionTracker, stateful
-from torchrda.regions import KMeansRegions, Partition, Regions
+from torchrda.regions import KMeansRegions, Regions
+from torchrda.regions.base import Partition
 from torchrda.shift.guard import reweight
 
 REGRESSION_LAM = 0.0  # larger values gain little in benchmarks/regression.py, and can lose much

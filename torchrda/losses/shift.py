@@ -22,7 +22,8 @@ from torchrda.losses import checks, terms
 from torchrda.losses.rows import Rows, gathered, repeat_counted
 from torchrda.losses.source import SourceLosses, position_losses, two_class_labels, two_logits
 from torchrda.losses.tracker import RegionTracker, Sample, stateful
-from torchrda.regions import KMeansRegions, Partition, PrototypeRegions, Regions
+from torchrda.regions import KMeansRegions, PrototypeRegions, Regions
+from torchrda.regions.base import Partition
 from torchrda.shift.guard import RunningGuard
 
 _REFRESH = 20  # training calls between two updates of the regions

@@ -12,7 +12,8 @@ from torchrda._modules import DataSizedModule
 from torchrda._statistics import thinned
 from torchrda.functional import row_counts
 from torchrda.losses.checks import check_regions
-from torchrda.regions import Partition, Regions
+from torchrda.regions import Regions
+from torchrda.regions.base import Partition
 
 Sample = tuple[Tensor, Tensor, Tensor]  # source features, their labels, and target features
 _Arguments = ParamSpec("_Arguments")

@@ -12,7 +12,7 @@ from torchrda._matrix import map_rows, read
 from torchrda._pooling import levelled
 from torchrda._precision import device_of
 from torchrda._statistics import equalised, ranks_within
-from torchrda.encoders import Encoder
+from torchrda.encoders.base import Encoder
 from torchrda.functional import Cell
 from torchrda.losses.qp_head import QPHead
 from torchrda.methods.batches import Batch, Batches

@@ -12,7 +12,7 @@ from torch.utils.data import ConcatDataset
 
 from torchrda._matrix import map_rows
 from torchrda._precision import device_of
-from torchrda.data import Images
+from torchrda.data.images import Images
 from torchrda.encoders.augmentation import Augmentation, augment
 from torchrda.encoders.inputs import Mapped, joined
 from torchrda.functional import region_mass

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchrda._matrix import map_rows, read
 from torchrda._modules import evaluating
 from torchrda._precision import device_of
-from torchrda.encoders import Encoder
+from torchrda.encoders.base import Encoder
 from torchrda.encoders.plain import Identity
 from torchrda.losses.class_shift import ClassShiftLoss
 from torchrda.losses.gather import gather_rows, own_rows

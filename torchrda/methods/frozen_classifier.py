@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchrda._matrix import map_rows, read, stack
 from torchrda._precision import device_of, on_float64_device
 from torchrda._statistics import bias_toward, equalised, sum_by, thinned
-from torchrda.encoders import Encoder
+from torchrda.encoders.base import Encoder
 from torchrda.functional import region_mass
 from torchrda.losses.class_shift import ClassShiftLoss
 from torchrda.losses.heads import ScoreHead
@@ -19,7 +19,7 @@ from torchrda.methods.candidates import Candidates
 from torchrda.methods.geometry import Geometry, choose_geometry
 from torchrda.methods.placing import Placer
 from torchrda.methods.predictor import Outcome, Predictor
-from torchrda.regions import Partition
+from torchrda.regions.base import Partition
 from torchrda.shift.alignment import reading
 from torchrda.shift.class_shares import class_factors
 from torchrda.shift.findings import Finding, finding, missing_among

@@ -10,7 +10,7 @@ from torchrda._matrix import Matrix, join, map_rows, read, stack
 from torchrda._pooling import rows_to_omit, shared_axes
 from torchrda._precision import device_of, float64_device, on_float64_device
 from torchrda._statistics import sum_by
-from torchrda.encoders import Encoder
+from torchrda.encoders.base import Encoder
 from torchrda.losses.heads import RidgeHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
 from torchrda.methods.base import Domains, Method, Training, sample
@@ -18,7 +18,8 @@ from torchrda.methods.batches import Batch, Batches, weighted_rows
 from torchrda.methods.components import Components
 from torchrda.methods.drift import weigh_drift
 from torchrda.methods.predictor import Outcome, Predictor
-from torchrda.regions import KMeansRegions, Partition
+from torchrda.regions import KMeansRegions
+from torchrda.regions.base import Partition
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.gain_offset import GainOffset
 from torchrda.shift.guard import reweight

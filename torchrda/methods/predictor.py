@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torchrda._matrix import map_rows
 from torchrda._modules import evaluating
 from torchrda._precision import FullPrecision, device_of, float64
-from torchrda.encoders import Encoder
+from torchrda.encoders.base import Encoder
 from torchrda.encoders.origin import centred
 from torchrda.encoders.tensor_forms import from_named
 from torchrda.shift.alignment import Alignment, reading

@@ -5,7 +5,8 @@ from typing import Any
 
 from torch import nn
 
-from torchrda.encoders import Encoder, restore_encoder
+from torchrda.encoders.base import Encoder
+from torchrda.encoders.building import restore_encoder
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.methods.settings import Settings, make_predictor
 from torchrda.shift import Finding

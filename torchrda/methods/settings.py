@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any, Literal, get_args, get_origin
 
 from torchrda.data.labels import label_key
-from torchrda.encoders import Encoder
+from torchrda.encoders.base import Encoder
 from torchrda.functional import check_choice, check_lam
 from torchrda.methods.base import BUILT_IN, Classifier, Method
 from torchrda.methods.end_to_end import EndToEnd, EndToEndClassifier, EndToEndRegressor

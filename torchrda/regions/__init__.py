@@ -1,8 +1,8 @@
 """Ways to split feature space into regions."""
 
-from torchrda.regions.base import Partition, Regions
+from torchrda.regions.base import Regions
 from torchrda.regions.grid import GridRegions
 from torchrda.regions.kmeans import KMeansRegions
 from torchrda.regions.prototypes import PrototypeRegions
 
-__all__ = ["GridRegions", "KMeansRegions", "Partition", "PrototypeRegions", "Regions"]
+__all__ = ["GridRegions", "KMeansRegions", "PrototypeRegions", "Regions"]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from torchrda.data.cells import MISSING, MISSING_NUMBER, own_marks
 from torchrda.data.labels import NUMBER
-from torchrda.encoders import Encoder
+from torchrda.encoders.base import Encoder
 from torchrda.encoders.origin import centred
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.signals import ChannelScale, Signals

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchrda._privacy import SUMMARY_ROWS, RowWarning
-from torchrda.data import Domain, ReadOptions, label_indices, read_domain
+from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.data.answers import Answers, is_sheet, labelled_rows, read_answers, with_restored_classes
 from torchrda.data.columns import listed
 from torchrda.data.combining import joint_schema
+from torchrda.data.labels import label_indices
 from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from torchrda.bounds import Certificate
-from torchrda.data import Domain, label_indices
-from torchrda.data.labels import is_missing, label_key
+from torchrda.data import Domain
+from torchrda.data.labels import is_missing, label_indices, label_key
 from torchrda.runs.record import Record
 from torchrda.runs.scorer import Outputs
 

@@ -9,7 +9,8 @@ import torch
 from torchrda.bounds.classification import classifier_held_out
 from torchrda.bounds.held_out import HeldOut
 from torchrda.bounds.regression import regressor_held_out
-from torchrda.data import Domain, label_indices
+from torchrda.data import Domain
+from torchrda.data.labels import label_indices
 from torchrda.methods.summary import Summary
 from torchrda.runs.scorer import Outputs, Scorer
 from torchrda.runs.seen import Seen

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from torchrda.bounds.auditing import share_interval
-from torchrda.data import Domain, write_predictions
+from torchrda.data import Domain
+from torchrda.data.predictions import write_predictions
 from torchrda.methods.saving import FORMAT_VERSION
 from torchrda.report import render_report
 from torchrda.report.labelling import picture_of
