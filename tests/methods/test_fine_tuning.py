@@ -99,13 +99,11 @@ def test_a_checkpoint_is_the_finished_model_and_resumes_exactly(encoder, tmp_pat
     assert torch.equal(fit({}, encoder=encoder, resume=tmp_path / "step=16.ckpt").predict(TARGET), expected)
 
 
-def test_a_checkpoint_from_before_fine_tuning_goes_on_end_to_end(tmp_path):
+def test_a_checkpoint_that_trained_end_to_end_goes_on_so(tmp_path):
+    """Any of format 1 did, whatever its settings mean today."""
     saver = ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=20, save_top_k=-1)
     expected = fit({"fine_tune": False}, saver).predict(TARGET)
-    checkpoint = torch.load(tmp_path / "step=20.ckpt", weights_only=True) | {"format_version": 4}
-    del checkpoint["tuned"]
-    torch.save(checkpoint, tmp_path / "old.ckpt")
-    assert torch.equal(fit({}, resume=tmp_path / "old.ckpt").predict(TARGET), expected)
+    assert torch.equal(fit({}, resume=tmp_path / "step=20.ckpt").predict(TARGET), expected)
 
 
 @pytest.mark.parametrize(

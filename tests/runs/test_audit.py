@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import hypergeom
 from sklearn.metrics import precision_score, recall_score
 
 from torchrda import runs
@@ -67,7 +68,9 @@ def test_the_figures_are_those_of_the_rows_and_lead_the_report(run):
     predicted = run.predict(patients(300, 1)).set_index("id").prediction
     result, guessed = run.audit(sheet, tolerance=0.5), predicted[sheet["id"]].to_numpy()
     assert result.error == np.mean(guessed != sheet["label"]) and result.verdict == "holds"
-    assert result.low < np.mean(predicted.to_numpy() != patients(300, 1).disease) < result.high
+    totals = np.arange(301)
+    possible = totals[hypergeom.cdf(np.sum(guessed != sheet["label"]), 300, totals, 60) > 0.025]
+    assert result.low <= result.error and result.high == pytest.approx(possible.max() / 300)
     for name, score in ("recall", recall_score), ("precision", precision_score):
         expected = score(sheet["label"], guessed, labels=[x["label"] for x in result.classes], average=None)
         assert [x[name]["value"] for x in result.classes] == pytest.approx(expected)

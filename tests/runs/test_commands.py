@@ -128,7 +128,7 @@ def test_a_tolerance_that_is_no_share_is_refused(tolerance, files, cli):
 
 @pytest.mark.parametrize("fault", [RuntimeError("boom"), KeyError("boom"), SystemExit(1), SystemExit()])
 def test_an_unexpected_error_is_neither_success_nor_a_missed_tolerance(fault, cli, monkeypatch):
-    monkeypatch.setattr(runs, "load", Mock(side_effect=fault))
+    monkeypatch.setattr("torchrda.runs.storing.open_run", Mock(side_effect=fault))
     assert "Traceback" in cli("certify run new.npz --tolerance 0.2", status=3).err
 
 

@@ -42,7 +42,7 @@ def test_from_files_to_predictions(case, files, cli, monkeypatch):
     domains = f"--data.source source{suffix} --data.target target{suffix}"
     cli(f"fit --config {case.split()[0]}.yaml {domains} --trainer.max_steps 30 --out run {extra}")
     names = {"config.yaml", "metrics.json", "model.ckpt", "predictions.csv", "report.html"}
-    assert {path.name for path in Path("run").iterdir()} == names
+    assert {path.name for path in Path("run").iterdir()} == names | {".torchrda.lock"}
     metrics = json.loads(Path("run/metrics.json").read_text())
     assert metrics["format_version"] == torch.load("run/model.ckpt", weights_only=True)["format_version"] == 8
     assert metrics["oracle"]["rmse"] < 0.5 if "regression" in case else metrics["oracle"]["accuracy"] > 0.8

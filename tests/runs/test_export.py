@@ -16,6 +16,7 @@ import torch
 from torchrda import runs
 from torchrda.encoders.signals import Signals
 from torchrda.runs import exporting
+from torchrda.runs.storing import open_run
 
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxscript")
@@ -152,7 +153,8 @@ def test_a_released_run(name, target, shape):
 
 def test_a_pretrained_encoder_gets_the_pixels_that_it_expects():
     """Converting a transformer is slow, so this runs the module that would be converted."""
-    model = exporting._Exported(run := runs.load(RELEASED / "dinov2"))
+    run = runs.load(RELEASED / "dinov2")
+    model = exporting._Exported(open_run(run.folder).record.scorer, None)
     _, rows = runpy.run_path(EXAMPLE)["read_rows"](
         RELEASED / "images_target.npz", {"input": model.input.about}
     )

@@ -244,8 +244,8 @@ def test_columns_that_cannot_be_found_can_be_named(cli):
     for table, name in zip(tables, ("a.csv", "b.csv"), strict=True):
         table.to_csv(name, index=False)
     assess = "assess --source a.csv --target b.csv --out run --overwrite"
-    assert "--probabilities no=COLUMN" in cli(assess, status=2).err
-    assert "Did you mean `probabilities` 'risk'" in cli(f"{assess} --probabilities yes=riks", status=2).err
+    assert "--probabilities, as in 'no=COLUMN'" in cli(assess, status=2).err
+    assert "Did you mean --probabilities 'risk'" in cli(f"{assess} --probabilities yes=riks", status=2).err
     assert "each class" in cli(f"{assess} --probabilities ill=risk", status=2).err
     assert "Did you mean `prediction` 'call'" in cli(f"{assess} --probabilities risk --prediction cal", 2).err
     for flags in "--probabilities risk", "--probabilities YES=risk --prediction call":

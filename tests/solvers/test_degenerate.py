@@ -115,7 +115,7 @@ def test_bad_input(change, message):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cvxpy", None)
-    with pytest.raises(ImportError, match=r"torchrda\[cvx\]"):
+    with pytest.raises(ImportError, match=r"pip install -e .*\[cvx\]"):
         solve_lasso(*data())
 
 

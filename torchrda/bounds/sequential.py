@@ -5,7 +5,6 @@ of rows. So one may go on drawing until the answer is clear. Each limit rises wi
 """
 
 import numpy as np
-from scipy import stats
 
 from torchrda.bounds.limits import Floats, last_within
 
@@ -27,6 +26,8 @@ def count_limit(wrong: Floats, population: int, first: int, delta: float) -> flo
     >>> count_limit(np.zeros(60), 1000, 60, 0.05)
     0.057
     """
+    from scipy import stats
+
     seen = np.cumsum(wrong, dtype=int)
     grid = np.unique(np.round(population * _TOTALS))
     kept = grid[grid <= population * seen[-1] / len(seen)][-1]  # the limit never lies below what was seen

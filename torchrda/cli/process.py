@@ -16,7 +16,8 @@ from typing import Any
 TOLERANCE_MISSED, BAD_INPUT, FAULT, INTERRUPTED, TERMINATED = 1, 2, 3, 130, 143
 SPELT = {"λ": "lambda", "δ": "delta", "σ": "sigma", "→": "->", "−": "-", "‖": "|"}
 _FLAGS = re.compile(
-    r"`(out|overwrite|resume|plugin|seed|rows|tolerance|checkpoint_every|(data|model|bound|trainer)\.\w+)`"
+    r"`(out|overwrite|resume|plugin|seed|rows|tolerance|prediction|probabilities|checkpoint_every"
+    r"|(data|model|bound|trainer)\.\w+)`"
 )
 
 

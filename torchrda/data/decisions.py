@@ -131,7 +131,7 @@ def _choose(found: list[_Candidate], chances: np.ndarray, tables: Sequence[Score
     names = [next(x.header(each.key) for x in tables if each.key in x.rows.inputs) for each in rivals]
     raise ValueError(
         f"The model's decisions may stand in {listed(names)}, and then are not always its likeliest class. "
-        f"Name their column with `prediction`, as in --prediction {names[0]!r}; or give {LIKELIEST!r} there."
+        f"Name their column with `prediction`, such as {names[0]!r}; or give {LIKELIEST!r} there."
     )
 
 

@@ -58,7 +58,7 @@ def class_columns(columns: dict[str, pd.Series], labels: np.ndarray, name: str, 
     raise ValueError(
         f"{name} needs a column of probabilities for each of its classes {listed(sorted(known))}, and which "
         f"of {listed([*own.values()])} those are is not clear. Call them as in 'probability_{min(known)}', "
-        f"or name them with `probabilities`, as in --probabilities {min(known)}=COLUMN."
+        f"or name them with `probabilities`, as in '{min(known)}=COLUMN'."
     )
 
 

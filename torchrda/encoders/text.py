@@ -56,13 +56,12 @@ class Sentence(Transformer):
         pooling: str = "mean",
         prefix: str = "",
         *,
-        first_token: bool = False,  # how format 1 says "cls"
         model: Any = None,
     ) -> None:
         from tokenizers import Tokenizer
 
         super().__init__()
-        self.config, self.pooling, self.prefix = config, "cls" if first_token else pooling, prefix
+        self.config, self.pooling, self.prefix = config, pooling, prefix
         self.tokenizer_json, self.tokenizer = tokenizer, Tokenizer.from_str(tokenizer)
         self.model = empty_transformer(config) if model is None else model
         if getattr(self.model, "pooler", None) is not None:

@@ -16,7 +16,7 @@ class Tfidf(Vectoriser):
     """Sparse TF-IDF of words and pairs of words.
 
     Args:
-        binary: Whether a term counts once however often a text has it. Formats 1 to 3 took the logarithm.
+        binary: Whether a term counts once however often a text has it. If not, the count's logarithm does.
     """
 
     geometry = "embedding"

@@ -18,7 +18,7 @@ from torchrda.shift.findings import Finding
 
 
 class Outcome(NamedTuple):
-    """What a method did. A checkpoint of version 0.1 does not say.
+    """What a method did. A checkpoint of format 1 does not say.
 
     Attributes:
         method: Its name.

@@ -1,4 +1,4 @@
-"""A model's checkpoint of each released format, as one of today's. No other code knows an earlier format."""
+"""A model's checkpoint of each released format, as one of today's."""
 
 from typing import Any
 
@@ -47,7 +47,9 @@ def _from_format_1(checkpoint: dict[str, Any]) -> None:
 
     With `outdated_body`, training goes on from the body that today's method has fitted.
     """
-    state = checkpoint["state_dict"]
+    state, encoder = checkpoint["state_dict"], checkpoint["encoder"]
+    if "first_token" in encoder:
+        encoder["pooling"] = "cls" if encoder.pop("first_token") else "mean"
     for old, new in _RENAMED.items():
         state.update(take(state, old, new))
     criterion, regions = take(state, "recipe.criterion."), take(state, "recipe.regions.")

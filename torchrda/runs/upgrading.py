@@ -1,4 +1,4 @@
-"""A finished run of each released format, as one of today's. No other code in `runs` reads an earlier one."""
+"""A finished run of each released format, as one of today's."""
 
 import re
 from dataclasses import replace

@@ -1,7 +1,7 @@
 """The built-in alignment: each column of the target has a gain and an offset of its own."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,11 +34,6 @@ class GainOffset(Alignment):
 
     def forward(self, features: Tensor) -> Tensor:
         return (features.to_dense() - self.centre) * self.gain + self.offset if len(self.gain) else features
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        for name, own in self._buffers.items():  # a regression of format 3 or earlier has none
-            state_dict.setdefault(prefix + name, own)
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def weakened(self, weight: float) -> "GainOffset":
         """Move rows only this part of the way."""

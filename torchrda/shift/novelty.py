@@ -5,7 +5,7 @@ scale where 0 is a typical row of that class and 1 is as far as the other classe
 known rows out, so that there are fewer the more remote they are. New classes form a second heap instead.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -90,11 +90,6 @@ class Novelty(DataSizedModule):
         lack = (1 - rows.square().sum(1, keepdim=True)).clamp(min=0)
         points = rows.where(lack > 0, _points(rows, self.cosine))
         return (_distances(points, self.classes).square() + self.cosine * lack).sqrt()
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        for name, own in self._buffers.items():  # format 6 and earlier have none
-            state_dict.setdefault(prefix + name, own)
-        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 class _Placed(NamedTuple):
