@@ -40,6 +40,15 @@ def test_a_regression_with_nearly_as_many_columns_as_rows_gives_the_same_ridge_m
     assert np.allclose(Ridge(5).fit(*drawn(rows, labels)).coef_, Ridge(5).fit(rows, labels).coef_, atol=2e-3)
 
 
+def test_with_more_columns_than_rows_a_regression_keeps_the_noise_between_its_groups():
+    rng = np.random.default_rng(0)
+    rows, labels = rng.normal(size=(100, 600)), rng.normal(size=100).astype("float32")
+    summary = Summary.of(Domains(rows, torch.tensor(labels)))
+    directions = (summary.means - summary.means.mean(0))[:, :-1].numpy().T
+    assert len(summary.axes) < 60
+    assert np.allclose((drawn(rows, labels)[0] @ directions).std(0), (rows @ directions).std(0), rtol=0.1)
+
+
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_matrix])
 def test_categories_and_counts_keep_their_values(form):
     rng = np.random.default_rng(0)

@@ -79,6 +79,10 @@ class Summary(NamedTuple):
         means = group_means(groups, points)
         points, axes = _within(groups, points, generator)
         spreads = (sum_by(groups, points.square().mean(1), len(sizes)) / sizes).sqrt()
+        if regression and axes.shape[1] < len(axes):
+            # A fit to the drawn rows would lean on any direction between the groups that lacked its noise.
+            axes = torch.linalg.qr(torch.cat([axes, means.T, torch.eye(len(axes))[:, -1:]], 1))[0]
+            axes = axes @ principal_axes(points @ axes, axes.shape[1], generator)
         along = points @ axes
         rest = (points - along @ axes.T).square().mean(0).sqrt()
         axes = (axes * along.square().mean(0).sqrt()).T
