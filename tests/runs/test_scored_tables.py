@@ -247,7 +247,7 @@ def test_columns_that_cannot_be_found_can_be_named(cli):
     assert "--probabilities, as in 'no=COLUMN'" in cli(assess, status=2).err
     assert "Did you mean --probabilities 'risk'" in cli(f"{assess} --probabilities yes=riks", status=2).err
     assert "each class" in cli(f"{assess} --probabilities ill=risk", status=2).err
-    assert "Did you mean `prediction` 'call'" in cli(f"{assess} --probabilities risk --prediction cal", 2).err
+    assert "Did you mean --prediction 'call'" in cli(f"{assess} --probabilities risk --prediction cal", 2).err
     for flags in "--probabilities risk", "--probabilities YES=risk --prediction call":
         cli(f"{assess} {flags}")
         assert predictions(runs.load("run")).prediction.tolist() == tables[1].call.tolist()

@@ -6,9 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-
-from torchrda._pooling import neighbour_means
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,8 +63,11 @@ def batch_lines(history: Sequence[Mapping[str, Any]], max_loss: float, *, percen
 
 def domain_map(source: Any, target: Any) -> str:
     """A sample of each domain, on its two principal components. A source point is the mean of five rows."""
+    import torch
     from scipy import sparse
     from sklearn.decomposition import KernelPCA
+
+    from torchrda._pooling import neighbour_means
 
     samples = [_sample(source), _sample(target)]
     rows = sparse.vstack(samples) if sparse.issparse(source) else np.nan_to_num(np.vstack(samples))
