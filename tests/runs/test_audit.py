@@ -178,7 +178,8 @@ def test_a_new_batch_has_an_audit_of_its_own(run, cli):
     assert "drawn from other rows" in cli(refit, status=2).err
     cli(f"{refit} --data.target april.csv")
     cli("fit -c run/config.yaml --seed 1 --out run --overwrite")
-    assert "did not draw" in cli("audit run april_sheet.csv", status=2).err and "audit" not in run.metrics
+    assert "did not draw" in cli("audit run april_sheet.csv", status=2).err
+    assert "audit" not in runs.load("run").metrics
 
 
 @pytest.mark.parametrize(

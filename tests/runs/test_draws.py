@@ -76,6 +76,36 @@ def test_nor_is_it_drawn_from_a_batch_that_was_not_the_target():
 def test_labelled_rows_from_elsewhere_take_no_row_from_the_audit():
     readings(40, 2).to_csv("others.csv", index=False)
     assert len(drawable(fit("table", "run", **{"data.labelled_target": "others.csv"}))) == 100
+    readings(40, 2).assign(id=range(40)).to_csv("others.csv", index=False)  # two exports, numbered alike
+    assert len(drawable(fit("table", "run", **{"data.labelled_target": "others.csv"}))) == 100
+
+
+def test_nor_do_they_where_one_column_is_much_larger_than_the_others():
+    for seed, name in enumerate(["source", "target", "others"]):
+        table = readings(100, seed).assign(a=10_000 * (np.arange(100) % 3))
+        np.savez(f"{name}.npz", X=table[[*"abcde"]], y=table.label)
+    files = {"data.source": "source.npz", "data.target": "target.npz", "data.labelled_target": "others.npz"}
+    assert len(drawable(runs.fit("features", files | QUICK))) == 100
+
+
+def test_rows_of_a_class_that_is_not_learnt_did_not_train_and_can_be_drawn():
+    readings(120, 0).assign(label=lambda x: x.label.mask(x.index < 3, 2)).to_csv("source.csv", index=False)
+    readings(100, 1).drop(columns="label").to_csv("target.csv", index=False)
+    sheet = fit("table", "first").ask(rows=20)
+    sheet.assign(label=[0, 1] * 4 + [2] * 12).to_csv("sheet.csv", index=False)
+    with pytest.warns(UserWarning, match="12 rows of .* were left out"):
+        assert len(drawable(fit("table", "second", **{"data.labelled_target": "sheet.csv"}))) == 92
+
+
+@pytest.mark.parametrize("name", ["v1.ckpt", "model.ckpt"])
+def test_a_verdict_never_enters_another_models_metrics(name):
+    shutil.copy(fit("table", "old").folder / "model.ckpt", "old.ckpt")
+    before = (fit("table", "run", seed=1).folder / "metrics.json").read_bytes()
+    guest = runs.load(shutil.copy("old.ckpt", f"run/{name}"))
+    assert guest.audit(filled(guest.ask()), tolerance=0.9).verdict == "holds"
+    assert Path("run/metrics.json").read_bytes() == before
+    with pytest.raises(FileNotFoundError, match="of this model"):
+        _ = guest.metrics
 
 
 def test_a_retrained_model_draws_independently_of_the_first():

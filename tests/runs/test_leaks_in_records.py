@@ -95,6 +95,11 @@ def test_a_source_of_such_classes_alone_is_refused():
         fit(np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) // 4)
 
 
+def test_so_is_a_regression_with_too_few_held_out_rows_to_pool():
+    with pytest.raises(ValueError, match="too few rows"):
+        fit(np.random.default_rng(0).normal(size=(14, 2)), np.arange(14.0), **{"data.task": "regression"})
+
+
 def assert_no_path(folder):
     for name in "model.ckpt", "report.html", "model.onnx":
         assert not (path := Path(folder, name)).exists() or b"alice" not in written(path), path

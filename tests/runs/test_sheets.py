@@ -93,7 +93,7 @@ def true_error(run, target):
     return np.mean(run.predict(target.drop(columns="label")).prediction != target.label)
 
 
-@pytest.mark.filterwarnings("error:The source has no class")
+@pytest.mark.filterwarnings("error:The model has no class")
 @pytest.mark.parametrize("name, day_first", [("us.csv", False), ("uk.csv", True), ("book.xlsx", False)])
 def test_spoilt_ids_and_classes_give_the_same_audit(run, fitted, sheet, name, day_first):
     result = run.audit(through_excel(sheet.sort_values("x1"), name, day_first))

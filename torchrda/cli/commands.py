@@ -100,6 +100,8 @@ def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         print("An id is the row's place among the data, counted from 0.")
     if command := next_command(saved, arguments.out, arguments.new, arguments.purpose):
         print(f"Then run: {command}")
+    if arguments.purpose == "training" and (seen := saved.record.seen) and len(seen.labelled):
+        print("That replaces the labels that trained this run. To keep them, paste both sheets into one.")
     return 0
 
 

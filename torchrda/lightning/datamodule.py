@@ -1,6 +1,7 @@
 """The data of a run: a labelled source and an unlabelled target."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, Literal, NamedTuple
@@ -89,8 +90,10 @@ class DomainDataModule(LightningDataModule):
         self.labelled_target: Domain | None = None
         if labelled_target is not None:
             few = in_form_of(whole, read(labelled_target, labelled=True), "`labelled_target`")
-            if every and self.classes != every:
-                few = few.take((self._indices(few) >= 0) | (label_indices(few.labels, every) < 0))
+            if every and (rare := (self._indices(few) < 0) & (label_indices(few.labels, every) >= 0)).any():
+                cause = f"{rare.sum():,} rows of {few.name} were left out, as the model has no such class."
+                warnings.warn(cause, stacklevel=2)
+                few = few.take(~rare)
             self.labels(few)  # refuses unknown classes now, not after the encoding
             self.labelled_target = align(whole, few) if len(few) else None
 

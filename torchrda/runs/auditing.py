@@ -14,11 +14,11 @@ from torchrda.data.answers import Answers, read_answers
 from torchrda.data.columns import listed
 from torchrda.data.labels import label_key
 from torchrda.data.sheets import Question, id_key
-from torchrda.runs.folder import METRICS, saved_metrics, write_json
+from torchrda.runs.folder import METRICS, write_json
 from torchrda.runs.ledger import Draws, ledger
 from torchrda.runs.names import short_name
 from torchrda.runs.record import Record, Saved
-from torchrda.runs.reporting import renew_report
+from torchrda.runs.reporting import own_metrics, renew_report
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ def audit(saved: Saved, sheet: Any, tolerance: float | None, options: ReadOption
         code = _batch_of(answers, batches)
         _enter(answers, draws := batches[code])
         result = _result(record, draws, tolerance)
-        if metrics := saved_metrics(saved.folder):  # a checkpoint alone has none, and no report
+        if metrics := own_metrics(saved):  # a checkpoint alone has none, and no report
             if draws.is_target:
                 metrics["audit"] = asdict(result)
             else:
@@ -136,7 +136,7 @@ def _as_unknown(labels: list[Any], classes: list[Any]) -> list[Any]:
     """A label that names none of the `classes` stands for the last of them, which is the unknown one."""
     keys = {"", *map(label_key, classes)}
     if new := list(dict.fromkeys(each for each in labels if label_key(each) not in keys)):
-        cause = f"The source has no class {listed(new, 5)}, so {classes[-1]!r} is right for those rows."
+        cause = f"The model has no class {listed(new, 5)}, so {classes[-1]!r} is right for those rows."
         warnings.warn(f"{cause} If a label is misspelt, correct it and audit again.", stacklevel=5)
     return [each if label_key(each) in keys else classes[-1] for each in labels]
 
@@ -145,7 +145,7 @@ def _by_class(classes: list[Any], labels: list[Any], pairs: list[tuple[str, str]
     """Each pair holds the keys of a row's label, which is empty if it is blank, and of its prediction."""
     names = {label_key(each): each for each in classes}
     if new := {label_key(each): each for each in labels if each is not None and label_key(each) not in names}:
-        cause = f"The source has no class {listed([*new.values()], 5)}, so those rows count as errors."
+        cause = f"The model has no class {listed([*new.values()], 5)}, so those rows count as errors."
         warnings.warn(f"{cause} If a label is misspelt, correct it and audit again.", stacklevel=5)
     both, true, guessed = Counter(pairs), Counter(x for x, _ in pairs), Counter(y for _, y in pairs)
     found = []

@@ -90,7 +90,8 @@ def _fit(
         reference = plain.predictor
     trainer, curves = train(model, data, settings, paths[not alone], identity, plugins, resume=resume)
 
-    record = make_record(model, reference, inputs, settings)
+    with noting(notes, show=leader):
+        record = make_record(model, reference, inputs, settings)
     saved = Saved(record, folder / folders.MODEL, "")
     if trainer.is_global_zero:
         saved = write_fit(record, folder, inputs, settings, curves, notes)

@@ -3,9 +3,8 @@
 from typing import Any
 
 from torchrda.bounds import Certificate
-from torchrda.runs.folder import saved_metrics
-from torchrda.runs.ledger import is_current
 from torchrda.runs.record import Saved
+from torchrda.runs.reporting import own_metrics
 
 
 def batch_entry(name: str, rows: int, certificate: Certificate) -> dict[str, Any]:
@@ -17,6 +16,6 @@ def batch_entry(name: str, rows: int, certificate: Certificate) -> dict[str, Any
 
 def audited_history(saved: Saved) -> tuple[dict[str, Any], ...]:
     """A run's batches. Its own has the limits of any audit, which only its `metrics.json` knows."""
-    audit = (saved_metrics(saved.folder) or {}).get("audit") if is_current(saved) else None
+    audit = (own_metrics(saved) or {}).get("audit")
     limits = audit and {"low": audit["low"], "high": audit["high"]}
     return *saved.record.earlier, (saved.record.batch or {}) | {"audit": limits}

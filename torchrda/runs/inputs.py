@@ -1,6 +1,7 @@
 """The domains of a fit, from its settings."""
 
 import warnings
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.data.answers import Answers, is_sheet, labelled_rows, read_answers, with_restored_classes
 from torchrda.data.columns import listed
 from torchrda.data.combining import joint_schema
-from torchrda.data.labels import label_indices
+from torchrda.data.labels import label_indices, label_key
 from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources
@@ -29,23 +30,26 @@ class _RunData(DomainDataModule):
     _CLASS_ROWS = SUMMARY_ROWS
 
     def _learnt(self, classes: list[Any], source: Domain) -> list[Any]:
-        sizes = np.bincount(label_indices(source.labels, classes))
-        learnt = [label for label, size in zip(classes, sizes, strict=True) if size >= SUMMARY_ROWS]
+        learnt = _common(classes, [source])
         if len(learnt) == len(classes):
             return classes
-        rare = listed([str(label) for label, size in zip(classes, sizes, strict=True) if size < SUMMARY_ROWS])
+        rare = listed([str(label) for label in classes if label not in learnt])
         cause = f"fewer than {SUMMARY_ROWS} rows, and a run's checkpoint would give those rows away."
         if len(learnt) < 2:
-            raise ValueError(
-                f"In {source.name}, {rare} have {cause} Label more rows, or use LambdaShiftClassifier."
-            )
+            raise ValueError(f"In {source.name}, {rare} have {cause} Add rows, or use LambdaShiftClassifier.")
         effect = "The model never predicts such a class, and its held-out rows count as errors."
         shown, kept = (
-            f"In {source.name}, {which} has {cause} {effect} Label more rows, or merge rare classes."
+            f"In {source.name}, {which} has {cause} {effect} Add source rows, or merge rare classes."
             for which in (f"each class of {rare}", f"each of {len(classes) - len(learnt):,} classes")
         )
         warnings.warn(RowWarning(shown, kept), stacklevel=1)
         return learnt
+
+
+def _common(labels: list[Any], sources: list[Domain]) -> list[Any]:
+    """Those of the `labels`, in any spelling, that enough rows of the `sources` have."""
+    sizes = Counter(label_key(x) for each in sources for x in np.asarray(each.labels).tolist())
+    return [label for label in labels if sizes[label_key(label)] >= SUMMARY_ROWS]
 
 
 class Inputs(NamedTuple):
@@ -73,14 +77,15 @@ def read_inputs(settings: Config) -> Inputs:
         labels = dict.fromkeys(x for each in sources for x in np.asarray(each.labels).tolist())
         question = Question(None if task == "regression" else list(labels), sources[0].label_unit or "")
         if sheet := _as_sheet(path, options, target, question):
-            arguments["labelled_target"], places = _rows_of(sheet, target, question)
+            learnt = question.classes and _common(list(labels), sources)
+            arguments["labelled_target"], places = _rows_of(sheet, target, learnt)
         elif question.classes is not None:
             few = read_domain(path, options, labelled=True, schema=schema)
             arguments["labelled_target"] = with_restored_classes(few, question) if _is_table(few) else few
     data = _RunData(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
-    if not (data._indices(data.held_out) >= 0).any():
+    if (data._indices(data.held_out) >= 0).sum() < (1 if data.classes else SUMMARY_ROWS):  # errors are pooled
         units = "rows" if data.source.groups is None else "groups"
-        raise ValueError(f"The source has too few {units} to hold any out for the bound. Give it more.")
+        raise ValueError(f"The source has too few {units} to hold enough out for the bound. Give it more.")
     if len(data.source) < 2 * SUMMARY_ROWS:  # as two classes have
         raise ValueError(
             f"Only {len(data.source)} source rows are left to train on, and a run's checkpoint would give "
@@ -111,20 +116,19 @@ def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Questio
     return None
 
 
-def _rows_of(sheet: Answers, target: Domain, question: Question) -> tuple[Domain, list[int]]:
+def _rows_of(sheet: Answers, target: Domain, classes: Any) -> tuple[Domain, list[int]]:
     """The rows that a `sheet` labels. An audit may find classes that no model of this source can learn."""
     rows, places = labelled_rows(sheet, target.unlabelled(), batch_code(target))
     if blank := len(sheet.labels) - len(rows):
         warnings.warn(f"{blank} rows of {sheet.name} have no label and were left out.", stacklevel=1)
-    if question.classes is not None:
-        known = label_indices(rows.labels, question.classes) >= 0
+    if classes is not None:
+        known = label_indices(rows.labels, classes) >= 0
         if not known.all():
             new = listed(sorted(set(np.asarray(rows.labels)[~known].tolist())))
             if not known.any():
-                raise ValueError(f"{sheet.name} has only classes that the source lacks: {new}. Correct them.")
-            warnings.warn(
-                f"The source has no class {new}, so those rows of {sheet.name} were left out.", stacklevel=1
-            )
+                raise ValueError(f"{sheet.name} has only classes that the model lacks: {new}. Correct them.")
+            cause = f"{(~known).sum():,} rows of {sheet.name} were left out, as the model has no such class"
+            warnings.warn(RowWarning(f"{cause}: {new}.", f"{cause}."), stacklevel=1)
         return rows.take(known), np.array(places)[known].tolist()
     return rows, places
 

@@ -50,8 +50,8 @@ def ledger(saved: Saved) -> Iterator[dict[str, Draws]]:
             batches = {code: Draws(**each) for code, each in content[AUDITS_MARK].items()}
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(
-                f"{path} is damaged, or no run wrote it. Move it away. Asking again for as many rows then "
-                "gives the same sheets."
+                f"{path} is damaged, or no run wrote it. Restore it. Or move it away and ask again, "
+                "which may draw other rows."
             ) from error
         if content.get("model", saved.model_id) != saved.model_id:  # format 8 did not name it
             raise ValueError(f"{path} holds the audits of another model than {saved.path}. Move it away.")
@@ -60,11 +60,7 @@ def ledger(saved: Saved) -> Iterator[dict[str, Draws]]:
         write_json(path, {"model": saved.model_id, AUDITS_MARK: entries})
 
 
-def is_current(saved: Saved) -> bool:
-    """Whether the run's folder still holds its model, and so its audits and metrics."""
-    return saved.path.is_file() and checkpoint_id(saved.path) == saved.model_id
-
-
 def check_current(saved: Saved) -> None:
-    if not is_current(saved):
+    """Refuse a run whose file no longer holds its model."""
+    if not (saved.path.is_file() and checkpoint_id(saved.path) == saved.model_id):
         raise ValueError(f"{saved.path} was overwritten or moved since this run was opened. Load it again.")

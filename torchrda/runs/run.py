@@ -9,8 +9,9 @@ from torch import nn
 from torchrda.data import ReadOptions
 from torchrda.methods import Predictor
 from torchrda.runs.certifying import certify
-from torchrda.runs.folder import METRICS, saved_metrics
+from torchrda.runs.folder import METRICS
 from torchrda.runs.record import Saved
+from torchrda.runs.reporting import own_metrics
 from torchrda.runs.scorer import ModelScorer
 from torchrda.runs.storing import module_of, open_run, reference_of
 
@@ -57,8 +58,10 @@ class Run:
     @property
     def metrics(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
-        if (metrics := saved_metrics(self.folder)) is None:
-            raise FileNotFoundError(f"There is no {self.folder / METRICS}. Copy it from the whole run.")
+        if (metrics := own_metrics(self._saved)) is None:
+            raise FileNotFoundError(
+                f"{self.folder} has no {METRICS} of this model. If the run was overwritten, load it again."
+            )
         return metrics
 
     def predict(self, new: Any, *, probabilities: bool = False, **options: Any) -> "pd.DataFrame":
