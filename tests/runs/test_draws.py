@@ -50,6 +50,8 @@ EDITS = {
     "no ids, in capitals": ("text", lambda sheet: sheet[["label"]].assign(text=sheet.text.str.upper())),
     "cut short": ("text", lambda sheet: sheet[["id", "label"]].assign(text=sheet.text.str[:20])),
     "rounded, no ids": ("table", lambda sheet: sheet[[*"abcde", "label"]].round(1)),
+    "a column filled in, no ids": ("table", lambda sheet: sheet[[*"abcde", "label"]].assign(e=0.0)),
+    "half the text, no ids": ("text", lambda sheet: sheet[["label"]].assign(text=sheet.text.str[:50])),
 }
 
 
@@ -63,6 +65,17 @@ def test_a_row_that_trained_is_not_drawn_however_its_sheet_was_edited(config, ed
     # In another order the rows are another batch, with other ids.
     backwards = pd.read_csv("target.csv", dtype=str)[::-1]
     assert not {str(99 - int(each)) for each in drawable(run, backwards)} & set(sheet["id"])
+
+
+@pytest.mark.parametrize("name", ["label", "sentiment"])
+def test_nor_if_the_source_has_another_name_for_its_labels(name):
+    reviews(120, 0).rename(columns={"label": "sentiment"}).to_csv("source.csv", index=False)
+    reviews(100, 1).drop(columns="label").to_csv("target.csv", index=False)
+    sheet = filled(fit("text", "first", **{"data.label": "sentiment"}).ask(rows=30))
+    cut = sheet[["id", "label"]].assign(text=sheet.text.str[:20])
+    cut.rename(columns={"label": name}).to_csv("sheet.csv", index=False)
+    run = fit("text", "second", **{"data.label": "sentiment", "data.labelled_target": "sheet.csv"})
+    assert not drawable(run) & set(sheet["id"])
 
 
 def test_nor_is_it_drawn_from_a_batch_that_was_not_the_target():

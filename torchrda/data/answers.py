@@ -100,24 +100,17 @@ def read_answers(sheet: Any, question: Question, ids: Iterable[str], options: Re
     return Answers(labels, batches[0] if batches else None, name)
 
 
-def is_sheet(path: Any, options: ReadOptions) -> bool:
-    """Whether `path` is a table with the column of batches, or with nothing but ids and labels."""
+def is_sheet(path: Any, options: ReadOptions, label: Any) -> bool:
+    """Whether `path` is a table with the column of batches, or with ids and labels as only a sheet has them.
+
+    It then has nothing else, or lacks the column that the source's tables call `label`.
+    """
     try:
         names = set(_read_table(path, options).columns)
     except (ValueError, OSError):
         return False
-    return BATCH in names or names - {UNIT, SPARE_ID} == {ID, LABEL}
-
-
-def labelled_ids(path: Any, ids: Iterable[str]) -> set[str]:
-    """The `id_key` of each of the `ids` that a table's labelled rows may stand for.
-
-    A date counts in both its readings. A rounded number that may be any of many ids counts for none.
-    """
-    table, known = _read_table(path, ReadOptions()), Names(ids)
-    cells = zip(table.texts(ID), table.texts(LABEL), strict=True) if ID in table.columns else ()
-    readings = ((cell, known.behind(cell)) for cell, label in cells if label)
-    return {id_key(each) for cell, behind in readings for each in (cell, *(() if behind[2:] else behind))}
+    bare = names <= {ID, LABEL, UNIT, SPARE_ID} or fold(str(label or LABEL)) not in names
+    return BATCH in names or (bare and names >= {ID, LABEL})
 
 
 def labelled_rows(answers: Answers, target: Domain, batch: str) -> tuple[Domain, list[int]]:

@@ -31,11 +31,12 @@ def concerns(metrics: Mapping[str, Any]) -> list[str]:
     if not (measured := audit or metrics.get("held_out")):
         return []
     where, found = "the audited rows" if audit else _HELD_OUT, []
-    if (audit["error"] if audit else metrics["source_error"]) >= measured["guess_error"] > 0:
+    error = audit["error"] if audit else metrics["source_error"]
+    if error >= measured["guess_error"] > 0 and not measured.get("blank"):  # blanks count only as its errors
         guess = "the commonest class" if bound["loss"] == "error rate" else "the median"
-        error = amount(measured["guess_error"], bound)
+        least = amount(measured["guess_error"], bound)
         found.append(
-            f"On {where} the model is no better than always guessing {guess}, whose error is {error}."
+            f"On {where} the model is no better than always guessing {guess}, whose error is {least}."
         )
     # The model is meant to overlook a class that the target lacks.
     absent = metrics.get("missing_classes", ())

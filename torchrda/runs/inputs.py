@@ -107,7 +107,7 @@ def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Questio
     """A sheet has a layout of its own, but may have been saved in the encoding of the user's other files."""
     path = data_folder() / path if not Path(path).expanduser().exists() else path
     for own in (ReadOptions(), ReadOptions(encoding=options.encoding)):
-        if is_sheet(path, own):
+        if is_sheet(path, own, options.label):
             answers = read_answers(path, question, sheet_ids(target), replace(own, decimal=options.decimal))
             # Without its last column it may be a list of images, or of rows whose one feature is called id.
             if answers.batch or (target.kind != "images" and "id" not in (target.headers or ())):
