@@ -124,6 +124,50 @@ def test_where_the_decisions_are_in_doubt_the_user_names_them(change):
     assert "call" not in shown(run)
 
 
+def by_ward(table):
+    return table.p_yes >= np.where(table.ward == "a", 0.5, 0.05)
+
+
+def low(table):
+    return table.p_yes >= 0.15
+
+
+@pytest.mark.parametrize(
+    "rules, words",
+    [
+        ((lambda x: x.p_yes >= 0.5, low), ("no", "yes")),
+        ((lambda x: x.p_yes >= 0.3, low), ("no", "yes")),
+        ((by_ward, by_ward), ("no", "yes")),
+        ((by_ward, by_ward), (0, 1)),
+        ((low, low), ("", "x")),
+        ((low, low), ("", "yes")),
+        ((low, low), (1, 0)),
+        ((lambda x: x.p_yes >= 0,) * 2, ("no", "yes")),
+    ],
+)
+def test_the_likeliest_class_is_not_assumed_beside_a_column_that_could_be_the_decisions(rules, words):
+    plain = binary(0), binary(1)
+    tables = [x.assign(call=np.array(words)[1 * rule(x)]) for x, rule in zip(plain, rules, strict=True)]
+    with pytest.raises(ValueError, match=r"may stand in 'call', and"):
+        runs.assess(*tables)
+    named = predictions(runs.assess(*tables, prediction="call")).prediction
+    assert (named == "yes").tolist() == rules[1](plain[1]).tolist()
+    assert shown(runs.assess(*tables, prediction="likeliest")) == ["age", "smoker", "ward"]
+    with pytest.raises(ValueError, match=r"'call' .* other decisions"):
+        runs.assess(*plain).certify(tables[1])
+
+
+def test_nor_beside_one_that_spells_the_classes_unless_it_repeats_the_labels():
+    tables = both(lambda x: x.assign(call=x.label, second=x.label[::-1].to_numpy()), names=("well", "ill"))
+    with pytest.raises(ValueError, match=r"may stand in 'second', and"):
+        runs.assess(*tables)
+
+
+def test_a_copy_of_the_likeliest_class_does_not_settle_the_doubt():
+    with pytest.raises(ValueError, match=r"may stand in .*'refer'"):
+        runs.assess(*both(lambda x: decide(decide(x, 0.5), words=("", "x"), name="refer")))
+
+
 def test_tables_that_lack_or_change_the_decisions_are_refused():
     source, target = both(decide)
     for tables in (source, binary(1)), (binary(0), target):
@@ -161,6 +205,9 @@ def with_answers(table):
         f=[json.dumps({"class": int(x > 0.5), "p": x}) for x in chance],
         g=[f"review {row}" if x else "" for row, x in enumerate(yes)],
         h=(600 - 2000 * np.log(chance)).map("{:,.1f}".format),
+        i=(chance - np.random.default_rng(1).uniform(0.02, 0.15, len(table))).clip(0),
+        j=np.log(chance / (1 - chance)) + np.random.default_rng(2).normal(0, 0.4, len(table)),
+        k=table.age.astype(str) + np.where(yes, " y, predicted yes", " y, predicted no"),
         confidence=np.random.default_rng(0).integers(1, 6, len(table)),  # the patient's own
     )
 

@@ -2,6 +2,7 @@
 
 A model need not choose its likeliest class: it may call a row ill from a probability of 0.15. Unlike the
 values of a feature, any two of its decisions are separated by a threshold on the probabilities.
+The likeliest class is assumed only if no column could hold other decisions.
 """
 
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from torchrda.data.columns import listed
+from torchrda.data.giveaways import fixed_by_scores
 from torchrda.data.labels import NUMBER, fold, label_indices, label_key
 from torchrda.data.schema import TRUTH
 from torchrda.data.scores import Scores
@@ -54,14 +56,13 @@ def find_decision(tables: Sequence[Scores], named: Any = None) -> tuple[Decision
     """
     chances, classes = np.concatenate([each.chances for each in tables]), [*tables[0].classes.values()]
     cells = pd.concat([each.rows.inputs for each in tables], ignore_index=True)
-    labels = tables[0].rows.labels
-    truth = np.empty(0) if labels is None else label_indices(labels, classes)
-    found = [x for key in cells if (x := _candidate(key, cells[key], chances, classes, truth))]
+    fixed = {key for each in tables for key in fixed_by_scores(each)}
+    found = _candidates(cells, fixed, chances, tables[0])
     if named is None:
         chosen = _choose(found, chances, tables)
     elif (key := fold(str(named))) in cells:
         words = _words(cells[key])
-        codes = {} if _by_name(words, classes, every=True) else _codes(words, chances)
+        codes = _reading(words, chances, classes, fixed=key in fixed)
         chosen = _Candidate(key, codes, _indices(words, codes, classes), True, True)
     elif key == LIKELIEST:
         chosen = None
@@ -109,15 +110,13 @@ def read_decisions(table: Scores, decision: Decision | None) -> np.ndarray:
     return decided
 
 
-def check_no_decision(table: Scores) -> None:
-    """Refuse a later table that decides otherwise than by the likeliest class, which was assessed."""
-    classes, cells = [*table.classes.values()], table.rows.inputs
-    for key in cells:
-        found = _candidate(key, cells[key], table.chances, classes, np.empty(0))
-        if found and found.sure and _differs(found.decided, table.chances):
+def check_no_decision(table: Scores, new: list[str]) -> None:
+    """Refuse a later table whose `new` columns may decide otherwise than by the likeliest class."""
+    for found in _candidates(table.rows.inputs[new], {*fixed_by_scores(table)}, table.chances, table):
+        if _differs(found.decided, table.chances):
             raise ValueError(
-                f"The column {table.header(key)!r} of {table.rows.name} holds other decisions than the "
-                "likeliest class, which this run is about. Assess them in a new run, or name it in `drop`."
+                f"The column {table.header(found.key)!r} of {table.rows.name} may hold other decisions than "
+                "the likeliest class, which this run is about. Assess them anew, or name it in `drop`."
             )
 
 
@@ -135,13 +134,43 @@ def _choose(found: list[_Candidate], chances: np.ndarray, tables: Sequence[Score
     )
 
 
+def _candidates(cells: pd.DataFrame, fixed: set[str], chances: np.ndarray, first: Scores) -> list[_Candidate]:
+    """The columns that could be the decisions. The scores are known to give those that are `fixed`."""
+    classes, labels, found = [*first.classes.values()], first.rows.labels, []
+    truth = np.empty(0) if labels is None else label_indices(labels, classes)
+    untied = (chances == chances.max(1, keepdims=True)).sum(1) == 1
+    for key in cells:
+        if cells[key][:1000].nunique() > 3 * len(classes) + 3:
+            continue
+        words = _words(cells[key])
+        each = _candidate(key, words, cells[key].count(), chances, classes, truth)
+        if not (each and each.exact):
+            if key in fixed and len({*words.categories} - {""}) <= len(classes):
+                codes = _reading(words, chances, classes, fixed=True)
+                each = _Candidate(key, codes, _indices(words, codes, classes), True, False)
+            rows = untied & cells[key].notna().to_numpy()
+            by_likeliest = pd.Series(words.codes[rows]).groupby(chances[rows].argmax(1))
+            repeats = by_likeliest.nunique().max() == 1 < by_likeliest.first().nunique()
+            if each and (repeats or _copies(each.decided, truth) or _is_runner_up(each, chances)):
+                continue
+        found += [each] if each else []
+    return found
+
+
+def _copies(decided: np.ndarray, truth: np.ndarray) -> bool:
+    """Whether they are the labels over again. The `truth` is that of the first rows."""
+    return bool((truth >= 0).any() and (decided[: len(truth)] == truth)[truth >= 0].all())
+
+
+def _is_runner_up(found: _Candidate, chances: np.ndarray) -> bool:
+    second = np.argsort(-chances, axis=1, kind="stable")[:, 1]
+    return chances.shape[1] > 2 and not found.codes and (found.decided == second).mean() > _CLOSE
+
+
 def _candidate(
-    key: str, column: pd.Series, chances: np.ndarray, classes: list[Any], truth: np.ndarray
+    key: str, words: pd.Categorical, present: int, chances: np.ndarray, classes: list[Any], truth: np.ndarray
 ) -> _Candidate | None:
-    """The `column` as decisions, if it can be read so. The `truth` is that of the first rows."""
-    if column[:1000].nunique() > 3 * len(classes) + 3:
-        return None
-    words = _words(column)
+    """The `words` as decisions, if they spell the classes or one threshold for all rows comes near them."""
     distinct, likeliest = {*words.categories} - {""}, chances.argmax(1)
     coded = max(2, len(np.unique(likeliest)), 3 * (len(classes) > 2)) <= len(distinct) <= len(classes)
     readings: list[dict[str, int]] = [{}] if _by_name(words, classes) else []
@@ -154,20 +183,34 @@ def _candidate(
         if key == "prediction" and not codes:
             return _Candidate(key, codes, decided, True, True)
         rare = len(own) - np.bincount(own).max()
+        if len(classes) == 2 and not rare and len(own) > max(_NEIGHBOURS, _CLOSE * present):
+            return _Candidate(key, codes, decided, False, False)  # a threshold may lie beyond all scores
         if not spelt and comb(len(own), min(rare, 5)) < 2 / _CHANCE:
             continue
         if len(classes) > 2 and (own == scores.argmax(1)).mean() < 1 / 3:
+            if spelt:
+                return _Candidate(key, codes, decided, False, False)
             continue
         explained, separated = _explained(own, scores)
-        copy = (truth >= 0).any() and (decided[: len(truth)] == truth)[truth >= 0].all()
+        copy = _copies(decided, truth)
         if separated and explained >= _LOOSE:
             usual = not codes or distinct <= TRUTH.keys()
             cut = len(np.unique(own)) > 2 if len(classes) > 2 else _cuts_through(own, scores)
             sure = explained >= _CLOSE and not copy and rare > 0 and (spelt or (usual and cut))
             return _Candidate(key, codes, decided, True, bool(sure))
-        if not copy and explained >= (_LOOSE if spelt else _CLOSE):
+        if spelt or explained >= _CLOSE:
             return _Candidate(key, codes, decided, False, False)
     return None
+
+
+def _reading(
+    words: pd.Categorical, chances: np.ndarray, classes: list[Any], *, fixed: bool
+) -> dict[str, int]:
+    """The codes of a column of decisions. In one that the scores fix, yes may stand for either class."""
+    flag = fixed and len(classes) == 2
+    if _by_name(words, classes, every=True) and not (flag and {*words.categories} <= {"", *TRUTH}):
+        return {}
+    return _codes(words, chances, blank=flag and len(words.categories) == 2)
 
 
 def _words(column: pd.Series) -> pd.Categorical:
@@ -198,11 +241,16 @@ def _by_name(words: pd.Categorical, classes: list[Any], *, every: bool = False) 
     return 2 * len(named) > len(filled) and 2 <= len(named.unique()) >= len(filled.unique()) - 1
 
 
-def _codes(words: pd.Categorical, chances: np.ndarray) -> dict[str, int]:
+def _codes(words: pd.Categorical, chances: np.ndarray, *, blank: bool = False) -> dict[str, int]:
     """For each word, a class of its own that is likely in its rows. Nothing if there are too many words."""
     from scipy.optimize import linear_sum_assignment
 
-    means = pd.DataFrame(chances).groupby(np.asarray(words)).mean().drop(index="", errors="ignore")
+    means = (
+        pd.DataFrame(chances)
+        .groupby(np.asarray(words))
+        .mean()
+        .drop(index=[] if blank else "", errors="ignore")
+    )
     if len(means) > chances.shape[1]:
         return {}
     rows, places = linear_sum_assignment(means.to_numpy(), maximize=True)

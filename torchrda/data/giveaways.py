@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from torchrda.data.probabilities import loose_numbers
 from torchrda.data.scores import Scores
 
 _SURE = 0.98  # a copy agrees fully but for rounding, and a feature that is one of several does not come near
+_NEARLY = 0.8  # of all pairs, for a copy with noise. It is a rank correlation of about 0.95
 _ROWS, _PAIRS, _NUMBERS = 2000, 20_000, 10**7  # the most that are looked at
 _ENOUGH, _FEWEST = 20, 5  # rows, for a table to show it beyond chance, and to show anything
 _LOG_ROUNDING = 0.02  # of log odds, from probabilities with two or three digits
@@ -33,21 +35,37 @@ def giveaways(tables: Sequence[Scores], decisions: Sequence[np.ndarray]) -> list
     return [key for key in dict.fromkeys(key for each in tables for key in each.rows.inputs) if key in hidden]
 
 
+def fixed_by_scores(table: Scores) -> list[str]:
+    """Those of them that take few values, and more than one, if the table is large enough to tell."""
+    cells = table.rows.inputs
+    if len(cells) < _ENOUGH:
+        return []
+    few = cells.loc[:, cells.nunique().between(2, _few(len(table.classes)))]
+    return giveaways([table._replace(rows=replace(table.rows, inputs=few))], [table.chances.argmax(1)])
+
+
+def _few(classes: int) -> int:
+    return 3 * classes + 10
+
+
 def _of_table(cells: pd.DataFrame, chances: np.ndarray, decided: np.ndarray, classes: list) -> Iterator[str]:
-    order, numbers = _Order(chances, decided), {}
+    groups = [pd.factorize(each)[0] for _, each in cells.items() if 1 < each.nunique() <= _few(len(classes))]
+    order, numbers = _Order(chances, decided, groups), {}
     answers = decided, *np.argsort(-chances, axis=1, kind="stable")[:, :2].T
     for key, column in cells.items():
-        values, views = loose_numbers(column), [column, column == ""]
+        values, views = (
+            loose_numbers(column),
+            [column, column == "", column.str.replace(_NUMBER, "", regex=True)],
+        )
         if np.isnan(values[column != ""]).sum() > (column != "").sum() / 2:  # both parts of "ill (93%)"
-            views.append(column.str.replace(_NUMBER, "", regex=True))
             values = loose_numbers(column.str.extract(_NUMBER)[0].fillna(""))
         numbers[str(key)] = values
         kinds = [pd.factorize(each)[0] for each in views]
-        few = [each for each in kinds if 0 < each.max() < min(3 * len(classes) + 10, len(each) / 3)]
+        few = [each for each in kinds if 0 < each.max() < min(_few(len(classes)), len(each) / 3)]
         if (
             (not kinds[0].any() and label_indices(column[:1], classes)[0] >= 0)
             or order.is_kept_by(values)
-            or any(order.has_bands(each) for each in few)
+            or any(order.has_bands(each, in_groups=each.max() <= len(classes)) for each in few)
             or any(_fixes(each, answer) or _fixes(answer, each) for each in few for answer in answers)
         ):
             yield str(key)
@@ -57,7 +75,7 @@ def _of_table(cells: pd.DataFrame, chances: np.ndarray, decided: np.ndarray, cla
 class _Order:
     """How the model's scores order random pairs of rows. A logit, a rank or a percent orders them alike."""
 
-    def __init__(self, chances: np.ndarray, decided: np.ndarray) -> None:
+    def __init__(self, chances: np.ndarray, decided: np.ndarray, groups: list[np.ndarray]) -> None:
         second, best = np.sort(chances)[:, -2:].T
         entropy = -(chances * np.log(chances.clip(1e-300))).sum(1)
         own = chances[np.arange(len(chances)), decided]
@@ -69,19 +87,39 @@ class _Order:
         self.signs[:, -1] *= decided[self.first] == decided[self.second]  # the distance from a threshold
         self.signs *= np.array([*map(_varies, self.scores.T)])
         self.untied = np.abs(self.signs)
+        alike = [each[self.first] == each[self.second] for each in groups[: _NUMBERS // count]]
+        self.alike = np.array(alike, np.float32).reshape(-1, count)
 
     def is_kept_by(self, values: np.ndarray, place: int | slice = slice(None)) -> bool:
         """By Goodman and Kruskal's γ, which leaves out ties, and so is 1 for a rounded copy too."""
         if not _varies(values[~np.isnan(values)]):
             return False
-        signs = np.nan_to_num(np.sign(values[self.first] - values[self.second])).astype(np.float32)
+        signs = self._signs(values)
         agreement, pairs = signs @ self.signs[:, place], np.abs(signs) @ self.untied[:, place]
-        return bool(np.any((np.abs(agreement) >= _SURE * pairs) & (pairs >= len(values))))
+        needed = np.minimum(_SURE * pairs, _NEARLY * len(signs))
+        return bool(np.any((np.abs(agreement) >= needed) & (pairs >= len(values))))
 
-    def has_bands(self, kinds: np.ndarray) -> bool:
-        """Whether the `kinds` are ranges of a score, such as low, medium and high."""
+    def has_bands(self, kinds: np.ndarray, *, in_groups: bool) -> bool:
+        """Whether the `kinds` are ranges of a score, such as low, medium and high.
+
+        With `in_groups`, the limits may differ by another column, as thresholds for men and women do.
+        """
         means = pd.DataFrame(self.scores).groupby(kinds).mean().to_numpy()
-        return any(self.is_kept_by(means[kinds, place], place) for place in range(means.shape[1]))
+        return any(
+            self.is_kept_by(means[kinds, place], place)
+            or (in_groups and self._is_kept_in_groups(means[kinds, place], place))
+            for place in range(means.shape[1])
+        )
+
+    def _is_kept_in_groups(self, values: np.ndarray, place: int) -> bool:
+        votes = self._signs(values) * self.signs[:, place]
+        if not _varies(values) or votes.sum() < (cast := np.abs(votes).sum()) / 3:  # it spares most columns
+            return False
+        agreement, pairs = self.alike @ votes, self.alike @ np.abs(votes)
+        return bool(np.any((agreement == pairs) & (pairs >= max(cast / 10, len(values)))))
+
+    def _signs(self, values: np.ndarray) -> np.ndarray:
+        return np.nan_to_num(np.sign(values[self.first] - values[self.second])).astype(np.float32)
 
 
 def _varies(values: np.ndarray) -> bool:

@@ -116,7 +116,11 @@ def _columns_used(scorer: TableScorer, tables: list[Scores]) -> list[str]:
     if decision := scorer.decision:
         rule = "They are not always" if decision["differs"] else "They are"
         column = headers[decision["column"]]
-        sentences.insert(0, f"The model's decisions are those of {column!r}. {rule} its likeliest class.")
+        codes = [f"{word!r} for {str(scorer.classes[x])!r}" for word, x in decision["codes"].items()]
+        read = f", with {' and '.join(codes)}" if len(codes) == 2 else ""
+        sentences.insert(
+            0, f"The model's decisions are those of {column!r}{read}. {rule} its likeliest class."
+        )
     else:
         sentences.insert(0, "The model is taken to decide on its likeliest class.")
     if hidden := [headers[key] for key, hides in (scorer.hidden or {}).items() if hides]:

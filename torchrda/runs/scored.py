@@ -57,10 +57,9 @@ class TableScorer(Scorer):
         rows, decided = table.rows, read_decisions(table, self.decision)
         hidden = [key for key in rows.inputs if self.hidden.get(key)]
         if new := [key for key in rows.inputs if key not in self.hidden]:
-            added = table._replace(rows=replace(rows, inputs=rows.inputs[new]))
             if self.decision is None:
-                check_no_decision(added)
-            hidden += giveaways([added], [decided])
+                check_no_decision(table, new)
+            hidden += [key for key in giveaways([table], [decided]) if key in new]
         answers[DECIDED] = decided.astype(float)
         return replace(rows, inputs=rows.inputs.drop(columns=hidden).join(answers))
 
