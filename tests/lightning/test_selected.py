@@ -5,7 +5,7 @@ from datetime import timedelta
 import lightning as L
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, WeightAveraging
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -85,6 +85,19 @@ def test_selected_is_the_kept_checkpoints_certificate(tmp_path, saving, training
     fit(monitor, saver, **training)
     check(monitor, saver)
     assert monitor.selected is monitor.certificates[torch.load(saver.best_model_path)["global_step"]]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("saving", "training"),
+    [({}, {}), ({}, {"val_check_interval": 2}), ({"every_n_train_steps": 3}, {})],
+    ids=str,
+)
+def test_under_weight_averaging_it_is_that_of_the_averaged_weights(tmp_path, saving, training, order):
+    monitor, saver = pair(tmp_path, **saving)
+    trainer = fit(*[monitor, saver, WeightAveraging()][::order], **training)
+    check(monitor, saver)
+    assert trainer.lightning_module.batches == pytest.approx(8.5)  # the mean of 1 to 16, as without a look
 
 
 def test_a_saver_that_counts_steps_chooses_by_fresh_scores(tmp_path):

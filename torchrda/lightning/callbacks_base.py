@@ -3,11 +3,12 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.utilities import move_data_to_device
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, distributed, nn
@@ -66,6 +67,13 @@ class DomainMonitor(Callback):
         """The values to log, from the outputs for all rows."""
         raise NotImplementedError
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """Go behind a `WeightAveraging`, so that a look finds its average up to date and not swapped in."""
+        callbacks = list(trainer.callbacks)  # type: ignore[attr-defined]
+        last = max(place for place, x in enumerate(callbacks) if x is self or isinstance(x, WeightAveraging))
+        callbacks.insert(last, callbacks.pop(callbacks.index(self)))
+        trainer.callbacks = callbacks  # type: ignore[attr-defined]
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._looked_at = None
 
@@ -82,7 +90,7 @@ class DomainMonitor(Callback):
         self._log(trainer, module)
 
     def _log(self, trainer: Trainer, module: LightningModule, *, logger: bool | None = None) -> None:
-        with torch.inference_mode(False), torch.no_grad(), isolate_rng():
+        with torch.inference_mode(False), torch.no_grad(), isolate_rng(), _averaged(trainer, module):
             # The checkpoint of one of our own modules holds it as it would be if training ended now.
             as_saved = module._as_saved() if isinstance(module, LambdaShiftModule) else nullcontext()
             with as_saved, evaluating(module), _first_ranks_buffers(trainer, module):
@@ -120,6 +128,17 @@ class DomainMonitor(Callback):
             distributed.all_gather_object(ranks, batches)
             batches = [batch for rank in ranks for batch in rank]
         return [torch.cat(parts) for parts in zip(*batches, strict=True)], form
+
+
+@contextmanager
+def _averaged(trainer: Trainer, module: LightningModule) -> Iterator[None]:
+    """Under `WeightAveraging` a checkpoint holds the averaged weights. Borrow them as a validation does."""
+    with ExitStack() as stack:
+        for callback in trainer.callbacks:  # type: ignore[attr-defined]
+            if isinstance(callback, WeightAveraging):
+                callback.on_validation_epoch_start(trainer, module)
+                stack.callback(callback.on_validation_epoch_end, trainer, module)
+        yield
 
 
 @contextmanager
