@@ -7,8 +7,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import torch
+
+from torchrda import runs
+from torchrda.bounds import certify
 
 ROOT = Path(__file__).parents[2]
 GUIDES = dict(
@@ -63,6 +68,78 @@ def test_the_python_of_a_page(page):
     names = {}
     exec("".join(blocks((ROOT / f"docs/{page}.md").read_text(), "python")), names)
     assert {"run", "model"} & set(names)
+
+
+def run_page(page, **names):
+    """Run a page's Python, with the `names` that it leaves to the reader."""
+    for block in blocks((ROOT / f"docs/{page}.md").read_text(), "python"):
+        exec(block, names)
+    return names
+
+
+def scores(rows, seed):
+    """Logits of two classes, and labels that they mostly get right."""
+    logits = torch.randn(rows, 2, generator=torch.Generator().manual_seed(seed))
+    return logits, (logits[:, 1] > logits[:, 0] + 0.3).long()
+
+
+def test_the_python_of_the_page_on_bounds():
+    (source, labels), (target, truth) = scores(200, 0), scores(200, 1)
+    names = run_page(
+        "bounds",
+        source_logits=source,
+        source_labels=labels,
+        target_logits=target,
+        source_losses=source.argmax(1) != labels,
+        source_regions=source.argmax(1),
+        target_regions=target.argmax(1),
+        source_predictions=source[:, 1],
+        target_predictions=target[:, 1],
+        training_labels=labels.float(),
+        predictions=target.argmax(1),
+        labels=truth,
+        metrics={"bound": certify(source, labels, target).to_dict()},
+    )
+    assert names["result"].low < names["c"].value and "<html" in names["page"]
+
+
+def test_the_python_of_the_page_on_functions():
+    assert run_page("python")["risk"] > 0
+
+
+def test_the_python_of_the_page_on_regression():
+    source, target = scores(100, 0)[0], scores(100, 1)[0]
+    arrays = {"X": source.numpy(), "y": source.sum(1).numpy(), "Xt": target.numpy()}
+    batch = {
+        "source_predictions": source[:, 0],
+        "target_predictions": target[:, 0],
+        "zs": source,
+        "zt": target,
+    }
+    assert run_page("regression-method", source_labels=source.sum(1), **arrays, **batch)["loss"] > 0
+
+
+def test_the_python_of_the_page_on_callbacks():
+    pytest.importorskip("transformers")
+    rows = torch.utils.data.TensorDataset(*scores(20, 0))
+    names = run_page("callbacks", held_out_source=rows, held_out=rows, target=rows, tokenizer=None)
+    assert names["trainer"].checkpoint_callback.monitor == f"{names['monitor'].name}/selection"
+
+
+def test_the_python_of_the_page_on_export(files):
+    pytest.importorskip("onnxscript")
+    pytest.importorskip("onnxruntime")
+    run = runs.fit("features", {"data.source": "source.npz", "data.target": "target.npz"})
+    run.export("model.onnx")
+    rows = np.load("new.npz")["X"].astype(np.float32)
+    names = run_page("export", run=run, rows=rows, batch=torch.tensor(rows))
+    assert names["labels"] == run.predict(rows).prediction.tolist()
+
+
+def test_the_commands_of_the_page_on_adapting(cli):
+    for line in "".join(blocks((ROOT / "docs/adapting.md").read_text(), "sh")).splitlines():
+        cli(shlex.split(line)[1:])
+    assert runs.load("runs/april").metrics["history"]
 
 
 def test_links_lead_somewhere():
