@@ -132,6 +132,7 @@ def low(table):
     return table.p_yes >= 0.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rules, words",
     [

@@ -53,11 +53,10 @@ def _of_table(cells: pd.DataFrame, chances: np.ndarray, decided: np.ndarray, cla
     order, numbers = _Order(chances, decided, groups), {}
     answers = decided, *np.argsort(-chances, axis=1, kind="stable")[:, :2].T
     for key, column in cells.items():
-        values, views = (
-            loose_numbers(column),
-            [column, column == "", column.str.replace(_NUMBER, "", regex=True)],
-        )
-        if np.isnan(values[column != ""]).sum() > (column != "").sum() / 2:  # both parts of "ill (93%)"
+        values, views = loose_numbers(column), [column, column == ""]
+        if not _NUMBER.fullmatch(column[0]):  # the words of "28 y, predicted no"
+            views.append(column.str.replace(_NUMBER, "", regex=True))
+        if np.isnan(values[column != ""]).sum() > (column != "").sum() / 2:  # the number of "ill (93%)"
             values = loose_numbers(column.str.extract(_NUMBER)[0].fillna(""))
         numbers[str(key)] = values
         kinds = [pd.factorize(each)[0] for each in views]
