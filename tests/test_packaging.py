@@ -27,6 +27,7 @@ for line in "audit runs/demo filled.csv", "adapt runs/demo demo/target --out lat
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_the_demo_runs_from_an_installed_copy(origin, tmp_path):
     if origin == "wheel":

@@ -20,6 +20,7 @@ def certificate():
     return certify(*sample(500), sample(800, gap=2)[0], lam=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", ["in_hand", "future"])
 @pytest.mark.parametrize("dtype", [bool, float])
 def test_bound_holds_under_the_worst_shift(rows, dtype):
@@ -35,6 +36,7 @@ def test_bound_holds_under_the_worst_shift(rows, dtype):
     assert np.mean(slack) < 0.22
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", ["in_hand", "future"])
 @pytest.mark.parametrize("regression", [False, True])
 def test_bound_holds_with_the_regions_that_it_cuts_itself(rows, regression):

@@ -43,6 +43,7 @@ def test_a_group_keeps_its_mean_score_and_its_losses():
         torch.testing.assert_close(*(x.groups.bincount(getattr(x, field)) for x in (pooled, held_out)))
 
 
+@pytest.mark.slow
 def test_the_pooled_bound_is_as_tight_and_holds_under_a_shift_toward_hard_rows():
     def draw(rows, spread):
         signal = spread * torch.randn(rows)

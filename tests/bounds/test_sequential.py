@@ -19,6 +19,7 @@ def test_the_first_look_is_the_hypergeometric_limit(wrong):
     assert count_limit(1.0 * (np.arange(60) < wrong), 10**7, 60, 0.05) == pytest.approx(plain, abs=0.002)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("total", [3, 6, 9])
 def test_over_every_order_of_the_rows_some_look_fails_in_at_most_delta(total):
     paths = [np.isin(np.arange(12), places) * 1.0 for places in combinations(range(12), total)]

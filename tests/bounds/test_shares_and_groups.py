@@ -18,6 +18,7 @@ def draw(rng, rows, shares, gap):
     return gap * points + np.log([6, *[1] * (count - 1)]), labels
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "before, after", [((6 / 7, 1 / 7), (0.2, 0.8)), ((0.75, 0.125, 0.125), (0.1, 0.2, 0.7))]
 )
@@ -48,6 +49,7 @@ def test_a_class_with_hardly_any_rows_does_not_void_the_bound():
     assert certify(*source, target[0], lam=0).value < 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", ["in_hand", "future"])
 @pytest.mark.parametrize("subjects, named", [(15, True), (15, False), (90, True)])
 def test_subjects_are_counted_and_not_their_rows(subjects, named, rows):
@@ -91,6 +93,7 @@ def test_large_groups_count_by_their_rows():
     assert found.source_error == pytest.approx(hard.mean()) and hard.mean() < found.value < 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize("rows", ["in_hand", "future"])
 @pytest.mark.parametrize("classes", [3, 12])

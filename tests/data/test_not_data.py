@@ -33,6 +33,7 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "inserted, after",
     [
@@ -79,6 +80,7 @@ def test_a_total_is_no_text_to_predict(read, row):
         assert len(read(table(), row, 60, labelled=False, text="review")) == 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mark", [-200, -999, -99.9, 9999, 32767])
 @pytest.mark.parametrize("marked", [1, 20])
 @pytest.mark.parametrize("role", ["source", "target", "batch"])

@@ -10,6 +10,7 @@ from torch.utils import backend_registration
 from torchrda import runs
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(
     not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"),
     reason="needs a torch in which a device can be written in Python",
@@ -23,6 +24,7 @@ def test_training_and_bounds_work_on_a_device_without_float64():
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 def test_on_a_mac_a_run_uses_the_cpu_unless_told_otherwise(tmp_path, monkeypatch):
     monkeypatch.setattr(MPSAccelerator, "is_available", lambda *_: True)
     run = runs.fit("demo", {"trainer.max_steps": 10}, out=tmp_path)

@@ -65,6 +65,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "inputs"), CASES, ids=[name for name, _ in CASES])
 def test_encode_equals_forward_and_survives_a_checkpoint(name, inputs, models, random_timm, device):
     name = f"{models}{name}" if name.startswith("/") else name

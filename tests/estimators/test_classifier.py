@@ -22,6 +22,7 @@ def domains(names=("cat", "dog", "owl"), count=240):
     return source, np.array(names)[index], target
 
 
+@pytest.mark.slow
 def test_scikit_learns_checks(monkeypatch):
     monkeypatch.setattr(FrozenClassifier, "steps", 3)
     monkeypatch.setattr(FrozenClassifier, "batch_size", 64)
@@ -38,6 +39,7 @@ def test_it_adapts_and_predicts_unseen_rows():
     assert 0 <= model.lam_ <= 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lam", [0, 1])
 @pytest.mark.parametrize("names", [(-1, 1), (True, False), (10, 7, 300)])
 def test_labels_come_back_as_given_at_either_end_of_lam(names, lam):
@@ -78,6 +80,7 @@ def test_calibration_restores_the_scale_of_the_scores():
     torch.testing.assert_close(head(scores), scores)
 
 
+@pytest.mark.slow
 def test_office31(real_data):
     source, target = (
         np.load(real_data("office31_resnet50") / f"{name}.npz") for name in ("amazon", "webcam")

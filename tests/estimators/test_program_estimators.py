@@ -22,6 +22,7 @@ def shifted_sinc():
     return source, np.sinc(source[:, 0]) + rng.normal(0, 0.05, 300), target
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::torchrda.solvers.CollapseWarning")
 @pytest.mark.parametrize("kind", KINDS)
 def test_estimator_checks(kind):

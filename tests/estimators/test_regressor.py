@@ -87,6 +87,7 @@ def test_the_head_starts_as_weighted_ridge_and_training_lowers_the_risk(device):
     assert objective(trained.head.to(device)) < 0.95 * objective(plain.head.to(device))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lam", [0, 0.2])
 @pytest.mark.parametrize(
     "X", [np.ones((1, 3)), np.ones((20, 3)), np.eye(3, 40), np.eye(2, dtype=np.float16)[[0, 1] * 9]]

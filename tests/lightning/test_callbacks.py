@@ -93,6 +93,7 @@ def test_monitors_leave_the_run_as_it_was(validate):
     assert monitored[1] == rest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "steps"),
     [({}, 4), ({"validate": True}, 4), ({"validate": True, "val_check_interval": 2}, 2)],
@@ -208,6 +209,7 @@ class SaveEachRank(L.Callback):
         torch.save((module.state_dict(), trainer.callback_metrics), self.folder / f"{trainer.global_rank}.pt")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch cannot fork once other tests have used the GPU")
 def test_two_ranks_log_what_one_process_does(tmp_path):
     def monitors():
@@ -232,6 +234,7 @@ def test_two_ranks_log_what_one_process_does(tmp_path):
             assert float(logged[name]) == float(other_logged[name]) == pytest.approx(value, abs=1e-6), name
 
 
+@pytest.mark.slow
 def test_example_stops_early_and_its_bound_holds(tmp_path, monkeypatch, no_line):
     monkeypatch.chdir(tmp_path)
     names = runpy.run_path(str(Path(__file__).parents[2] / "examples/bound_monitor.py"))

@@ -60,6 +60,7 @@ def other_shares():
     return domains
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shift, steps, encoder, settings",
     [

@@ -108,6 +108,7 @@ def plain_shift():
     return watch(Joined(), ShiftMonitor((X, Y), XT))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_monitors_take_rows_as_they_come(form, plain_shift):
     kind, source, target = FORMS[form]
@@ -168,6 +169,7 @@ def test_the_data_module_trains_as_on_one_tensor_without_target_labels(form, pla
     torch.testing.assert_close(model.predict(data.target.inputs), plain_scores)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{"freeze": True}, {"fine_tune": True}, {"head": "qp"}], ids=str)
 def test_every_method_takes_several_inputs_and_survives_a_checkpoint(settings, tmp_path, monkeypatch):
     monkeypatch.setattr(FrozenClassifier, "steps", 3)

@@ -10,6 +10,8 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 
 from torchrda.lightning import BoundMonitor, DomainDataModule, LambdaShiftModule, ShiftMonitor
 
+pytestmark = pytest.mark.slow
+
 RECIPES = [("identity", {}), ("identity", {"head": "qp"}), ("mlp", {}), ("mlp", {"head": "qp"})]
 
 

@@ -66,6 +66,7 @@ def check(monitor, saver, best=BEST):
     assert (monitor.selected.value, monitor.selected.estimate) == (expected.value, expected.estimate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("saving", "training"),
     [

@@ -19,6 +19,7 @@ def make(kind, device):
     return LambdaShiftLoss(3, ignore_index=-1, ramp=(2, 10), memory=40, max_positions=30), draw
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rows", "maps", "numbers"])
 def test_a_compiled_step_is_compiled_once_and_gives_the_same(kind, device):
     (inside, draw), (outside, _), graphs = make(kind, device), make(kind, device), []

@@ -31,6 +31,7 @@ def trained(steps=45, **options):
     return criterion
 
 
+@pytest.mark.slow
 def test_the_import_is_light():
     heavy = "{'lightning', 'sklearn', 'scipy', 'pandas', 'timm', 'matplotlib', 'cvxpy'}"
     code = f"import sys; from torchrda import LambdaShiftLoss; print({heavy} & set(sys.modules))"

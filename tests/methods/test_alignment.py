@@ -48,6 +48,7 @@ def test_a_category_is_left_as_it_is():
     assert abs(mapped[:, 0].mean() - source[:, 0].mean()) < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_new_class_shares_are_not_mistaken_for_a_gain_or_an_offset(seed):
     source, labels, target, truth = domains((0.8, 0.15, 0.05), seed=seed)
@@ -58,6 +59,7 @@ def test_new_class_shares_are_not_mistaken_for_a_gain_or_an_offset(seed):
     assert np.mean(model.predict(source, domain="source") == labels) > 0.94
 
 
+@pytest.mark.slow
 def test_new_class_shares_alone_are_followed():
     gains = []
     for seed in range(4):
@@ -123,6 +125,7 @@ def test_a_regression_keeps_a_true_change_of_the_labels():
     assert LambdaShiftRegressor().fit(source, labels, target).score(target, truth) > 0.98
 
 
+@pytest.mark.slow
 def test_gas_sensors(real_data):
     source, target = (np.load(real_data("gas") / f"batch{batch}.npz") for batch in (1, 6))
     scores = [

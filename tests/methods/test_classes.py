@@ -30,6 +30,7 @@ def findings(model):
     return dict(model.outcome_.findings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_new_classes_get_the_label_and_a_group_each(seed):
     model, target, truth = fit(range(8), seed=seed, unknown=-1)
@@ -67,6 +68,7 @@ def test_new_rows_do_not_pull_the_known_regions():
     assert (sides == alone.predict(between)).mean() > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unknown", [-1, 99, "other"])
 def test_the_label_is_one_of_the_classes(unknown):
     model, target, truth = fit(range(7), unknown=unknown)
@@ -156,6 +158,7 @@ def test_a_model_that_is_right_but_unsure_names_no_class():
     assert not missing_classes(logits, torch.full((10,), 0.1), 1.0).any()
 
 
+@pytest.mark.slow
 def test_office(real_data):
     amazon, webcam = (np.load(real_data("office31_resnet50") / f"{x}.npz") for x in ("amazon", "webcam"))
     (X, y), (target, truth) = ((x["X"].astype(np.float32), x["y"]) for x in (amazon, webcam))

@@ -73,6 +73,7 @@ def verdict(model):
     return model.predictor.outcome.findings[0].code
 
 
+@pytest.mark.slow
 def test_it_beats_the_frozen_start_and_is_the_frozen_classifier_of_its_features():
     model = fit({})
     assert verdict(model) == "tuned" and model.predictor.outcome.method == "fine-tuned classifier"
@@ -81,6 +82,7 @@ def test_it_beats_the_frozen_start_and_is_the_frozen_classifier_of_its_features(
     assert torch.equal(model.encoder.module[1].running_var, torch.ones(4))
 
 
+@pytest.mark.slow
 def test_the_guard_keeps_the_start_if_training_ruins_the_encoder():
     guarded, unguarded = (fit({"guard": guard}, encoder=Brittle) for guard in (True, False))
     assert (verdict(guarded), verdict(unguarded)) == ("kept_start", "tuned_unjudged")
@@ -89,6 +91,7 @@ def test_the_guard_keeps_the_start_if_training_ruins_the_encoder():
     assert accuracy(unguarded.predict(TARGET)) < 0.5 < accuracy(guarded.predict(TARGET))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", [pretrained, Brittle])
 def test_a_checkpoint_is_the_finished_model_and_resumes_exactly(encoder, tmp_path):
     expected = fit({}, encoder=encoder).predict(TARGET)
@@ -106,6 +109,7 @@ def test_a_checkpoint_that_trained_end_to_end_goes_on_so(tmp_path):
     assert torch.equal(fit({}, resume=tmp_path / "step=20.ckpt").predict(TARGET), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings, options",
     [
@@ -124,6 +128,7 @@ def test_it_trains_in_other_ways(settings, options):
     assert accuracy(model.predict(TARGET)) > accuracy(frozen(pretrained()))
 
 
+@pytest.mark.slow
 def test_it_trains_on_each_device(device):
     assert accuracy(fit({}, accelerator=device.type, devices=1).predict(TARGET)) > accuracy(
         frozen(pretrained())
@@ -137,6 +142,7 @@ def test_it_is_refused_where_it_cannot_apply(settings):
         model.build(DomainDataModule(SOURCE, TARGET))
 
 
+@pytest.mark.slow
 def test_a_run_has_a_frozen_reference_and_says_what_it_did(tmp_path):
     for name, (X, y) in {"source": SOURCE, "target": (TARGET, TRUTH)}.items():
         np.savez(tmp_path / name, X=X, y=y)

@@ -55,6 +55,7 @@ def decisions(model):
     return describe(model.outcome.findings)
 
 
+@pytest.mark.slow
 def test_adapting_beats_the_source_only_recipe():
     gains = []
     for _ in range(8):
@@ -74,6 +75,7 @@ def test_a_fit_repeats_and_leaves_the_global_generator_alone(device):
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["wide", "table", "overlapping", "counts"])
 def test_state_loads_into_a_fresh_module(kind):
     source, labels, target, _ = blobs(
@@ -263,6 +265,7 @@ DEGENERATE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("guard", [True, False])
 @pytest.mark.parametrize("width", [8, 80])
 @pytest.mark.parametrize("case", DEGENERATE)

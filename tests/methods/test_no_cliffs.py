@@ -9,6 +9,8 @@ from sklearn.preprocessing import normalize
 from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 from torchrda.methods.end_to_end import EndToEnd
 
+pytestmark = pytest.mark.slow
+
 
 def table(width, seed, shift=0.0):
     """The first column decides the label, and the second is noise in a far larger unit."""

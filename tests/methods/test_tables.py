@@ -99,6 +99,7 @@ def test_the_head_minimises_the_risk_and_so_lifts_the_worst_class():
     assert recall_score(labels, scores[1] > 0) > recall_score(labels, scores[0] > 0) + 0.15
 
 
+@pytest.mark.slow
 def test_the_automatic_lam_grows_with_the_doubt_about_the_shares():
     def lam(shift=1.0, **source):
         target = rare(share=0.5, seed=1, gap=source["gap"])[0] + shift

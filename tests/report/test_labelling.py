@@ -32,6 +32,7 @@ def make(kind, folder):
     return runs.fit("text" if kind == "text" else "features", settings, out=folder / "run"), truth
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["text", "images"])
 def test_a_person_labels_the_rows_and_saves_a_sheet_that_audits(kind, browser, tmp_path):
     run, truth = make(kind, tmp_path)
@@ -102,6 +103,7 @@ def row_in_view(page):
     }""")
 
 
+@pytest.mark.slow
 def test_the_whole_job_works_by_keyboard_with_the_row_in_view(reviews, tab, tmp_path):
     page = tab(reviews.ask(rows=6, out=tmp_path / "my sheet.csv"))
     steps = [("café", "Enter", 1), ("0", "Tab", 2), ("", "Shift+Tab", 1), ("007", "Tab", 2), ("", "Enter", 3)]
@@ -155,6 +157,7 @@ def test_labels_stay_with_their_sheet(reviews, tab, tmp_path):
     assert tab(reviews.ask(rows=4, out=tmp_path / "anna.csv")).inner_text("#count") == "1 of 4 labelled"
 
 
+@pytest.mark.slow
 def test_a_browser_that_keeps_nothing_still_saves_what_is_typed(reviews, tab, tmp_path):
     page = tab(reviews.ask(rows=2, out=tmp_path / "sheet.csv"))
     page.locator("input").first.fill("old")

@@ -62,6 +62,7 @@ def show(browser, tmp_path):
     return open_page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "pictures"), [(1200, thumbnail), (360, thumbnail), (360, None)])
 def test_every_section_shows_and_markup_stays_text(show, width, pictures):
     data = classification(names=[MARKUP + "a" * 300, MARKUP, MARKUP + "\udcff"])
@@ -123,12 +124,14 @@ def test_map_takes_degenerate_and_sparse_features(features):
     )
 
 
+@pytest.mark.slow
 def test_page_repeats_and_does_not_grow_with_the_rows():
     page = render_report(classification(rows=1000))
     assert page == render_report(classification(rows=1000))
     assert len(render_report(classification(rows=200_000))) < 1.2 * len(page) < 500_000
 
 
+@pytest.mark.slow
 def test_a_page_is_not_green_while_a_rare_class_is_missed_or_guessing_does_as_well():
     def page(recall, guess_error):
         def rare(hits, misses):

@@ -9,6 +9,8 @@ import torch
 
 from torchrda import runs
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"trainer.max_steps": 10}
 RELEASED = Path(__file__).parent / "released/0.1.0"
 

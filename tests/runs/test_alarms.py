@@ -9,6 +9,8 @@ import pytest
 from torchrda import runs
 from torchrda.lightning import DomainDataModule
 
+pytestmark = pytest.mark.slow
+
 FIT = "fit -c table --data.source source.csv --data.target target.csv --trainer.max_steps 10 --out run"
 
 

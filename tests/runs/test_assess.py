@@ -21,6 +21,7 @@ def scored(rows, seed, share=0.5, gap=3.0):
     return table.assign(disease=np.where(ill, "yes", "no"))
 
 
+@pytest.mark.slow
 def test_it_gives_the_bound_the_report_and_an_audit(cli):
     source, target = scored(500, 0), scored(400, 1)
     source.to_csv("held_out.csv", index=False)
@@ -46,6 +47,7 @@ def test_it_gives_the_bound_the_report_and_an_audit(cli):
     assert "audit" not in run.metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "no, yes", [("no", "YES"), ("p_no", "p_yes"), ("Prob no", "Prob yes"), (None, "score_yes")]
 )

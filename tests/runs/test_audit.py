@@ -53,6 +53,7 @@ def read(path):
     return pd.read_csv(path, dtype=str, keep_default_na=False)
 
 
+@pytest.mark.slow
 def test_the_sheet_shows_the_rows_and_no_prediction(run):
     sheet, target = run.ask(), patients(300, 1).set_index("patient")
     assert list(sheet) == ["id", "label", "pH", "Age", "c", "seen", "site", "torchrda_batch"]
@@ -83,6 +84,7 @@ def test_the_figures_are_those_of_the_rows_and_lead_the_report(run):
     )
 
 
+@pytest.mark.slow
 def test_sheets_add_up_until_every_row_is_known(run):
     first = fill(run.ask(rows=20))
     result = run.audit(first)
@@ -149,6 +151,7 @@ def test_sheets_that_are_refused_change_nothing(run):
     assert before == {path: path.read_bytes() for path in run.folder.iterdir()}
 
 
+@pytest.mark.slow
 def test_the_exit_status_is_the_verdict_and_a_filled_sheet_stays(run, cli):
     cli("ask run")
     cli("ask run --rows 50")
@@ -166,6 +169,7 @@ def test_the_exit_status_is_the_verdict_and_a_filled_sheet_stays(run, cli):
     assert "--rows" in cli("ask run --rows 0 --out other.csv", status=2).err
 
 
+@pytest.mark.slow
 def test_a_new_batch_has_an_audit_of_its_own(run, cli):
     (april := patients(200, 2)).drop(columns="disease").to_csv("april.csv", index=False)
     cli("ask run april.csv --out april_sheet.csv")
@@ -182,6 +186,7 @@ def test_a_new_batch_has_an_audit_of_its_own(run, cli):
     assert "audit" not in runs.load("run").metrics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "config, source, target, extra",
     [
@@ -215,6 +220,7 @@ def test_any_sheet_trains_and_the_new_model_is_audited_on_fresh_rows(
     assert Path("fresh.html").exists() == (config == "text" or target == "target")
 
 
+@pytest.mark.slow
 def test_a_regression_is_audited_in_the_labels_unit(files):
     domains = {"data.source": "source_prices.csv", "data.target": "target_prices.csv", "data.label": "price"}
     run = runs.fit("table", {**domains, "data.task": "regression", "bound.max_loss": 4, **QUICK}, out="run")
@@ -231,6 +237,7 @@ def test_a_regression_is_audited_in_the_labels_unit(files):
         run.audit(sheet.assign(label=["dear", *[1] * 29]))
 
 
+@pytest.mark.slow
 def test_training_rows_cover_a_rare_cluster_and_ids_may_repeat():
     rng = np.random.default_rng(0)
     for name, sizes in ("source", [50] * 4), ("target", [100, 100, 100, 3]):

@@ -26,6 +26,7 @@ def test_the_help_of_fit_lists_the_settings(cli):
     assert all(name in text for name in ("--source-only", "--data.separator", "--model.lam", "--bound.delta"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "extra, message",
     [
@@ -65,6 +66,7 @@ def test_bad_input_gets_one_line_and_leaves_nothing(extra, message, files, cli):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_nothing_is_overwritten_silently(files, cli):
     cli(FIT)
     before = Path("run/metrics.json").read_text()
@@ -77,6 +79,7 @@ def test_nothing_is_overwritten_silently(files, cli):
     assert "--overwrite" in cli("predict run new.npz", status=2).err
 
 
+@pytest.mark.slow
 def test_target_labels_reach_the_oracle_alone(files, cli):
     np.savez("bare.npz", X=np.load("target.npz")["X"])
     cli(FIT)
@@ -86,6 +89,7 @@ def test_target_labels_reach_the_oracle_alone(files, cli):
     assert Path("run/predictions.csv").read_text() == Path("bare/predictions.csv").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config, suffix", [("features", "npz"), ("table", "csv")])
 def test_several_sources_and_labelled_rows_that_are_never_scored(config, suffix, files, cli):
     np.savez("few.npz", **{name: values[:6] for name, values in np.load("target.npz").items()})
@@ -111,6 +115,7 @@ def test_labels_come_back_as_written_and_reading_settings_can_change(files, cli)
     assert list(runs.load("run").predict("new.csv")["prediction"]) == ["007", "NA", "=1+1"] * 3
 
 
+@pytest.mark.slow
 def test_the_exit_status_of_certify_is_the_verdict(files, cli):
     cli(FIT)
     bound = runs.load("run").certify("new.npz").value
@@ -120,6 +125,7 @@ def test_the_exit_status_of_certify_is_the_verdict(files, cli):
     cli("certify run nowhere.npz --tolerance 1", status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tolerance", ["20", "-0.1", "nan"])
 def test_a_tolerance_that_is_no_share_is_refused(tolerance, files, cli):
     cli(FIT)
@@ -132,6 +138,7 @@ def test_an_unexpected_error_is_neither_success_nor_a_missed_tolerance(fault, cl
     assert "Traceback" in cli("certify run new.npz --tolerance 0.2", status=3).err
 
 
+@pytest.mark.slow
 def test_a_windows_console_and_a_log_file_get_plain_lines(files):
     def printed(line):
         code = "import sys; from torchrda.cli import main; sys.exit(main())"
@@ -142,6 +149,7 @@ def test_a_windows_console_and_a_log_file_get_plain_lines(files):
         assert b"lambda = 0.1" in log and b"it/s" not in log and len(log.splitlines()) < 20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting, shown", [("", True), ("--trainer.enable_progress_bar false", False)])
 def test_a_terminal_gets_bars_unless_they_are_turned_off(setting, shown, files, cli, monkeypatch):
     for stream in sys.stdout, sys.stderr:

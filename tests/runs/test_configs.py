@@ -13,6 +13,8 @@ from torchrda import runs
 from torchrda.lightning import LambdaShiftModule
 from torchrda.runs.config import shipped_configs
 
+pytestmark = pytest.mark.slow
+
 SMALL_RESNET = "--model.encoder resnet18.a1_in1k --model.image_size 32"
 CASES = {
     "office": ("", SMALL_RESNET),

@@ -17,6 +17,8 @@ from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
 from torchrda.methods.end_to_end import EndToEnd
 
+pytestmark = pytest.mark.slow
+
 PLUGIN = Path(__file__).parents[2] / "examples/plugin.py"
 FILES = {"data.source": "source.npz", "data.target": "target.npz"}
 TASKS = {"classification": LambdaShiftClassifier, "regression": LambdaShiftRegressor}

@@ -10,6 +10,8 @@ import pytest
 
 from torchrda import runs
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"trainer.max_steps": 5}
 WORDS = np.array([f"word{index}" for index in range(60)])
 

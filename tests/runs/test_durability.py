@@ -14,6 +14,8 @@ import torch
 from torchrda import runs
 from torchrda.lightning import LambdaShiftModule
 
+pytestmark = pytest.mark.slow
+
 TRAIN = [sys.executable, Path(__file__).parents[2] / "train.py"]
 DIGITS = (
     "--config digits.yaml --data.source source --data.target target --data.batch_size 8 --checkpoint_every 10"

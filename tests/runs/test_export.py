@@ -62,6 +62,7 @@ def features(tmp_path_factory):
     return run, run.export(folder / "model.onnx")
 
 
+@pytest.mark.slow
 def test_features_with_unknown_classes_in_a_process_of_their_own(features):
     run, path = features
     body, target = run.predictor.body, path.with_name("target.npz")
@@ -102,6 +103,7 @@ def test_a_file_that_differs_from_the_model_is_not_written(features, fault, monk
     assert [each.read_text() for each in Path().iterdir()] == ["the last one"]
 
 
+@pytest.mark.slow
 def test_a_regression_on_a_table_with_gaps_dates_and_categories(tmp_path, capfd):
     rng = np.random.default_rng(0)
     for side, wards in ("source", ["East", "07", ""]), ("target", ["east", "7", "", "new"]):
@@ -122,6 +124,7 @@ def test_a_regression_on_a_table_with_gaps_dates_and_categories(tmp_path, capfd)
     assert found["output"] == "prediction" and "classes" not in found
 
 
+@pytest.mark.slow
 def test_signals(tmp_path):
     rng, y = np.random.default_rng(0), np.arange(60) % 3
     for side, gain in ("source", 1), ("target", 2):
@@ -131,6 +134,7 @@ def test_signals(tmp_path):
     assert exported(run, "target.npz")["input"]["shape"] == ["batch", 2, 30]
 
 
+@pytest.mark.slow
 def test_silent_bands_of_a_long_signal_stay_silent():
     tones = torch.sin(2 * torch.pi * torch.outer(torch.tensor([70.0, 300]), torch.arange(3001) / 3001))[
         :, None
@@ -140,6 +144,7 @@ def test_silent_bands_of_a_long_signal_stay_silent():
     torch.testing.assert_close(found, encoder(tones), atol=0.01, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, target, shape",
     [
@@ -162,6 +167,7 @@ def test_a_pretrained_encoder_gets_the_pixels_that_it_expects():
     np.testing.assert_allclose(found, pd.read_csv(run.folder / "predictions.csv").confidence, atol=2e-4)
 
 
+@pytest.mark.slow
 def test_the_predictor_passes_torch_export(features):
     run, batch = features[0], {0: torch.export.Dim("batch")}
     rows = torch.from_numpy(np.load(features[1].with_name("target.npz"))["X"]).float()

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
+pytestmark = pytest.mark.slow
+
 FIT = "fit -c table --data.source source.csv --data.target target.csv --trainer.max_steps 10 --out run"
 
 

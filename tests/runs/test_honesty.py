@@ -27,6 +27,7 @@ def write(case):
     return "--data.task regression" * (y is not index)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["low_coverage", "no_shift"])
 def test_a_run_that_did_not_adapt_is_the_source_only_run(case, cli):
     line = f"fit -c table --data.source source.csv --data.target target.csv {write(case)}"
@@ -42,6 +43,7 @@ def test_a_run_that_did_not_adapt_is_the_source_only_run(case, cli):
         assert "adapted model" not in text.lower()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "setting",
     [
@@ -71,6 +73,7 @@ METHODS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_each_setting_changes_the_model_or_warns(method):
     settings, rng = dict(METHODS[method]), np.random.default_rng(0)
@@ -107,6 +110,7 @@ def test_a_declined_target_does_not_choose_the_vocabulary():
     assert torch.equal(declined.predict(target), plain.predict(target))
 
 
+@pytest.mark.slow
 def test_a_regression_end_to_end_says_how_far_it_reweighted(cli):
     line = f"fit -c table --data.source source.csv --data.target target.csv {write('low_coverage')}"
     cli(f"{line} --model.regions kmeans --trainer.max_steps 30 --out run")

@@ -99,6 +99,7 @@ def named(rows):
     return pd.DataFrame(rows, columns=[f"c{place:02}" for place in range(rows.shape[1])])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("form", "usual", "own", "count"),
     [
@@ -120,6 +121,7 @@ def test_a_column_that_few_rows_set_apart_does_not_give_them_away(form, usual, o
     assert likeness(covariance[:, :40], rows[marked, :40].mean(0)) < 0.65
 
 
+@pytest.mark.slow
 def test_nor_does_it_in_the_components_of_either_model():
     """Projected on the axes and back, the column would become its row."""
     rng, labels = np.random.default_rng(0), np.arange(80) % 2
@@ -132,6 +134,7 @@ def test_nor_does_it_in_the_components_of_either_model():
     assert not any(scale[0] for scale in stored.each("components.scale"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize("encoded", [False, True], ids=["table", "one-hot"])
 def test_the_rows_of_a_rare_category_do_not_show_as_those_of_no_other(encoded, count):
@@ -143,6 +146,7 @@ def test_the_rows_of_a_rare_category_do_not_show_as_those_of_no_other(encoded, c
     assert likeness(covariance[40:43, :40].sum(0), rows[marked].mean(0)) < 0.65
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", ["column", "label"])
 def test_a_regression_does_not_show_its_one_extreme_row(where):
     rows, labels = noise(300, 41), noise(300, seed=1)
@@ -159,11 +163,13 @@ def test_a_regression_does_not_show_its_one_extreme_row(where):
     assert next(x for path, x in stored.items() if path.endswith("max_loss")) < 3
 
 
+@pytest.mark.slow
 def test_a_regression_on_a_handful_of_rows_is_refused():
     with pytest.raises(ValueError, match=r"Only 6 source rows.*LambdaShiftRegressor"):
         fit(noise(8, 2), noise(8, seed=1), **REGRESSION)
 
 
+@pytest.mark.slow
 def test_a_row_far_from_all_others_is_no_axis():
     rows, labels = noise(200, 60), np.arange(200) % 2
     rows[marked := training(labels)[0]] = 7 * np.sign(noise(60, seed=1))
@@ -172,6 +178,7 @@ def test_a_row_far_from_all_others_is_no_axis():
     assert likeness(np.vstack(axes), rows[marked]) < 0.65
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_with_fewer_rows_than_columns_the_axes_do_not_span_the_rows(task):
     """Else whoever knows some of a row's values can solve for the others."""
@@ -184,6 +191,7 @@ def test_with_fewer_rows_than_columns_the_axes_do_not_span_the_rows(task):
         assert (guesses - trained[:, 120:]).std(1).min() > 0.1
 
 
+@pytest.mark.slow
 def test_nor_is_a_sparse_row_the_sparsest_vector_among_them():
     rng, labels = np.random.default_rng(0), np.arange(80) % 2
     rows = (rng.random((80, 400)) < 0.12).astype(float)
@@ -199,6 +207,7 @@ def test_nor_is_a_sparse_row_the_sparsest_vector_among_them():
         assert not found.success or likeness(rows, span @ found.x[:count]) < 0.9
 
 
+@pytest.mark.slow
 def test_a_groups_mean_does_not_tell_which_words_share_a_text():
     """Each text's weights have a factor of its own, by which its words could be picked from a mean."""
     rng, labels = np.random.default_rng(0), np.arange(200) % 2
@@ -212,6 +221,7 @@ def test_a_groups_mean_does_not_tell_which_words_share_a_text():
         assert counts.max() < 5, terms[columns][mean.round(7) == factors[counts.argmax()]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classification", "regression"])
 @pytest.mark.parametrize("form", [np.asarray, named], ids=["features", "table"])
 def test_no_range_limit_or_quantile_is_a_rows_value(form, task):
@@ -224,6 +234,7 @@ def test_no_range_limit_or_quantile_is_a_rows_value(form, task):
     assert abs(numbers[:, None] - ends[ends != 2000]).min() > 1e-3
 
 
+@pytest.mark.slow
 def test_landmarks_share_no_row_and_leave_none_over():
     """Means that share rows can be solved for them, and all rows add up to 0 in the components."""
     rows = noise(402, 2)
@@ -234,6 +245,7 @@ def test_landmarks_share_no_row_and_leave_none_over():
     assert cdist(trained, -5 * landmarks.sum(0, keepdims=True)).min() > 1e-3
 
 
+@pytest.mark.slow
 def test_one_row_of_a_small_source_does_not_become_its_classs_prototype():
     rows, labels = noise(416, 30), np.r_[np.arange(380) % 2, [2] * 20, [0, 1] * 7, 2, 0]
     rows[:, :3] += 4 * np.eye(3)[labels]
@@ -244,6 +256,7 @@ def test_one_row_of_a_small_source_does_not_become_its_classs_prototype():
     assert weights.max() <= weights.sum() / 5
 
 
+@pytest.mark.slow
 def test_no_centre_of_new_rows_is_one_of_them():
     kinds = np.arange(240) % 3
     rows, target = (9 * np.eye(12)[x] + noise(240, 12, seed=x.max()) for x in (kinds, np.arange(240) % 4))
@@ -253,12 +266,14 @@ def test_no_centre_of_new_rows_is_one_of_them():
     assert len(lengths) and lengths.max() < 0.999  # a single row has unit length
 
 
+@pytest.mark.slow
 def test_no_threshold_of_the_signals_encoder_is_one_windows_response():
     encoder = build_encoder("signals", windows := noise(40, 1, 16).astype("f4"))
     responses = torch.conv1d(encoder.scale(torch.tensor(windows)), encoder.kernels[0])
     assert (responses + 1e-4 - encoder.thresholds[0]).abs().amin((0, 2)).median() > 1e-4
 
 
+@pytest.mark.slow
 def test_the_map_has_no_point_for_a_single_source_row():
     fit(noise(60, 2), np.arange(60) % 2)
     rows = np.mgrid[:5, :6].reshape(2, -1).T.astype(float)
@@ -291,6 +306,7 @@ def assert_nowhere(words, values=()):
             assert not np.isclose(Stored(path).numbers()[:, None], values, rtol=1e-6).any()
 
 
+@pytest.mark.slow
 def test_no_file_holds_a_rare_category_or_an_extreme_value():
     labels = np.arange(300) % 2
     table = named(noise(300, 3) + labels[:, None]).assign(ward=np.resize(["x", "y", "z"], 300), dose=np.nan)
@@ -302,6 +318,7 @@ def test_no_file_holds_a_rare_category_or_an_extreme_value():
     assert_nowhere(["leprosarium", "quarantine"], [6.54321, 876543.25, 7.65432, 123.4567, 179.01225])
 
 
+@pytest.mark.slow
 def test_no_file_holds_a_rare_word():
     labels = np.arange(120) % 2
     texts = [
@@ -320,6 +337,7 @@ class Stop(Callback):
             raise InterruptedError
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_a_stopped_run_holds_no_row(task):
     rows, labels = noise(200, 7), noise(200, seed=1) if task == "regression" else np.arange(200) % 2

@@ -95,6 +95,7 @@ def test_a_source_of_such_classes_alone_is_refused():
         fit(np.random.default_rng(0).normal(size=(40, 3)), np.arange(40) // 4)
 
 
+@pytest.mark.slow
 def test_so_is_a_regression_with_too_few_held_out_rows_to_pool():
     with pytest.raises(ValueError, match="too few rows"):
         fit(np.random.default_rng(0).normal(size=(14, 2)), np.arange(14.0), **{"data.task": "regression"})
@@ -105,6 +106,7 @@ def assert_no_path(folder):
         assert not (path := Path(folder, name)).exists() or b"alice" not in written(path), path
 
 
+@pytest.mark.slow
 def test_no_path_is_in_a_checkpoint_a_report_or_an_exported_model(files):
     (home := Path("alice smith")).mkdir()
     for name in "source", "target", "new":

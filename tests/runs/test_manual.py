@@ -15,6 +15,8 @@ import torch
 from torchrda import runs
 from torchrda.bounds import certify
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 GUIDES = dict(
     re.findall(r"^## ([\w ]+)\n(.*?)(?=^## |\Z)", (ROOT / "docs/guides.md").read_text(), re.M | re.S)
@@ -126,7 +128,6 @@ def test_the_python_of_the_page_on_callbacks():
     assert names["trainer"].checkpoint_callback.monitor == f"{names['monitor'].name}/selection"
 
 
-@pytest.mark.slow
 def test_the_python_of_the_page_on_export(files):
     pytest.importorskip("onnxscript")
     pytest.importorskip("onnxruntime")
@@ -137,7 +138,6 @@ def test_the_python_of_the_page_on_export(files):
     assert names["labels"] == run.predict(rows).prediction.tolist()
 
 
-@pytest.mark.slow
 def test_the_commands_of_the_page_on_adapting(cli):
     for line in "".join(blocks((ROOT / "docs/adapting.md").read_text(), "sh")).splitlines():
         cli(shlex.split(line)[1:])

@@ -32,6 +32,7 @@ def name_of(folder):
     return f"{folder.parent.name}-{folder.name}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", RUNS, ids=name_of)
 def test_a_released_run_predicts_and_certifies_as_it_did(folder, cli, monkeypatch, tmp_path):
     monkeypatch.chdir(folder.parent)
@@ -49,6 +50,7 @@ def test_a_released_run_predicts_and_certifies_as_it_did(folder, cli, monkeypatc
         assert LambdaShiftModule.load_from_checkpoint(folder / "model.ckpt").classes == run.model.classes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", [x for x in RUNS if x.name not in TARGETS], ids=name_of)
 def test_a_released_config_runs(folder, cli, monkeypatch, tmp_path):
     monkeypatch.chdir(folder.parent)
@@ -94,6 +96,7 @@ def test_a_format_that_no_release_wrote_is_refused():
         runs.load(".")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stopped", sorted(RELEASES.glob("*/stopped")), ids=lambda path: path.parent.name)
 def test_a_run_that_a_release_began_resumes(stopped, cli, monkeypatch, tmp_path):
     """`stopped` is the run `frozen` or `features`, stopped at step 10 of the adapted model.

@@ -45,6 +45,7 @@ def predict(run, *rows, header="dose;smoker;code;cost;day"):
     return run.predict("batch.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "row",
     [
@@ -105,6 +106,7 @@ def test_ones_and_zeros_in_the_source_take_true_and_false():
     pd.testing.assert_frame_equal(run.predict(table(0)), run.predict(flags))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["table", "mlp"])
 def test_a_wild_value_a_total_and_a_counter_are_named_and_do_no_harm(encoder):
     rng = np.random.default_rng(0)
@@ -124,6 +126,7 @@ def test_a_wild_value_a_total_and_a_counter_are_named_and_do_no_harm(encoder):
     assert run.model.classes == ["0", "1"] and run.metrics["oracle"]["accuracy"] > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sources", [1, 2])
 def test_no_trend_is_carried_beyond_the_last_day_of_the_sources(sources):
     frames = [table(0), table(1).assign(day=lambda frame: frame.day + pd.Timedelta(days=400))]

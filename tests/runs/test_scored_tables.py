@@ -69,6 +69,7 @@ def test_every_figure_is_about_the_decisions_at_a_threshold(cli):
     assert run.audit(sheet.assign(label=rows.label.to_numpy())).error == (rows.call != rows.label).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names, words",
     [
@@ -102,6 +103,7 @@ def overruled(table):
     return table.assign(call=table.call.where(table.index % 80 > 0, "yes"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -158,12 +160,14 @@ def test_the_likeliest_class_is_not_assumed_beside_a_column_that_could_be_the_de
         runs.assess(*plain).certify(tables[1])
 
 
+@pytest.mark.slow
 def test_nor_beside_one_that_spells_the_classes_unless_it_repeats_the_labels():
     tables = both(lambda x: x.assign(call=x.label, second=x.label[::-1].to_numpy()), names=("well", "ill"))
     with pytest.raises(ValueError, match=r"may stand in 'second', and"):
         runs.assess(*tables)
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_likeliest_class_does_not_settle_the_doubt():
     with pytest.raises(ValueError, match=r"may stand in .*'refer'"):
         runs.assess(*both(lambda x: decide(decide(x, 0.5), words=("", "x"), name="refer")))
@@ -213,6 +217,7 @@ def with_answers(table):
     )
 
 
+@pytest.mark.slow
 def test_columns_that_give_the_answer_away_are_hidden_whatever_their_names():
     run = runs.assess(*both(with_answers))
     features = ["age", "smoker", "ward", "confidence"]
@@ -235,6 +240,7 @@ def test_so_are_the_codes_and_logits_of_three_classes():
     assert shown(runs.assess(*both(change, three))) == [*"xyz"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["frame", "csv", "xlsx"])
 def test_rows_without_probabilities_are_left_out_and_the_others_keep_their_numbers(form):
     clean = both(decide, rows=120)
@@ -262,6 +268,7 @@ def test_units_and_totals_are_left_out_but_a_ward_called_suma_is_not():
     assert found.prediction.tolist() == predictions(run).prediction.tolist() and len(found) == 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "names",
     [
@@ -306,6 +313,7 @@ def test_a_lone_score_that_the_labels_contradict_is_not_turned_around():
         runs.assess(*both(lambda x: x.drop(columns="p_yes").assign(score=1 - x.p_yes)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["p_{}", "{}", "Prob({})"])
 @pytest.mark.parametrize("labelled", [["cat", "dog"], ["dog"]])
 def test_a_class_may_have_no_labelled_row(form, labelled):

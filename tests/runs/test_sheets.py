@@ -93,6 +93,7 @@ def true_error(run, target):
     return np.mean(run.predict(target.drop(columns="label")).prediction != target.label)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error:The model has no class")
 @pytest.mark.parametrize("name, day_first", [("us.csv", False), ("uk.csv", True), ("book.xlsx", False)])
 def test_spoilt_ids_and_classes_give_the_same_audit(run, fitted, sheet, name, day_first):
@@ -101,6 +102,7 @@ def test_spoilt_ids_and_classes_give_the_same_audit(run, fitted, sheet, name, da
     assert {x["label"]: x["recall"]["rows"] for x in result.classes} == dict.fromkeys(CLASSES, 7)
 
 
+@pytest.mark.slow
 def test_spoilt_ids_and_classes_train_the_same_model(run, fitted, sheet):
     sheet[:30].to_csv("clean.csv", index=False)
     expected = refit(run, "clean.csv").predict(fitted[1], probabilities=True)
@@ -109,6 +111,7 @@ def test_spoilt_ids_and_classes_train_the_same_model(run, fitted, sheet):
     assert set(taught.ask(rows=12).x0) == set(sheet.x0[30:].astype(float))
 
 
+@pytest.mark.slow
 def test_a_sheet_that_has_lost_its_last_columns_trains_on_the_right_classes(run, fitted, sheet):
     plain = sheet[:30].drop(columns=["torchrda_id", "torchrda_batch"], errors="ignore")
     plain.to_csv("clean.csv", index=False)
@@ -126,6 +129,7 @@ def test_classes_that_excel_takes_for_formulas_shares_and_times_are_refused(tmp_
             run.audit(sheet.assign(label=label))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids", [["3-4", "4-3"], ["100000000001"]])
 def test_an_id_that_cannot_be_told_is_refused(run, sheet, ids):
     name = through_excel(sheet[sheet["id"].isin(ids)][["id", "label"]], "two.csv")
@@ -140,6 +144,7 @@ def test_labels_follow_their_ids_when_only_those_two_columns_are_sorted(run, fit
     assert run.audit(through_excel(sheet, "sorted.csv")) == run.audit(sheet[["id", "label"]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "label, cause",
     [
@@ -163,6 +168,7 @@ def test_a_new_class_is_not_taken_for_a_spoilt_one(run, sheet, label):
         run.audit(sheet.assign(label=[label, *sheet.label[1:]]))
 
 
+@pytest.mark.slow
 def test_classes_that_a_spreadsheet_merges_are_refused(tmp_path):
     target = rows(["1.1", "1.10"], 20, 1)
     run = fit(tmp_path, rows(["1.1", "1.10"], 80, 0), target)
@@ -249,6 +255,7 @@ def test_an_untouched_sheet_is_replaced_but_no_workbook_with_a_note(run, fitted)
         run.ask(out="sheet.xlsx")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("time", ["", " 23:59:59"])
 def test_the_sheet_shows_the_first_and_the_last_date(tmp_path, time):
     dates = [*(day + time for day in ("9999-12-31", "0001-01-01", "2024-02-29", "1969-12-31")), ""]
@@ -266,6 +273,7 @@ def weighed(count, seed, unit):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("config", ["table", "text"])
 def test_labels_in_another_unit_are_refused(tmp_path, config):
     unread, target = "text" if config == "table" else "size", weighed(20, 1, " g")
@@ -297,6 +305,7 @@ def test_a_table_of_the_release_knows_its_unit():
         run.audit(run.ask(released / "rents_target.csv", rows=5).assign(label="12 kg"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("purpose", ["audit", "training"])
 def test_the_command_that_ask_names_runs(run, fitted, cli, purpose):
     command = cli(f"ask run --rows 12 --purpose {purpose}").out.partition("Then run: torchrda ")[2]
@@ -304,6 +313,7 @@ def test_the_command_that_ask_names_runs(run, fitted, cli, purpose):
     cli(command)
 
 
+@pytest.mark.slow
 def test_a_percentage_that_a_workbook_made_a_fraction_is_refused(tmp_path):
     source, target = (weighed(count, count, "%").drop(columns="text") for count in (80, 20))
     run = fit(tmp_path, source, target, task="regression")
@@ -314,6 +324,7 @@ def test_a_percentage_that_a_workbook_made_a_fraction_is_refused(tmp_path):
     assert run.audit(sheet.assign(label="9050")) == run.audit(sheet.assign(label="9050%"))
 
 
+@pytest.mark.slow
 def test_points_between_semicolons_may_be_thousands(tmp_path):
     source, target = (weighed(count, count, "").drop(columns="text") for count in (80, 20))
     run = fit(tmp_path, source, target, task="regression")

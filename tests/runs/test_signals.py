@@ -62,6 +62,7 @@ def test_units_do_not_matter(change):
     assert np.abs(build_encoder("signals", change(SOURCE)).encode(change(TARGET)) - plain).mean() < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "form",
     [lambda x: x[:, 0], lambda x: (-100 * x).astype(np.int16), lambda x: np.concatenate([x, 0 * x], 1)],
@@ -98,6 +99,7 @@ def network():
     return nn.Sequential(nn.Conv1d(2, 16, 9), nn.BatchNorm1d(16), nn.ReLU(), nn.AdaptiveAvgPool1d(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True])
 def test_an_encoder_trains_end_to_end(own):
     torch.manual_seed(0)
@@ -131,6 +133,7 @@ WRONG = {
 }
 
 
+@pytest.mark.slow
 def test_wrong_windows_are_refused_in_a_fit_and_later():
     run = fit()
     for message, rows in WRONG.items():
@@ -172,6 +175,7 @@ def test_a_long_trace_keeps_its_peak_and_stays_small():
     assert x == pytest.approx(200, abs=3)
 
 
+@pytest.mark.slow
 def test_activity_gains(real_data):
     folder = real_data("activity")
     files = {"data.source": folder / "subject02.npz", "data.target": folder / "subject11.npz"}

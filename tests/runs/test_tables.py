@@ -19,6 +19,7 @@ def write(gap, gain=1, offset=0):
     return table
 
 
+@pytest.mark.slow
 def test_an_aligned_run_is_saved_whole_and_writes_probabilities(cli):
     target = write(2, 1.8, 32)
     assert "gain and offset" in " ".join(cli(f"{FIT} --out run --probabilities").out.split())
@@ -34,6 +35,7 @@ def test_an_aligned_run_is_saved_whole_and_writes_probabilities(cli):
     assert "probability_ill" not in run.predict("one.csv")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", ["balanced", '{"ill":4}', '{"ILL":4}'])
 def test_class_weights_find_more_of_the_rare_class(weights, cli):
     write(0.5)

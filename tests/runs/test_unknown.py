@@ -10,6 +10,8 @@ from torchrda import runs
 from torchrda.bounds import Certificate
 from torchrda.lightning import LambdaShiftModule
 
+pytestmark = pytest.mark.slow
+
 NAMES = np.array(["ant", "bee", "cat", "dog", "<eel>", "fox"])
 
 

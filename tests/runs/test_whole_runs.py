@@ -17,6 +17,8 @@ from lightning.pytorch.utilities import rank_zero_only
 from torchrda import runs
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"trainer.max_steps": 5}
 
 

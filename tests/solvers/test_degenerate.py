@@ -43,6 +43,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::torchrda.solvers.CollapseWarning")
 @pytest.mark.parametrize("cell", ["max", "mean"])
 @pytest.mark.parametrize("damage", DAMAGE)
@@ -126,6 +127,7 @@ def test_a_program_beyond_the_size_limit_is_refused(monkeypatch):
         solve_svm(*data(100, 50), cell="mean")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::torchrda.solvers.CollapseWarning")
 @pytest.mark.parametrize("seed", range(40))
 def test_random_scales_and_settings_converge(seed):

@@ -1,7 +1,10 @@
 import runpy
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_papers_claim_reproduces_at_a_fixed_slope(tmp_path):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "paper_experiment.py"))
     scans = [example["scan"](seed) for seed in range(example["SEEDS"])]

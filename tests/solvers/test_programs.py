@@ -66,6 +66,7 @@ def literal(kind, X, y, bins, regions, mass, lam, C, cell, shares=None):
     return cp.Problem(cp.Minimize(C * risk + penalty), constraints).solve(**TIGHT), w.value.T.squeeze()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("seed", "lam"), list(enumerate([0, 0.1, 0.5, 1])))
 @pytest.mark.parametrize("cell", ["max", "mean"])
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "ridge", "lasso"])
@@ -167,6 +168,7 @@ def test_the_two_svc_oracles(backend):
         assert solution.duals[svc.support_].numpy() == pytest.approx(abs(svc.dual_coef_[0]), abs=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [4, 50])
 @pytest.mark.parametrize("cell", ["max", "mean"])
 @pytest.mark.parametrize("kind", ["binary", "multiclass", "ridge", "lasso"])
