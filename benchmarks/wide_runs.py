@@ -15,6 +15,7 @@ from scipy.sparse import issparse
 from sklearn.datasets import dump_svmlight_file
 
 from torchrda import runs
+from torchrda._privacy import SUMMARY_ROWS
 from torchrda.data.labels import label_key
 
 RESULTS = results_folder("wide_runs")
@@ -66,6 +67,8 @@ def _tables(dataset: str, condition: str, seed: int) -> Iterator[tuple[str, Any,
         if condition == "no-shift":
             kept, rows = np.array_split(rng.permutation(len(source)), 2)
             source = source.iloc[kept]
+            if source[label].value_counts().min() < SUMMARY_ROWS:  # a run would be left with one class
+                continue
         else:
             rows = shifted_rows(np.unique(target[label], return_inverse=True)[1], condition, rng)
         yield "→".join(pair), source, target.iloc[rows].drop(columns=label), target[label].to_numpy(str)[rows]

@@ -41,10 +41,13 @@ def test_features_however_they_are_stored(form):
     )
 
 
-def test_a_few_wild_values_do_not_hide_the_offset():
+@pytest.mark.parametrize("wild", [1, 2, 3, 4])
+def test_a_few_wild_values_do_not_hide_the_offset(wild):
     source = SOURCE + 1e9
-    source[:3] = 0
+    source[:wild] = 0
     assert (chances(source, TARGET + 1e9).argmax(1) == TRUTH).mean() > 0.9
+    line = LambdaShiftRegressor().fit(source, AMOUNTS, source[wild:])
+    assert line.score(source[wild:], AMOUNTS[wild:]) > 0.8
 
 
 def test_the_rounding_of_a_constant_column_is_no_feature():

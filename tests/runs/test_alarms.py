@@ -52,7 +52,8 @@ def test_broken_batches_raise_alarms_and_sound_ones_do_not(cli):
     cli("certify run new.csv --tolerance 0.01 --ignore-alarms", status=1)
     assert "ALARM" in cli(f"{FIT} --data.target new.csv --overwrite").out
     page = Path("run/report.html").read_text(encoding="utf-8")
-    assert "out_of_range" in codes(run.metrics["alarms"]) and "At most" not in page and 'id="alarms"' in page
+    assert "out_of_range" in codes(runs.load("run").metrics["alarms"])
+    assert "At most" not in page and 'id="alarms"' in page
 
 
 def test_a_weak_model_is_named_and_distrusted_once_the_rows_move():

@@ -46,7 +46,7 @@ def test_from_files_to_predictions(case, files, cli, monkeypatch):
     names = {"config.yaml", "metrics.json", "model.ckpt", "predictions.csv", "report.html"}
     assert {path.name for path in Path("run").iterdir()} == names | {".torchrda.lock"}
     metrics = json.loads(Path("run/metrics.json").read_text())
-    assert metrics["format_version"] == torch.load("run/model.ckpt", weights_only=True)["format_version"] == 8
+    assert metrics["format_version"] == torch.load("run/model.ckpt", weights_only=True)["format_version"] == 9
     assert metrics["oracle"]["rmse"] < 0.5 if "regression" in case else metrics["oracle"]["accuracy"] > 0.8
 
     # A new process, with no cache and no network, and without the source.

@@ -8,6 +8,7 @@ from torch.nn.functional import one_hot
 
 from torchrda._matrix import constant, pick
 from torchrda._neighbours import Neighbours
+from torchrda._pooling import without_lone_values
 from torchrda._statistics import random_ranks
 from torchrda.methods.scaling import Scaling, commonest_columns, varying_counts
 
@@ -43,11 +44,12 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     def trial(geometry: str) -> Tensor:
         """For each row, the share of its neighbours with its label, and whether a linear rule finds it."""
         columns = torch.arange(rows.shape[1], device=rows.device)
+        given = without_lone_values(rows) if geometry == "table" else rows  # its scale ignores them
         x = (
             Scaling()
             .to(rows.device)
-            .fit_scale(rows, len(rows), geometry, columns, bend=False)
-            .scaled(rows)[0]
+            .fit_scale(given, len(rows), geometry, columns, bend=False)
+            .scaled(given)[0]
         )
         nearest = Neighbours(x, min(5, len(x) - 1), cosine=False, generator=generator).nearest
         inverse, truth = (x @ x.T + 1 + _RIDGE * torch.eye(len(x)).to(x)).inverse(), one_hot(labels).to(x)

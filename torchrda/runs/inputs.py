@@ -83,14 +83,15 @@ def read_inputs(settings: Config) -> Inputs:
             few = read_domain(path, options, labelled=True, schema=schema)
             arguments["labelled_target"] = with_restored_classes(few, question) if _is_table(few) else few
     data = _RunData(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
+    if len(data.source) < 2 * SUMMARY_ROWS:  # as two classes have
+        estimator = "LambdaShiftClassifier" if data.classes else "LambdaShiftRegressor"
+        raise ValueError(
+            f"Only {len(data.source)} source rows are left to train on, and a run's checkpoint would give "
+            f"fewer than {2 * SUMMARY_ROWS} away. Give it more, or use {estimator}."
+        )
     if (data._indices(data.held_out) >= 0).sum() < (1 if data.classes else SUMMARY_ROWS):  # errors are pooled
         units = "rows" if data.source.groups is None else "groups"
         raise ValueError(f"The source has too few {units} to hold enough out for the bound. Give it more.")
-    if len(data.source) < 2 * SUMMARY_ROWS:  # as two classes have
-        raise ValueError(
-            f"Only {len(data.source)} source rows are left to train on, and a run's checkpoint would give "
-            f"fewer than {2 * SUMMARY_ROWS} away. Give it more, or use LambdaShiftRegressor."
-        )
     if not any(map(_is_table, filter(None, [*sources, target, data.labelled_target]))):
         for name in (
             name for name in READ_OPTIONS if name != "signals" and getattr(options, name) is not None
