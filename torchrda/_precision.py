@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 HALF = (torch.float16, torch.bfloat16)
+FARTHEST = 1e6  # standard deviations, whose squares float32 still holds
 
 
 @cache

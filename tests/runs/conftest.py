@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 from torchrda.cli import main
@@ -52,3 +53,17 @@ def files(tmp_path):
             folder.mkdir(parents=True, exist_ok=True)
             Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{row}.png")
     return tmp_path
+
+
+@pytest.fixture
+def stored_tensors():
+    """Lists every tensor in the checkpoint of a run's folder."""
+
+    def tensors(saved):
+        if isinstance(saved, torch.Tensor):
+            yield saved
+        elif isinstance(saved, dict | list | tuple):
+            for each in saved.values() if isinstance(saved, dict) else saved:
+                yield from tensors(each)
+
+    return lambda folder="run": [*tensors(torch.load(f"{folder}/model.ckpt", weights_only=True))]

@@ -37,14 +37,6 @@ def first(tmp_path_factory):
     return folder / "run", X
 
 
-def tensors(saved):
-    if isinstance(saved, torch.Tensor):
-        yield saved
-    elif isinstance(saved, dict | list | tuple):
-        for each in saved.values() if isinstance(saved, dict) else saved:
-            yield from tensors(each)
-
-
 def test_it_follows_a_drifting_sensor_and_charts_the_batches(first, cli):
     before = {path: path.read_bytes() for path in first[0].iterdir()}
     batch("april.npz", 300, 2, 7, seed=2)
@@ -88,7 +80,7 @@ def test_on_office_it_gains_and_its_estimate_is_near_the_truth(real_data):
     assert abs(metrics["estimated_target_error"] - (1 - metrics["oracle"]["accuracy"])) < 0.15
 
 
-def test_a_checkpoint_holds_no_row_of_the_source(tmp_path):
+def test_a_checkpoint_holds_no_row_of_the_source(tmp_path, stored_tensors):
     X = np.random.default_rng(0).normal(size=(600, 3))
     y = np.hypot(X[:, 0], X[:, 1]) > 1.2  # a ring, which takes a kernel and so has landmarks
     np.savez("ring.npz", X=X, y=y.astype(int))
@@ -97,7 +89,7 @@ def test_a_checkpoint_holds_no_row_of_the_source(tmp_path):
     rows = torch.tensor(X).float()
     assert len(run.predictor.body.kernel.landmarks)
     forms = torch.cat([rows, run.predictor.body.components(rows)])
-    saved = [x for x in tensors(torch.load("run/model.ckpt", weights_only=True)) if x.shape[-1:] == (3,)]
+    saved = [x for x in stored_tensors() if x.shape[-1:] == (3,)]
     saved = torch.cat([x.reshape(-1, 3).float() for x in saved]).nan_to_num()
     assert len(saved) > 100 and (saved[:, None] - forms).abs().amax(2).min() > 1e-4
 

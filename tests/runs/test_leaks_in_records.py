@@ -17,19 +17,16 @@ QUICK = {"trainer.max_steps": 5}
 RELEASED = Path(__file__).parent / "released/0.2.0"
 
 
-def tensors(saved):
-    if isinstance(saved, torch.Tensor):
-        yield saved
-    elif isinstance(saved, dict | list | tuple):
-        for each in saved.values() if isinstance(saved, dict) else saved:
-            yield from tensors(each)
+@pytest.fixture
+def stored_share(stored_tensors):
+    """The share of some `values` that stand in a checkpoint, among its tensors of a number for each row."""
 
+    def share(values, folder="run"):
+        saved = [x for x in stored_tensors(folder) if x.ndim and len(x) == len(values)]
+        numbers = torch.cat([x.double().flatten() for x in saved if x.is_floating_point()])
+        return float(((values.double()[:, None] - numbers).abs().amin(1) < 1e-6).double().mean())
 
-def stored_share(values, folder="run"):
-    """The share of the `values` that stand in the checkpoint, among its tensors of a number for each row."""
-    saved = [x for x in tensors(torch.load(f"{folder}/model.ckpt")) if x.ndim and len(x) == len(values)]
-    numbers = torch.cat([x.double().flatten() for x in saved if x.is_floating_point()])
-    return float(((values.double()[:, None] - numbers).abs().amin(1) < 1e-6).double().mean())
+    return share
 
 
 def fit(X, y, **settings):
@@ -47,7 +44,7 @@ def written(path):
         return b"".join(map(archive.read, archive.namelist()))
 
 
-def test_no_held_out_row_can_be_solved_for():
+def test_no_held_out_row_can_be_solved_for(stored_share):
     """With two columns and five classes, a row's scores determine it, and one margin nearly does."""
     y = np.arange(400) % 5
     X = np.random.default_rng(0).normal(size=(400, 2)) + 2 * y[:, None]
@@ -58,7 +55,7 @@ def test_no_held_out_row_can_be_solved_for():
         assert stored_share(logits[:, 0]) == 0 and stored_share(-logits.topk(2).values.diff()[:, 0]) < 0.05
 
 
-def test_nor_can_a_regressions_held_out_row_or_label():
+def test_nor_can_a_regressions_held_out_row_or_label(stored_share):
     X = np.random.default_rng(0).normal(size=(400, 1))
     y = 3 * X[:, 0] + np.random.default_rng(1).normal(size=400)
     run = fit(X, y, **{"data.task": "regression"})
@@ -68,7 +65,7 @@ def test_nor_can_a_regressions_held_out_row_or_label():
 
 
 @pytest.mark.parametrize("rows", [1, 4])
-def test_a_class_of_few_rows_is_neither_learnt_nor_named(rows):
+def test_a_class_of_few_rows_is_neither_learnt_nor_named(rows, stored_tensors):
     y = np.array(["cold", "flu"] * 60 + ["kuru"] * rows + ["mumps"] * 5)
     X = np.random.default_rng(0).normal(size=(len(y), 30)) + 3 * (y == "flu")[:, None]
     X[y == "kuru", :3] = 9
@@ -76,7 +73,7 @@ def test_a_class_of_few_rows_is_neither_learnt_nor_named(rows):
         run = fit(X, y)
     assert run.model.classes == ["cold", "flu", "mumps"] and "fewer than 5" in run.metrics["warnings"][0]
     assert not [path for path in run.folder.iterdir() if b"kuru" in written(path)]
-    saved = [x.reshape(-1, 30) for x in tensors(torch.load("run/model.ckpt")) if x.shape[-1:] == (30,)]
+    saved = [x.reshape(-1, 30) for x in stored_tensors() if x.shape[-1:] == (30,)]
     assert (torch.cat(saved).nan_to_num() - torch.tensor(X[y == "kuru"].mean(0))).abs().amax(1).min() > 2
     assert run.metrics["held_out"]["classes"][2]["recall"]["rows"] == 0  # all five rows had to train
 

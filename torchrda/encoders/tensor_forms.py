@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from torchrda._precision import FARTHEST
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.table import Table
 from torchrda.encoders.tfidf import Tfidf
-
-_FARTHEST = 1e6  # standard deviations
 
 
 def front_of(encoder: Encoder) -> Encoder:
@@ -37,7 +36,7 @@ def table_features(table: Table, cells: Tensor) -> Tensor:
         mean, deviation, low, high = torch.tensor(known, dtype=cells.dtype, device=cells.device).T
         values = cells[:, :count]
         values = values.where(values.abs() < torch.inf, mean).clamp(low, high)
-        parts.append(((values - mean) / deviation).float().clamp(-_FARTHEST, _FARTHEST))
+        parts.append(((values - mean) / deviation).float().clamp(-FARTHEST, FARTHEST))
     if table.categories:
         sizes = [len(known) for _, known in sorted(table.categories.items())]
         pairs = [(count + place, index) for place, size in enumerate(sizes) for index in range(size)]

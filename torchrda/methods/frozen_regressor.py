@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from torchrda._matrix import Matrix, join, map_rows, read, stack
 from torchrda._pooling import rows_to_omit, shared_axes
-from torchrda._precision import device_of, float64_device, on_float64_device
+from torchrda._precision import FARTHEST, device_of, float64_device, on_float64_device
 from torchrda._statistics import sum_by
 from torchrda.encoders.base import Encoder
 from torchrda.losses.heads import RidgeHead
@@ -27,7 +27,6 @@ from torchrda.shift.guard import reweight
 _MAX_REGIONS = 64  # and one more for the labelled target rows
 _REGION_COMPONENTS = 32  # the leading ones, in which the regions lie
 _DRIFT_ROWS = 10_000  # of each domain, to which the alignment is fitted
-_FARTHEST = 1e6  # standard deviations, whose squares float32 still holds
 _ROWS_PER_REGION = 8  # source rows, on average and at least
 _ROWS_PER_COEFFICIENT = 10  # the most that the source counts for, beside labelled target rows
 
@@ -122,7 +121,7 @@ class FrozenRegressor(Method):
             picked = sample(labels.cpu().float(), generator)
             rows = stack([read(source, picked, device_of(body))])
             body.fit(rows, len(rows), "table", generator, labels[picked].to(rows.device))
-        rows = map_rows(body, source, device).clamp(-_FARTHEST, _FARTHEST)
+        rows = map_rows(body, source, device).clamp(-FARTHEST, FARTHEST)
         body.clip.fill_(False)  # wild values are capped for training alone, so the model stays linear
         kept = shared_axes(rows[:own].cpu(), rows.shape[1], generator)[1]
         kept &= ~rows_to_omit(labels[:own, None].cpu(), generator)
