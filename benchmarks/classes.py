@@ -40,8 +40,9 @@ def cut(task: Task, known: np.ndarray, present: np.ndarray) -> Task:
     """With only the `known` classes in the source and the `present` ones in the target. Unknown is −1."""
     rows, others = np.isin(task.labels, known), np.isin(task.target_labels, present)
     truth = np.where(np.isin(task.target_labels, known), task.target_labels, -1)
-    return Task(
-        task.name, task.source[rows], task.labels[rows], task.target[others], truth[others], task.table
+    source, labels = task.source[rows], task.labels[rows]
+    return task._replace(
+        source=source, labels=labels, target=task.target[others], target_labels=truth[others]
     )
 
 
@@ -125,7 +126,7 @@ def missing(task: Task, seed: int) -> dict:
 
 def pancreas() -> Task:
     xin, wang = (np.load(data_path(f"pancreas/{name}.npz")) for name in ("xin", "wang"))
-    return cut(Task("xin→wang", xin["X"], xin["y"], wang["X"], wang["y"], False), xin["y"], wang["y"])
+    return cut(Task("xin→wang", xin["X"], xin["y"], wang["X"], wang["y"]), xin["y"], wang["y"])
 
 
 SUITES = dict.fromkeys(("open", "random", "both"), with_unknown)

@@ -27,9 +27,16 @@ DOMAINS = {
     "pancreas": ("xin", "wang"),
     "tablets": ("instrument1", "instrument2"),
     "wine": ("red", "white"),
+    "pacs_resnet18": ("art_painting", "cartoon", "photo", "sketch"),
+    "sentences": ("amazon", "imdb", "yelp"),
+    "occupancy": ("feb02_04", "feb04_10", "feb11_18"),
+    "bike_years": ("y2011", "y2012"),
+    "beijing_air": ("dingling", "guanyuan", "gucheng"),
+    "parkinson_sex": ("men", "women"),
 }
 DOMAINS["surf-sums"] = DOMAINS["surf"]
 SUBJECTS = (2, 11), (6, 23), (7, 13), (9, 18), (12, 16), (18, 27), (20, 5), (24, 8), (28, 27), (30, 20)
+WEARERS = "female0", "female1", *(f"male{i}" for i in range(8))
 PAIRS = {name: list(permutations(domains, 2)) for name, domains in DOMAINS.items()} | {
     "gas": [("batch1", f"batch{batch}") for batch in (2, 3, 4, 5, 6, 8, 9)],
     # Both sensors recorded at once, so a pair also changes the load.
@@ -39,21 +46,58 @@ PAIRS = {name: list(permutations(domains, 2)) for name, domains in DOMAINS.items
         for i in range(4)
     ],
     "activity": [(f"subject{one:02}", f"subject{other:02}") for one, other in SUBJECTS],
+    "reuters": [
+        (f"{task}_1/{one}", f"{task}_1/{other}")
+        for task in ("org_vs_people", "org_vs_place", "people_vs_place")
+        for one, other in permutations("st")
+    ],
+    "emg": [(one, WEARERS[(i + 3) % 10]) for i, one in enumerate(WEARERS)],
+    "spoken_digits": [
+        ("us_1", "us_2"),
+        ("us_1", "french"),
+        ("german_1", "german_2"),
+        ("greek", "us_1"),
+        ("french", "greek"),
+        ("us_2", "german_1"),
+    ],
+    "bird_strikes": [
+        *(("american", other) for other in ("us_airways", "united", "business")),
+        *(("business", other) for other in ("private", "american")),
+        ("us_airways", "private"),
+    ],
+    "electricity": [
+        (f"period{one}", f"period{other}") for one, other in ((1, 2), (1, 5), (2, 3), (3, 4), (4, 5), (5, 1))
+    ],
 }
-REGRESSION = ("tablets", "wine")
+REGRESSION = ("tablets", "wine", "bike_years", "beijing_air", "parkinson_sex")
 LABELS = {"heart": "disease", "weather": "RainTomorrow", "defects": "defective"}  # of the tables
+LABELS |= dict.fromkeys(("bird_strikes", "electricity", "occupancy", *REGRESSION[2:]), "label")
+ENCODERS = dict.fromkeys(LABELS, "table") | dict.fromkeys(("reviews-tfidf", "sentences"), "tfidf")
+ENCODERS |= dict.fromkeys(("emg", "spoken_digits"), "signals")
+
+# The method was designed on the first group. No result on the second was seen until the design was fixed.
+DEVELOPED = ["office31", "pacs_resnet18", "surf", "surf-sums", "maize", "reviews", "reuters", "gas"]
+DEVELOPED += ["bearings", "activity", "spoken_digits", "heart", "weather", "defects", "bird_strikes"]
+DEVELOPED += ["tablets", "wine", "bike_years"]
+HELD_OUT = ["office31-dinov2", "digits", "pancreas", "sentences", "emg", "electricity", "occupancy"]
+HELD_OUT += ["beijing_air", "parkinson_sex"]
 CONDITIONS = ("as-is", "thinned", "halved")
+FEW = ("one", "two", "third")  # conditions in which the target has only so many of the classes
 
 
 class Task(NamedTuple):
-    """A pair of domains. `target_labels` are for scoring alone."""
+    """A pair of domains. `target_labels` are for scoring alone. `geometry` is what its encoder declares."""
 
     name: str
     source: Any
     labels: np.ndarray
     target: Any
     target_labels: np.ndarray
-    table: bool
+    geometry: str = "auto"
+
+    @property
+    def table(self) -> bool:
+        return self.geometry in ("table", "signals")
 
 
 def data_path(name: str) -> Path:
@@ -63,11 +107,12 @@ def data_path(name: str) -> Path:
     return path
 
 
-def encode(encoder: str, source: Any, target: Any) -> tuple[Any, Any]:
+def encode(encoder: str, source: Any, target: Any, *others: Any) -> list[Any]:
+    """The features of all these rows, from an encoder that is fitted on the first two."""
     from torchrda.encoders.building import build_encoder
 
     built = build_encoder(encoder, source, target)
-    return built.encode(source), built.encode(target)
+    return [built.encode(rows) for rows in (source, target, *others)]
 
 
 def as_features(dataset: str, rows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -99,6 +144,10 @@ def load(dataset: str, domain: str) -> tuple[Any, np.ndarray]:
         with np.load(data_path(f"{dataset}/{domain}.npz")) as file:
             rows, labels = as_features(dataset, file["X"].astype(np.float32), file["y"])
         return rows, labels  # some batches lack a class, so the indices stay as they are
+    elif dataset in ("pacs_resnet18", "reuters", "emg", "spoken_digits"):
+        with np.load(data_path(f"{dataset}/{domain}.npz")) as file:
+            rows, labels = file["X"].astype(np.float32), file["y"]
+        rows = rows[:, None] if dataset == "spoken_digits" else rows
     elif dataset == "tablets":
         with np.load(data_path(f"tablets/{domain}.npz")) as file:
             return file["X"], file["y"]
@@ -122,7 +171,12 @@ def load(dataset: str, domain: str) -> tuple[Any, np.ndarray]:
 
         options = ReadOptions(label=LABELS[dataset])
         table = read_domain(data_path(f"{dataset}/{domain}.csv"), options, labelled=True)
-        rows, labels = table.inputs, table.labels
+        rows, labels = table.inputs, np.asarray(table.labels)
+        if dataset in REGRESSION:
+            return rows, labels.astype(np.float32)
+    elif dataset == "sentences":
+        table = pd.read_csv(data_path(f"sentences/{domain}.csv"))
+        rows, labels = table["text"].tolist(), table["label"]
     else:
         table = pd.read_csv(data_path(f"reviews/{domain}.csv"))
         rows, labels = table["text"].tolist(), table["sentiment"]
@@ -132,12 +186,16 @@ def load(dataset: str, domain: str) -> tuple[Any, np.ndarray]:
 
 
 def shifted_rows(labels: np.ndarray, condition: str, rng: np.random.Generator) -> np.ndarray:
-    """The rows that stay: all, each class at a rate from 1 down to 0.1, or those of half the classes.
+    """The rows that stay: all, each class at a rate from 1 down to 0.1, or those of some of the classes.
 
     The classes of a regression are the lower and the upper half of its labels.
     """
     labels = (labels > np.median(labels)).astype(int) if labels.dtype.kind == "f" else labels
     count = labels.max() + 1
+    if condition in FEW:
+        present = rng.permutation(np.unique(labels))
+        most = {"one": 1, "two": 2, "third": round(len(present) / 3)}[condition]
+        return np.flatnonzero(np.isin(labels, present[:most]))
     rates = {
         "as-is": np.ones(count),
         "thinned": np.geomspace(1, 0.1, count),
@@ -152,13 +210,16 @@ def take(rows: Any, index: np.ndarray) -> Any:
     return rows.iloc[index] if hasattr(rows, "iloc") else rows[index]
 
 
-def prepare(dataset: str, source: Any, target: Any) -> tuple[Any, Any]:
-    """Apply the preprocessing that is fitted on a pair."""
-    encoder = "table" if dataset in LABELS else {"reviews-tfidf": "tfidf"}.get(dataset)
-    return encode(encoder, source, target) if encoder else (source, target)
+def prepared(dataset: str, task: Task, *others: Any) -> tuple[Any, ...]:
+    """The `task` and any other rows, after the preprocessing that is fitted on the pair."""
+    if not (encoder := ENCODERS.get(dataset)):
+        return task, *others
+    source, target, *rest = encode(encoder, task.source, task.target, *others)
+    geometry = "embedding" if encoder == "tfidf" else encoder
+    return task._replace(source=source, target=target, geometry=geometry), *rest
 
 
-def tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Task]:
+def raw_tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Task]:
     """Every pair of domains; or, for the condition "no-shift", every domain split in two."""
     rng, pairs = np.random.default_rng(seed), PAIRS[dataset]
     if condition == "no-shift":
@@ -173,5 +234,20 @@ def tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Tas
             source, labels = take(source, kept), labels[kept]
         else:
             rows = shifted_rows(truth, condition, rng)
-        source, target = prepare(dataset, source, take(target, rows))
-        yield Task(f"{first}→{second}", source, labels, target, truth[rows], dataset in LABELS)
+        yield Task(f"{first}→{second}", source, labels, take(target, rows), truth[rows])
+
+
+def tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Task]:
+    """The `raw_tasks`, as features."""
+    return (prepared(dataset, task)[0] for task in raw_tasks(dataset, condition, seed))
+
+
+def split_tasks(dataset: str, seed: int = 0) -> Iterator[tuple[Task, Task]]:
+    """Each pair in two parts: one to fit, and one with the other half of the target and fifth of the source."""
+    rng = np.random.default_rng(seed)
+    for name, source, labels, target, truth, _ in raw_tasks(dataset):
+        held, kept = np.split(rng.permutation(len(labels)), [len(labels) // 5])
+        later, first = np.array_split(rng.permutation(len(truth)), 2)
+        task = Task(name, take(source, kept), labels[kept], take(target, first), truth[first])
+        task, source, target = prepared(dataset, task, take(source, held), take(target, later))
+        yield task, Task(name, source, labels[held], target, truth[later], task.geometry)

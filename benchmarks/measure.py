@@ -9,7 +9,7 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
-from datasets import Task, tasks
+from datasets import REGRESSION, Task, tasks
 from kept import results_folder
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
@@ -33,10 +33,10 @@ def fit_once(model: Any, rows: Any, labels: np.ndarray) -> Any:
 
 
 def estimator(task: Task, seed: int, **settings: Any) -> Any:
-    """Ours. A table declares its geometry, as its encoder would in a run."""
+    """Ours, with the geometry that the encoder would declare in a run."""
     if task.labels.dtype.kind == "f":
         return LambdaShiftRegressor(random_state=seed, **settings)
-    return LambdaShiftClassifier(random_state=seed, geometry="table" if task.table else "auto", **settings)
+    return LambdaShiftClassifier(random_state=seed, geometry=task.geometry, **settings)
 
 
 def default(task: Task, seed: int) -> np.ndarray:
@@ -71,12 +71,21 @@ def score(method: Method, task: Task, seed: int) -> dict:
     start, truth = time.process_time(), task.target_labels
     predictions = method(task._replace(target_labels=None), seed)
     found = {"seconds": time.process_time() - start, "pair": task.name, "seed": seed, "rows": len(truth)}
+    return found | scores(predictions, truth)
+
+
+def scores(predictions: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     if truth.dtype.kind == "f":
-        return found | {"rmse": float(np.sqrt(np.mean((predictions - truth) ** 2)))}
-    return found | {
+        return {"rmse": float(np.sqrt(np.mean((predictions - truth) ** 2)))}
+    return {
         "accuracy": 100 * np.mean(predictions == truth),
         "balanced": 100 * recall_score(truth, predictions, labels=np.unique(truth), average="macro"),
     }
+
+
+def customary(dataset: str) -> str:
+    """The score by which a collection is usually judged."""
+    return "rmse" if dataset in REGRESSION else "balanced" if dataset == "defects" else "accuracy"
 
 
 def summary(results: pd.DataFrame) -> str:

@@ -29,7 +29,7 @@ def measure(dataset: str, encoder: str, source: str, target: str, seed: int) -> 
         metrics = runs.fit("signals", settings | {"trainer.enable_progress_bar": False}, out=folder).metrics
     first, second = map(np.load, paths)
     rows, others = encode("signals", first["X"], second["X"])
-    plain = np.mean(two_lines(Task("", rows, first["y"], others, None, True), seed) == second["y"])
+    plain = np.mean(two_lines(Task("", rows, first["y"], others, None, "signals"), seed) == second["y"])
     oracle = metrics["oracle"]
     accuracies = 100 * np.array([oracle["source_only_accuracy"], oracle["accuracy"], plain])
     return [*accuracies, oracle["bound_holds"], bool(metrics["alarms"])]

@@ -8,15 +8,11 @@ source-only.
 import numpy as np
 import pandas as pd
 from accuracy import skada_coral
-from datasets import REGRESSION, Task
-from measure import arguments, default, measure, print_head, print_row, source_only
+from datasets import DEVELOPED, HELD_OUT, Task
+from measure import arguments, customary, default, measure, print_head, print_row, source_only
 from scipy.sparse import issparse
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import scale
-
-TUNED = ["office31", "office31-dinov2", "surf", "surf-sums", "reviews", "gas", "bearings"]
-TUNED += ["maize", "heart", "weather", "defects", "tablets", "wine"]
-LEFT_OUT = ["activity", "digits", "pancreas"]  # only the handling of differing classes was tuned on them
 
 
 def two_lines(task: Task, seed: int) -> np.ndarray:
@@ -36,10 +32,10 @@ def harmed(ours: pd.DataFrame, plain: pd.DataFrame, score: str) -> int:
 
 
 def main() -> None:
-    options, total = arguments(__doc__, TUNED + LEFT_OUT, seeds=1), np.zeros(2, int)
+    options, total = arguments(__doc__, DEVELOPED + HELD_OUT, seeds=1), np.zeros(2, int)
     print_head("data", "target", "source-only", "two lines", "skada CORAL", "default", "harmed")
     for dataset in options.datasets:
-        score = "rmse" if dataset in REGRESSION else "balanced" if dataset == "defects" else "accuracy"
+        score = customary(dataset)
         for condition in ("as-is", "thinned"):
             found = [
                 measure(method, dataset, range(options.seeds), condition).groupby("pair").mean()
