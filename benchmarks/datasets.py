@@ -243,7 +243,7 @@ def tasks(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Tas
 
 
 def split_tasks(dataset: str, seed: int = 0) -> Iterator[tuple[Task, Task]]:
-    """Each pair in two parts: one to fit, and one with the other half of the target and fifth of the source."""
+    """Each pair in two parts: one to fit, and one with half of the target and a fifth of the source."""
     rng = np.random.default_rng(seed)
     for name, source, labels, target, truth, _ in raw_tasks(dataset):
         held, kept = np.split(rng.permutation(len(labels)), [len(labels) // 5])

@@ -1,8 +1,8 @@
 """What an adapted model does on rows that it was not adapted to, and on targets of few classes.
 
-For the first table, a model is fitted on four fifths of the source and half of the target. It then predicts the
-other rows of both, without being told their domain. For the second, the target keeps one class, two, or a third of
-them, in up to four pairs of each collection.
+For the first table, a model is fitted on four fifths of the source and half of the target. It then predicts
+the other rows of both, without being told their domain. For the second, the target keeps one class, two, or a
+third of them, in up to four pairs of each collection.
 """
 
 from collections.abc import Iterator

@@ -7,6 +7,5 @@ model:
   encoder: cnn
   image_size: 16
   augment: affine
-  row_loss: hinge
 trainer:
   max_steps: 2000

@@ -5,6 +5,7 @@ data:
   target: mnist
   batch_size: 64
 model:
+  row_loss: cross_entropy
   encoder: cnn
   image_size: 16
   augment: affine

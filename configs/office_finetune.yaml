@@ -4,6 +4,7 @@ data:
   source: office31/amazon
   target: office31/webcam
 model:
+  row_loss: cross_entropy
   encoder: resnet50.a1_in1k
   freeze: false
   augment: photo

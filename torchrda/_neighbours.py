@@ -2,11 +2,9 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 _BLOCK, _QUERIES = 8192, 512
 _AVERAGED = 10
-_COMPONENTS = 128  # the later ones hold mostly noise
 
 
 class Neighbours:
@@ -15,12 +13,11 @@ class Neighbours:
     Neighbours are sought within random blocks of at most 8,192 rows, so the cost is linear in the rows.
     """
 
-    def __init__(self, rows: Tensor, count: int, *, cosine: bool, generator: torch.Generator) -> None:
-        points = normalize(rows[:, :_COMPONENTS]) if cosine else rows
+    def __init__(self, rows: Tensor, count: int, generator: torch.Generator) -> None:
         self.nearest = torch.empty(len(rows), count, dtype=torch.long, device=rows.device)
         order = torch.randperm(len(rows), generator=generator).to(rows.device)
         for block in order.tensor_split(1 + len(rows) // _BLOCK):
-            keys = points[block]
+            keys = rows[block]
             lengths = keys.square().sum(1)
             for queries in torch.arange(len(block), device=rows.device).split(_QUERIES):
                 distances = torch.addmm(lengths, keys[queries], keys.T, alpha=-2)
@@ -46,5 +43,5 @@ def averaged_sample(
     kept = torch.randperm(len(points), generator=generator)[: _BLOCK - 1].to(points.device)
     points, values = points[kept], values[kept]
     count = min(_AVERAGED, max(len(points) // classes // 2, 2), len(points) - 1)
-    nearest = Neighbours(points, count, cosine=False, generator=generator).nearest
+    nearest = Neighbours(points, count, generator).nearest
     return kept, sum((values[column] for column in nearest.T), values) / (count + 1)

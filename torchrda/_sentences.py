@@ -25,16 +25,20 @@ SENTENCES = {
     "no_shift": f"The domains cannot be told apart by more than chance. {_UNUSED}",
     "same_domain": "The two domains cannot be told apart, so the source model decides alone. The target's "
     "rows helped only to scale the features.",
-    "always_aligned": "Each of the target's columns got a gain and an offset that match it to the source's.",
+    "always_aligned": "Each of the target's columns got a gain and an offset that match it to the source's, "
+    "and the rows were labelled as they then look.",
     "drift": "A gain and an offset for each column bring the target to {distance:.0%} of its distance from "
     "the source, so it seems to be measured differently. The aligned model has the weight {weight:.0%}.",
-    "uncertain_shares": "The unlabelled rows leave the target's class shares in doubt, so λ is {lam:.2f}. "
-    "That share of the loss is the worst class's, and the rest is the average row's.",
     "unguarded": "The guard is off, so the model follows the target's clusters whatever the evidence.",
     "not_adapted": "This is the source-only model.",
-    "weighed": f"{_ERROR}. Several models were weighed. One counts more if the target's rows lie close "
-    "to the source's as it sees them, and if it seldom gives neighbouring rows different labels.",
-    "candidate": "Weight {weight:.0%}: {what}. It labels {disagreement:.0%} of neighbours differently.",
+    "measured": f"The target differs from the source. {_ERROR}.",
+    "aligned_reading": "A gain and an offset for each column bring the target to {distance:.0%} of its "
+    "distance from the source, so it may be measured differently. The regions follow the corrected rows with "
+    "the weight {weight:.0%}.",
+    "aligning_refuted": "The target seems to be measured differently, but correcting its columns does not "
+    "bring out the source's classes. It may hold only a few of them, so its rows were read as they are.",
+    "regions": "The target's rows fall into {count} regions. A second label can occur in {mixed:.0%} of the "
+    "rows, and λ guards against it there.",
     "class_shares": "The classes seem to be mixed differently in the target: {label!r} rose from about "
     "{source:.0%} to {target:.0%}. The model allows for that.",
     "missing_classes": "The target seems to have few or no rows of {names}. The model predicts such a class "
@@ -63,14 +67,6 @@ SENTENCES = {
     "the target at {trust:.0%} of its strength.",
     "shares_explain_shift": "New class shares explain most of the shift. The loss uses its estimate of them, "
     "and learns less from its own guesses in the target.",
-}
-
-_ALIGNED = "with each column's gain and offset corrected, which leaves {distance:.0%} of the distance"
-CANDIDATES = {
-    "source_model": "the source model",
-    "clusters": "a model that follows the target's clusters",
-    "aligned_source_model": f"the source model, {_ALIGNED}",
-    "aligned_clusters": f"a model that follows the clusters, {_ALIGNED}",
 }
 
 ALARMS = {
@@ -108,6 +104,5 @@ def describe(findings: Iterable[tuple[str, Any]], classes: Sequence[Any] | None 
         if "labels" in values:
             name["names"] = ", ".join(repr(classes[x] if classes else x) for x in values["labels"][:_NAMED])
             name["names"] += f" and {len(values['labels']) - _NAMED} more" * bool(values["labels"][_NAMED:])
-        name |= {"what": CANDIDATES[values["name"]].format(**values)} if code == "candidate" else {}
         sentences.append(SENTENCES[code].format(**values | name))
     return sentences

@@ -44,6 +44,11 @@ def random_ranks(labels: Tensor, generator: Generator) -> Tensor:
     return ranks_within(labels, torch.randperm(len(labels), generator=generator).to(labels.device))
 
 
+def shuffled(count: int, generator: Generator, most: int) -> Tensor:
+    """The places of at `most` so many of `count` rows, in random order."""
+    return torch.randperm(count, generator=generator)[:most]
+
+
 def principal_axes(rows: Tensor, count: int, generator: Generator) -> Tensor:
     """The leading eigenvectors of the covariance of dense or sparse `rows`, (D, at most `count`).
 

@@ -160,7 +160,7 @@ def test_neighbours_match_scikit_learn():
     rows = torch.randn(600, 5)
     links = kneighbors_graph(rows, 4).toarray()
     links += links.T
-    graph = neighbours.Neighbours(rows, 4, cosine=False, generator=torch.Generator())
+    graph = neighbours.Neighbours(rows, 4, torch.Generator())
     np.testing.assert_allclose(
         graph.mean(rows), links @ rows.numpy() / links.sum(1, keepdims=True), atol=1e-5
     )

@@ -8,17 +8,18 @@ import torch
 from sklearn.base import ClassifierMixin
 
 from torchrda.estimators.base import MethodEstimator, classes_of
-from torchrda.methods.geometry import Geometry
+from torchrda.losses.terms import RowLoss
+from torchrda.space.geometry import Geometry
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
-    """Weighs several ways to adapt, from none at all to aligning the columns and following the clusters.
+    """A linear head, trained on the λ-shift hinge risk over regions that are learned from both domains.
 
     Args:
-        lam: λ, from 0 to 1: how far the worst class counts in place of the average row. "auto" grows with the
-            doubt about the target's class shares, and is 0 without a target.
-        guard: Whether to weigh the candidates. If not, the model follows the target's clusters in any case.
+        lam: λ, from 0 to 1: the share of a region's rows that may have its worst label. "auto" is 0.1,
+            or 0 if the domains cannot be told apart.
+        guard: Whether to heed the evidence on the shift. If not, the regions always follow the clusters.
         random_state: Fixes every random choice. A whole number means the same as a run's `seed`.
         geometry: What `X` holds: the columns of a "table", an "embedding", "counts", or measures of
             "signals". "auto" takes the one of the first three in which source rows lie nearest to others of
@@ -27,13 +28,13 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
             count equally in the target.
         unknown: The label that `predict` gives to rows of no known class. Without it, every row gets one of
             the source's classes.
-        alignment, regions, num_regions: As in a config's `model` section.
+        row_loss, head, C, alignment, regions, num_regions: As in a config's `model` section.
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`. Any `unknown` one is among them.
-        decisions_: Which candidates counted and why, in plain words. `outcome_` has the same as data.
+        decisions_: What was found and decided, in plain words. `outcome_` has the same as data.
         lam_: The λ that was used.
-        predictor_: The model, as a torch module.
+        predictor_: The model, as a torch module. Its `head` is the trained linear layer.
 
     >>> X, y = [[0.0], [1.0], [8.0], [9.0]], ["low", "low", "high", "high"]
     >>> LambdaShiftClassifier().fit(X, y, X_target=[[2.0], [3.0], [10.0]]).predict([[2.5]]).tolist()
@@ -44,6 +45,9 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
     geometry: Geometry = "auto"
     class_weight: Literal["balanced"] | dict[Any, float] | None = None
     unknown: Any = None
+    row_loss: RowLoss = "hinge"
+    head: Literal["linear", "qp"] = "linear"
+    C: float = 1.0
 
     def _labels(self, y: np.ndarray, *, reset: bool) -> torch.Tensor:
         self.classes_: np.ndarray = classes_of(y) if reset else self.classes_
@@ -70,7 +74,7 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
         return float(np.average(self.predict(X) == np.ravel(np.array(y, object)), weights=sample_weight))
 
     def predict_proba(self, X: Any, *, domain: str = "target") -> np.ndarray:
-        """The probability of each of `classes_`, (N, V). Source rows need `domain="source"`."""
+        """The probability of each of `classes_`, (N, V). Only an alignment of your own needs the `domain`."""
         return self._scores(X, domain).softmax(1).numpy()
 
     def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:

@@ -14,9 +14,7 @@ from torchrda.estimators.base import MethodEstimator
 from torchrda.functional import check_choice
 from torchrda.losses.regression import REGRESSION_LAM
 from torchrda.methods.base import BUILT_IN
-from torchrda.methods.components import Components
-from torchrda.shift.alignment import reading
-from torchrda.shift.gain_offset import GainOffset
+from torchrda.space.components import Components
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -31,8 +29,7 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         random_state, alignment, regions, num_regions: As in `LambdaShiftClassifier`, as are its attributes.
 
     Attributes:
-        coef_, intercept_: The model for target rows, with the built-in alignment folded in. For signals,
-            they apply to the encoder's features.
+        coef_, intercept_: The model. For signals, they apply to the encoder's features.
 
     >>> X = np.linspace(0, 1, 400)[:, None]
     >>> model = LambdaShiftRegressor().fit(X, X[:, 0] ** 2, X_target=X[300:])
@@ -53,25 +50,20 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         if isinstance(body, Components):
             slopes = body.scale * sum_by(body.columns, body.basis @ slopes, len(body.scale))
         mean = getattr(body, "centre", torch.zeros(self.predictor_.encoder.out_features))
-        with evaluating(self.predictor_), reading(self.predictor_, "source"):
-            at_mean = self._level + self._unit * self.predictor_.scores(mean[None]).item()
+        with evaluating(self.predictor_):
+            at_mean = self._level + self._unit * self.predictor_.scores(mean[None], "source").item()
         coef = self._unit * slopes.double().numpy()
-        self._source_line = self.coef_, self.intercept_ = coef, at_mean - mean.numpy() @ coef
-        if isinstance(alignment := self.predictor_.alignment, GainOffset) and alignment.active:
-            gain, centre, offset = (
-                x.double().numpy() for x in (alignment.gain, alignment.centre, alignment.offset)
-            )
-            self.coef_, self.intercept_ = coef * gain, self.intercept_ + (offset - gain * centre) @ coef
+        self.coef_, self.intercept_ = coef, at_mean - mean.numpy() @ coef
         if not self._signals and (origin := self.predictor_.encoder.origin):
             self.intercept_ -= origin @ self.coef_
-            self._source_line = coef, self._source_line[1] - origin @ coef
 
     def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:
-        """The prediction for each row of `X`. Source rows need `domain="source"`, as they are not aligned."""
+        """The prediction for each row of `X`. The `domain` matters only with an alignment of your own."""
         check_is_fitted(self, "coef_")
         check_choice("domain", domain, "source", "target")
         if self.alignment not in BUILT_IN:
             return self._scores(X, domain).numpy() * self._unit + self._level
-        coef, intercept = (self.coef_, self.intercept_) if domain == "target" else self._source_line
         rows = self._rows(X)
-        return (self.predictor_.encoder.encode(rows) if self._signals else rows) @ coef + intercept
+        return (
+            self.predictor_.encoder.encode(rows) if self._signals else rows
+        ) @ self.coef_ + self.intercept_

@@ -18,7 +18,7 @@ from torchrda.data.rows import RowForm
 from torchrda.encoders.several import call, explaining_missing_inputs, output_named
 from torchrda.lightning.module import LambdaShiftModule
 from torchrda.lightning.monitored_rows import Data, EachRowOnce, labelled_parts, refuse_targets, target_inputs
-from torchrda.shift.alignment import reading
+from torchrda.methods import Predictor
 
 Columns = list[Tensor]
 Forward = Callable[[nn.Module, Any], Any]
@@ -115,7 +115,7 @@ class DomainMonitor(Callback):
             inputs, *labels = labelled_parts(batch, form) if labelled else [target_inputs(batch, form)]
             inputs = trainer.precision_plugin.convert_input(move_data_to_device(inputs, module.device))
             domain = "source" if labelled else "target"
-            with trainer.precision_plugin.forward_context(), reading(module, domain):
+            with trainer.precision_plugin.forward_context(), _telling(module, domain):
                 outputs = self.compute(module, inputs)
             if not all(isinstance(output, Tensor) for output in outputs):
                 raise TypeError(
@@ -128,6 +128,19 @@ class DomainMonitor(Callback):
             distributed.all_gather_object(ranks, batches)
             batches = [batch for rank in ranks for batch in rank]
         return [torch.cat(parts) for parts in zip(*batches, strict=True)], form
+
+
+@contextmanager
+def _telling(module: nn.Module, domain: str) -> Iterator[None]:
+    """Pass the `domain` to any of our predictors in a `module`, however the user's function calls it."""
+    with ExitStack() as hooks:
+        for part in module.modules():
+            if isinstance(part, Predictor):
+                hook = part.register_forward_pre_hook(
+                    lambda _, x, named: (x[:1], {"domain": domain}), with_kwargs=True
+                )
+                hooks.enter_context(hook)
+        yield
 
 
 @contextmanager

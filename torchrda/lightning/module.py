@@ -224,16 +224,17 @@ class LambdaShiftModule(LightningModule):
         self._rebuild(checkpoint)
         if self._unfinished and self.trainer.state.fn == "fit":
             state, training = checkpoint["state_dict"], checkpoint.get("training_head", {})
-            if self.predictor.tuned and training:  # the finished body may have more views
-                take(state, _BODY)
             state.update(training)
             self._aside["resumed"] = checkpoint.get("criterion")
             if checkpoint.get("outdated_body"):
                 # A frozen method has just fitted its body anew, and its batches are in that body's terms.
                 parts = "predictor.alignment.", _BODY, _HEAD
-                take(state, _BODY)
+                for part in parts:
+                    take(state, part)
                 state.update({name: x for name, x in self.state_dict().items() if name.startswith(parts)})
-                self._aside["resumed"] = self._aside["resumed"] if self.classes is None else None
+                self._aside["resumed"] = (
+                    None if self.classes and self.predictor.frozen else self._aside["resumed"]
+                )
 
     def _rebuild(self, saved: Mapping[str, Any]) -> None:
         if not hasattr(self, "predictor"):
@@ -253,6 +254,7 @@ class LambdaShiftModule(LightningModule):
             )
         if not self._unfinished:
             self.predictor.outcome = saving.saved_outcome(saved)
+            saving.take_released_parts(self.predictor, saved)
             if saved["encoder"]["type"] == "tfidf":  # `_start` may have changed it in another process
                 self.predictor.encoder = restore_encoder(saved["encoder"])
 

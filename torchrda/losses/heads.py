@@ -1,6 +1,7 @@
 """The linear layers that turn features into scores."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,32 +13,47 @@ from torchrda._pooling import without_lone_values
 from torchrda._precision import float64, on_float64_device
 from torchrda._statistics import best_scale, thinned
 
+_ABSENT = -1e4
 _TESTED_ROWS = 20_000  # on which the ridge penalty is chosen
 
 
-class ScoreHead(nn.Linear):
-    """A head on one score for each class. It starts as the scores' own rule, and training moves its bias."""
+class LinearHead(nn.Linear, DataSizedModule):
+    """A linear layer whose width the fit decides. A class without rows has a constant, low score."""
+
+    def __init__(self, num_classes: int) -> None:
+        super().__init__(1, num_classes)
 
     def reset_parameters(self) -> None:
-        nn.init.eye_(self.weight.requires_grad_(False))
-        nn.init.zeros_(self.bias)
+        nn.init.zeros_(self.weight)
+        nn.init.constant_(self.bias, _ABSENT)
+
+    def start(self, weight: Tensor, classes: Tensor) -> None:
+        """Take this `weight`, with the bias last, for these `classes`."""
+        self.in_features = weight.shape[1] - 1
+        self.weight.data = weight.new_zeros(self.out_features, self.in_features).index_copy(
+            0, classes, weight[:, :-1]
+        )
+        self.bias.data = torch.full_like(self.bias, _ABSENT).index_copy(0, classes, weight[:, -1])
+
+    def of(self, classes: Tensor) -> Tensor:
+        """The weights of these `classes`, with the bias last."""
+        return torch.cat([self.weight, self.bias[:, None]], 1)[classes.to(self.bias.device)]
 
     @torch.no_grad()
-    def start(self, factors: Tensor) -> None:
-        """Multiply each class's probability by its factor."""
-        self.reset_parameters()
-        self.bias.add_((factors / factors.max()).clamp(min=1e-12).log())
-
-    @torch.no_grad()
-    def calibrate(self, scores: Tensor) -> None:
-        """Rescale a solved head so that its softmax best matches that of the `scores`.
+    def calibrate(self, rows: Tensor, chances: Tensor, classes: Tensor) -> None:
+        """Rescale the head so that its softmax over these `classes` best matches the `chances` of the `rows`.
 
         A hinge loss leaves the scale of the logits without meaning. No prediction changes.
         """
-        scores = thinned(scores).to(self.weight)
-        factor = best_scale(self(scores), partial(cross_entropy, target=scores.softmax(1)), -1, 2)
+        (rows, chances), weight = (thinned(x).to(self.bias) for x in (rows, chances)), self.of(classes)
+        scores = nn.functional.linear(rows, weight[:, :-1], weight[:, -1])
+        factor = best_scale(scores, partial(cross_entropy, target=chances), -0.5, 1)
         self.weight.mul_(factor)
-        self.bias.mul_(factor)
+        self.bias[classes.to(self.bias.device)] *= factor
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        self.in_features = self.weight.shape[1]
 
 
 class ScaledHead(nn.Linear):

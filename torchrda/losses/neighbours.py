@@ -71,7 +71,7 @@ class NeighbourLoss(DataSizedModule):
         target = normalize(target)
         points = (target - target.mean(0)) @ principal_axes(thinned(target), _COMPONENTS, generator)
         count = min(_NEIGHBOURS, len(target) - 1)
-        self.nearest = Neighbours(points, count, cosine=True, generator=generator).nearest
+        self.nearest = Neighbours(normalize(points), count, generator).nearest
 
     def forward(self, logits: Tensor, labels: Tensor, target_logits: Tensor, target_rows: Tensor) -> Tensor:
         """`target_rows` are the places of the batch's target rows among those of the `survey`."""

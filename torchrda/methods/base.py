@@ -15,6 +15,7 @@ from torchrda._statistics import equalised, ranks_within
 from torchrda.encoders.base import Encoder
 from torchrda.functional import Cell
 from torchrda.losses.qp_head import QPHead
+from torchrda.losses.terms import RowLoss
 from torchrda.methods.batches import Batch, Batches
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.shift.alignment import Alignment
@@ -203,12 +204,15 @@ class Classifier(Method):
 
     Args:
         target_term: Whether the loss has its terms on the target rows.
+        row_loss: The loss of one row.
         head: "qp" is the exact head: it solves the λ-shift SVM, in place of following gradients.
         backend: The solver of the exact head.
-        C: The exact head's weight of the risk against ½‖w‖².
+        C: The weight of the risk against the head's penalty: in the exact head, and with frozen features and
+            learned regions.
     """
 
     target_term: bool = True
+    row_loss: RowLoss = "hinge"
     head: Literal["linear", "qp"] = "linear"
     backend: Backend = "native"
     C: float = 1.0

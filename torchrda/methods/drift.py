@@ -10,10 +10,10 @@ from torch import Generator, Tensor
 
 from torchrda._pooling import levelled
 from torchrda.losses.heads import RidgeHead
-from torchrda.methods.components import Components
 from torchrda.shift.findings import Finding, finding
-from torchrda.shift.gain_offset import ColumnMoments, GainOffset
-from torchrda.shift.weighing import LEAST_WEIGHT
+from torchrda.shift.gain_offset import GainOffset
+from torchrda.shift.measuring import counted
+from torchrda.space.components import Components
 
 _EVEN_RATIO, _STEEPNESS = 2.2, 8.0  # both candidates count equally where aligning divides the distance by 2.2
 _COMPONENTS = 64
@@ -50,9 +50,8 @@ def weigh_drift(
     tilt = (gap @ direction / (1 + stray)).clamp(-_LARGEST_TILT, _LARGEST_TILT)
     one_class = torch.zeros_like(labels).long()
     tilted = weights * levelled((tilt * (usual @ direction).clamp(-4, 4)).exp(), one_class)
-    moments = ColumnMoments.of(source, one_class, tilted, target)
     # Nothing is shrunk. A regression may rest on small differences between columns, which that would upset.
-    alignment = moments._replace(noise=0 * moments.noise).match(tilted.new_ones(1))
+    alignment = GainOffset().match(source, tilted, target, shrink=False)
 
     raw, aligned = (whitened(x).norm(dim=1).median() + 1e-6 for x in (target, alignment(target)))
     odds = _STEEPNESS * (raw / aligned / _EVEN_RATIO).log()
@@ -63,8 +62,9 @@ def weigh_drift(
         least = (head(rows) - labels).square().mean() + 1e-12
         variances = errors.clamp(min=least).minimum(least * errors.new_tensor([torch.inf, 9]))
         odds -= len(few) / 2 * (errors / variances + variances.log()).diff()[0]
-    weight = 1.0 if always else float(odds.sigmoid())
-    if not weight >= LEAST_WEIGHT:
+    weight = 1.0 if always else counted(float(odds.sigmoid()))
+    if not weight:
         return GainOffset().to(source.device), ()
-    weight = 1.0 if weight > 1 - LEAST_WEIGHT else weight
-    return alignment.weakened(weight), (finding("drift", weight=weight, distance=aligned / raw),)
+    alignment.gain = 1 + weight * (alignment.gain - 1)
+    alignment.offset = alignment.centre.lerp(alignment.offset, weight)
+    return alignment, (finding("drift", weight=weight, distance=aligned / raw),)

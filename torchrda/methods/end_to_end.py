@@ -20,7 +20,7 @@ from torchrda.losses import LambdaShiftLoss
 from torchrda.losses.gather import gather_rows
 from torchrda.losses.heads import ScaledHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
-from torchrda.losses.terms import RowLoss, target_mass
+from torchrda.losses.terms import target_mass
 from torchrda.methods.base import Classifier, Domains, Method, Training
 from torchrda.methods.batches import Batch, Batches, weighted_rows
 from torchrda.methods.predictor import Outcome, Predictor
@@ -125,13 +125,11 @@ class EndToEndClassifier(EndToEnd, Classifier):
 
     Args:
         detach: Keep gradients from flowing through the exact head's solution.
-        row_loss: The loss of one row, where the encoder trains or the regions are not learned.
     """
 
     name, automatic_lam = "end-to-end classifier", 0.1
 
     detach: bool = False
-    row_loss: RowLoss = "cross_entropy"
 
     def used(self, predictor: Predictor) -> set[str]:
         return super().used(predictor) - (set() if self.target_term else {"guard"})

@@ -20,7 +20,6 @@ from torchrda.methods.batches import Batch
 from torchrda.methods.end_to_end import EndToEndClassifier
 from torchrda.methods.frozen_classifier import FrozenClassifier
 from torchrda.methods.predictor import Outcome, Predictor
-from torchrda.shift.alignment import reading
 from torchrda.shift.evidence import reverse_accuracy
 from torchrda.shift.findings import finding
 
@@ -79,9 +78,9 @@ class FineTuning(EndToEndClassifier):
         method = replace(self.frozen, geometry=geometry) if self.frozen.geometry == "auto" else self.frozen
         top = method.predictor(Identity([predictor.encoder.out_features]), predictor.classes, frozen=True)
         outcome = method.fit(top, features)
-        predictor.load_state_dict(top.state_dict(), strict=False)
-        for part in filter(None, (predictor.alignment, predictor.body)):
-            part.to(predictor.head.bias.dtype)
+        device, dtype = device_of(predictor), predictor.head.bias.dtype
+        predictor.alignment, predictor.body = top.to(device, dtype).alignment, top.body
+        predictor.head = top.head.requires_grad_(False)
         return outcome._replace(method=self.name)
 
     def criterion(self, training: Training, calls: int) -> Any:
@@ -115,8 +114,7 @@ class FineTuning(EndToEndClassifier):
         norms = [x for x in predictor.encoder.modules() if isinstance(x, nn.modules.batchnorm._BatchNorm)]
         with evaluating(nn.ModuleList(norms)):  # new statistics would spoil the pretrained features
             source, target = self._encoded(predictor, batch).tensor_split([len(batch.source)])
-        with reading(predictor, "source"):
-            logits = _SHARPNESS * predictor.scores(source)
+        logits = _SHARPNESS * predictor.scores(source, "source")
         others, rows = _SHARPNESS * predictor.scores(target), batch.target_rows[: len(target)]
         with torch.autocast(source.device.type, enabled=False):
             return criterion(logits, batch.labels, others, rows)

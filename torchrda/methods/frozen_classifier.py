@@ -1,35 +1,41 @@
-"""The default classifier: candidates are fitted once, on all rows' frozen features, and a head is trained."""
+"""The default classifier: a space, the shift in it, learned regions, and a λ-shift hinge head on them."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
-from torchrda._matrix import map_rows, read, stack
-from torchrda._precision import device_of, on_float64_device
-from torchrda._statistics import bias_toward, equalised, sum_by, thinned
+from torchrda._matrix import pick, read, stack
+from torchrda._precision import device_of, float64_device
 from torchrda.encoders.base import Encoder
-from torchrda.functional import region_mass
-from torchrda.losses.class_shift import ClassShiftLoss
-from torchrda.losses.heads import ScoreHead
+from torchrda.losses.heads import LinearHead
 from torchrda.methods.base import Classifier, Domains, Training, sample
 from torchrda.methods.batches import Batch, Batches, weighted_rows
-from torchrda.methods.candidates import Candidates
-from torchrda.methods.geometry import Geometry, choose_geometry
-from torchrda.methods.placing import Placer
+from torchrda.methods.decisions import labelled_findings, shift_findings
+from torchrda.methods.head import HeadDesign, HeadLoss
 from torchrda.methods.predictor import Outcome, Predictor
-from torchrda.regions.base import Partition
-from torchrda.shift.alignment import reading
+from torchrda.regions.clusters import RegionLearner
 from torchrda.shift.class_shares import class_factors
-from torchrda.shift.findings import Finding, finding, missing_among
+from torchrda.shift.labelled import Known
+from torchrda.shift.measuring import Gauge, Shift
+from torchrda.shift.novelty import ScreenedSpace
+from torchrda.solvers.anchored import AnchoredSVM
+from torchrda.space.geometry import Geometry
 
-_ALIGN: dict[Any, bool | None] = {"auto": None, "always": True}
+_LAM = 0.1  # "auto", where the domains differ
+
+
+@dataclass(eq=False, kw_only=True)
+class _Fitting(Training):
+    program: AnchoredSVM
+    classes: Tensor  # the place among the logits of each class that has rows
+    judged: tuple[Tensor, Tensor]  # rows and their probabilities, on which the head is calibrated
 
 
 @dataclass(frozen=True, kw_only=True)
 class FrozenClassifier(Classifier):
-    """A weighed mixture of candidates, and a head that guards it against other class shares.
+    """A linear head, trained on the λ-shift risk over learned regions.
 
     Args:
         geometry: What the features are: the columns of a "table", an "embedding", "counts", or measures of
@@ -40,18 +46,18 @@ class FrozenClassifier(Classifier):
             one of those.
     """
 
-    name, steps, batch_size, aligns = "frozen classifier", 100, 512, True
+    name, steps, batch_size, aligns = "frozen classifier", 100, 1024, True
+    gauge: ClassVar = Gauge()
+    learner: ClassVar = RegionLearner()
+    design: ClassVar = HeadDesign()
 
     geometry: Geometry = "auto"
     class_weight: Literal["balanced"] | dict[Any, float] | None = None
     unknown: int | str | None = None
 
     def used(self, predictor: Predictor) -> set[str]:
-        return super().used(predictor) - {
-            "target_term",
-            "target_batch_size",
-            *["class_weight"] * (self.head == "qp"),
-        }
+        idle = {"target_term", "target_batch_size", "cell", "backend", *["row_loss"] * (self.head == "qp")}
+        return (super().used(predictor) | {"C"}) - idle
 
     def predictor(self, encoder: Encoder, classes: list[Any] | None, *, frozen: bool) -> Predictor:
         predictor = super().predictor(encoder, classes, frozen=frozen)
@@ -59,116 +65,93 @@ class FrozenClassifier(Classifier):
         return predictor
 
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
-        return Candidates(), ScoreHead(num_classes, num_classes)
-
-    def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
-        classes: Any = predictor.classes
-        class_factors(self.class_weight, classes, torch.ones(len(classes)))  # refuses a wrong one early
-        geometry = predictor.encoder.geometry if self.geometry == "auto" else self.geometry
-        outcome, device = self.place(predictor.body, domains, geometry, len(classes)), device_of(predictor)
-        source, target = self._scores(predictor, domains)
-        missing = torch.zeros(len(classes), dtype=torch.bool, device=device)
-        missing[missing_among(outcome.findings)] = True
-        overruled = finding("source_overruled") in outcome.findings
-        labels, weights = (
-            source.argmax(1) if overruled else domains.labels.to(device),
-            domains.source_weights().to(device),
-        )
-        before = sum_by(labels, weights, len(classes)) / len(labels)
-        shares = before if domains.target is None else target.softmax(1).mean(0)
-
-        partition = Partition(source.argmax(1), target.argmax(1), None)
-        if self.head != "qp":
-            # The source rows stand in for the target's, so their scores must suit its shares at λ = 0.
-            stand_ins = thinned(weights * (shares / before)[labels], 20_000)
-            source = source + bias_toward(thinned(source, 20_000), shares, weights=stand_ins + 1e-12)
-        factors = class_factors(self.class_weight, classes, shares)
-        predictor.head.start(factors.where(~missing, factors.minimum(factors[~missing].min())))
-        batches = Batches(source.cpu(), labels)
-        if self.head != "qp":  # λ must not take a missing class for the worst one
-            pool = weighted_rows(equalised(weights.cpu(), labels.cpu()))
-            batches.pool = pool[~missing[labels].cpu()[pool]]
-
-        if domains.target is not None:
-            risen = _risen_class(before, shares, region_mass(partition.target, len(classes)))
-            outcome = outcome._replace(findings=(*outcome.findings, *risen))
-        return Training(predictor, batches, outcome, partition, shares * factors)
-
-    def _scores(self, predictor: Predictor, domains: Domains) -> tuple[Tensor, Tensor]:
-        """The body's scores of the source, and of the target's rows of known classes or else the source's."""
-        device = device_of(predictor)
-        with reading(predictor, "source"):
-            source = map_rows(predictor.embed, domains.source, device)
-        if domains.target is None:
-            return source, source
-        target = map_rows(predictor.embed, domains.target, device)
-        if self.unknown is None:
-            return source, target
-        known = map_rows(lambda rows: predictor.body.screen(rows)[0] <= 0, domains.target, device)
-        return source, target[known] if known.any() else target
+        return ScreenedSpace(), LinearHead(num_classes)
 
     @torch.no_grad()
-    def place(self, body: Candidates, domains: Domains, geometry: str, count: int = 0) -> Outcome:
-        """Fit `body` to features. It gets at least `count` scores."""
-        with on_float64_device(body), torch.autocast(device_of(body).type, enabled=False):
-            device, generator = device_of(body), torch.Generator().manual_seed(self.seed)
-            kept = sample(domains.labels, generator)
-            blocks, labels = [read(domains.source, kept, device)], domains.labels[kept].to(device)
-            if domains.labelled is not None:
-                blocks.append(read(domains.labelled, slice(None), device))
-                labels = torch.cat([labels, domains.labelled_labels.to(device)])
-            if domains.target is not None:
-                blocks.append(read(domains.target, domains.target_sample(generator), device))
-            classes, labels = labels.unique(return_inverse=True)
-            if len(labels[: len(kept)].unique()) < 2:
-                raise ValueError("The source has only one class: give rows of at least two.")
-            rows, weights = stack(blocks), domains.source_weights(kept).to(device)
-            geometry = choose_geometry(rows, labels[: len(kept)]) if geometry == "auto" else geometry
-            placer, align = (
-                Placer(body, rows, labels, weights, geometry, generator),
-                _ALIGN.get(self.alignment, False),
-            )
-            doubt, findings = placer.place(
-                classes,
-                max(count, int(classes[-1]) + 1),
-                align=align,
-                guard=self.guard,
-                reject=self.unknown is not None,
-            )
-        if self.lam == "auto" and doubt >= 0.1 and self.head != "qp":
-            findings += (finding("uncertain_shares", lam=doubt),)
-        return Outcome(
-            self.name, domains.target is not None, self.lam_or(round(doubt, 3)), geometry, findings
-        )
+    def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
+        names: Any = predictor.classes
+        class_factors(self.class_weight, names, torch.ones(len(names)))  # refuses a wrong one early
+        home, generator = device_of(predictor), torch.Generator().manual_seed(self.seed)
+        rows, labels, weights = _sampled(domains, generator, device := float64_device(home))
+        classes, labels = labels.unique(return_inverse=True)
+        geometry = predictor.encoder.geometry if self.geometry == "auto" else self.geometry
 
-    def criterion(self, training: Training, calls: int) -> ClassShiftLoss:
-        return ClassShiftLoss(training.outcome.lam, self.cell)
+        with torch.autocast(device.type, enabled=False):
+            space = ScreenedSpace().to(device).fit(rows, labels, weights, geometry, generator)
+            shift, new = self._measure(space, rows, labels, weights, generator)
+            factors = self._factors(names, classes, shift)
+            learner = self.learner if self.guard else replace(self.learner, least_lean=0.0)
+            regions = learner.learn(space, shift, (factors / factors.amax(1, keepdim=True) + 1e-12).log())
+            known = (shift.aligned if shift.aligned and regions.aligned > 0.5 else shift.plain).known
+            findings = labelled_findings(known, len(weights))
+            known = Known(space.whiten(shift.plain.known.rows), labels, known.weights * factors[0, labels])
+            target, lam = space.whiten(shift.plain.target), self.lam_or(round(_LAM * shift.differ, 3))
+            program = self.design.pose(known, target, regions, space.deviation**2, lam, self.C)
+
+        predictor.body, predictor.head = space.to(home), LinearHead(len(names)).to(home)
+        predictor.head.start(program.anchor.to(home), classes.to(home))
+        reject = self.unknown is not None
+        findings += shift_findings(shift, regions, classes, new, reject=reject, guard=self.guard)
+        outcome = Outcome(self.name, domains.target is not None, lam, space.geometry, tuple(findings))
+        batches = Batches(program.rows.cpu(), program.labels[:, 0], pool=weighted_rows(program.weights))
+        beliefs = regions.beliefs if len(target) else regions.scores.softmax(1)
+        judged = program.rows[-len(beliefs) :, :-1], beliefs
+        return _Fitting(predictor, batches, outcome, program=program, classes=classes.to(home), judged=judged)
+
+    def _measure(
+        self, space: ScreenedSpace, rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator
+    ) -> tuple[Shift, float]:
+        """The shift, and the share of the target in groups of no known class, which `unknown` leaves out."""
+        align = {"auto": None if self.guard else False, "always": True}.get(str(self.alignment), False)
+        shift = self.gauge.measure(space, rows, labels, weights, generator, align=align)
+        new = space.watch(shift.plain.known, shift.plain.target, shift.plain.model.overlap)
+        if self.unknown is not None and new.any():
+            kept = torch.cat([new.new_ones(len(labels)), ~new]).nonzero()[:, 0]
+            shift = self.gauge.measure(space, pick(rows, kept), labels, weights, generator, align=align)
+        if not self.guard and len(shift.plain.target):
+            even = torch.ones_like(shift.plain.shares) / len(shift.plain.shares)
+            plain = shift.plain._replace(shares=even)
+            aligned = shift.aligned and shift.aligned._replace(shares=even)
+            shift = shift._replace(plain=plain, aligned=aligned, differ=1.0, overlap=0.0, trust=0.0)
+        return shift, float(new.sum() / max(len(new), 1))
+
+    def _factors(self, names: list[Any], classes: Tensor, shift: Shift) -> Tensor:
+        """`class_weight` for each class that has rows, in the source and in the target; (2, V)."""
+        shares = torch.stack([shift.plain.model.class_shares, shift.plain.shares])
+        every = shares.new_ones(2, len(names)).index_copy(1, classes, shares)
+        return torch.stack([class_factors(self.class_weight, names, each)[classes] for each in every])
+
+    def criterion(self, training: Any, calls: int) -> HeadLoss:
+        return HeadLoss(training.program, self.row_loss)
 
     def optimizer(self, predictor: Predictor) -> torch.optim.Optimizer:
-        return torch.optim.SGD(predictor.head.parameters(), lr=0.2, momentum=0.8)
+        # The rows are whitened, so the curvature is at most about 1, and the penalty adds 1 / C.
+        return torch.optim.SGD(predictor.head.parameters(), lr=0.3 / (1 + 1 / self.C), momentum=0.8)
 
     def rate(self, progress: float) -> float:
         return 0.0 if self.head == "qp" else max(1 - progress, 0)
 
-    def loss(self, training: Training, criterion: ClassShiftLoss, batch: Batch) -> Tensor:
+    def loss(self, training: Any, criterion: HeadLoss, batch: Batch) -> Tensor:
         with torch.autocast(batch.source.device.type, enabled=False):
-            return criterion(training.predictor.head(batch.source), batch.labels, training.weights)
+            return criterion(training.predictor.head.of(training.classes), batch.source, batch.source_rows)
 
     @torch.no_grad()
-    def finish(self, training: Training, criterion: ClassShiftLoss) -> None:
-        if self.head != "qp":
-            return
-        # No encoder waits for gradients, so one solve on all rows is enough.
-        head, batches = training.predictor.head, training.batches
-        exact = self._exact_head(head.in_features, head.out_features, training.outcome.lam).eval()
-        rows, labels = batches.source.to(head.weight), batches.labels.to(head.weight.device)
-        exact.solve_by_class(rows, labels, region_mass(training.partition.target, head.out_features))
-        head.load_state_dict(exact.state_dict())
-        head.calibrate(rows)
+    def finish(self, training: Any, criterion: HeadLoss) -> None:
+        head = training.predictor.head
+        if self.head == "qp":
+            head.start(training.program.solve().to(head.bias.device), training.classes)
+        head.calibrate(*training.judged, training.classes)
 
 
-def _risen_class(before: Tensor, shares: Tensor, predicted: Tensor) -> tuple[Finding, ...]:
-    """The class that has gained most, if both its estimated and its `predicted` share show that."""
-    rise, label = (shares.minimum(predicted) - before).max(0)
-    found = finding("class_shares", label=label, source=before[label], target=shares[label])
-    return (found,) if rise >= 0.05 else ()
+def _sampled(domains: Domains, generator: Generator, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, labels and weights that `Space.fit` takes."""
+    kept = sample(domains.labels, generator)
+    blocks, labels = [read(domains.source, kept, device)], [domains.labels[kept]]
+    if len(labels[0].unique()) < 2:
+        raise ValueError("The source has only one class: give rows of at least two.")
+    if domains.labelled is not None:
+        blocks.append(read(domains.labelled, slice(None), device))
+        labels.append(domains.labelled_labels)
+    if domains.target is not None:
+        blocks.append(read(domains.target, domains.target_sample(generator), device))
+    return stack(blocks), torch.cat([x.to(device) for x in labels]), domains.source_weights(kept).to(device)

@@ -1,7 +1,7 @@
 """The default regressor: a ridge head on frozen features, with the source reweighted toward the target."""
 
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,19 +10,19 @@ from torchrda._matrix import Matrix, join, map_rows, read, stack
 from torchrda._pooling import rows_to_omit, shared_axes
 from torchrda._precision import FARTHEST, device_of, float64_device, on_float64_device
 from torchrda._statistics import sum_by
-from torchrda.encoders.base import Encoder
 from torchrda.losses.heads import RidgeHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
 from torchrda.methods.base import Domains, Method, Training, sample
 from torchrda.methods.batches import Batch, Batches, weighted_rows
-from torchrda.methods.components import Components
 from torchrda.methods.drift import weigh_drift
+from torchrda.methods.head import HeadDesign
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import KMeansRegions
 from torchrda.regions.base import Partition
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.gain_offset import GainOffset
 from torchrda.shift.guard import reweight
+from torchrda.space.components import Components
 
 _MAX_REGIONS = 64  # and one more for the labelled target rows
 _REGION_COMPONENTS = 32  # the leading ones, in which the regions lie
@@ -48,22 +48,35 @@ class FrozenRegressor(Method):
     def used(self, predictor: Predictor) -> set[str]:
         return super().used(predictor) - {"target_batch_size"}
 
-    def predictor(self, encoder: Encoder, classes: list[Any] | None, *, frozen: bool) -> Predictor:
-        predictor = super().predictor(encoder, classes, frozen=frozen)
-        if self.alignment in ("auto", "always"):
-            predictor.alignment = GainOffset()
-        return predictor
-
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
         return Components(), RidgeHead()
 
     def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
-        drift = self._drift(predictor, domains)
-        domains = (
-            domains.aligned(predictor.alignment, device_of(predictor))
-            if drift and predictor.alignment
-            else domains
+        """Where the target was measured differently, a fit on aligned rows only labels them for the head."""
+        if isinstance(predictor.alignment, GainOffset):  # that of a released model, which trains again
+            predictor.alignment = None
+        device = device_of(predictor)
+        alignment, drift = self._drift(domains, device)
+        if not drift:
+            return self._fit(predictor, domains)
+        first = self._fit(predictor, aligned := domains.aligned(alignment.to(device), device)).outcome
+        others = domains.target_sample(torch.Generator().manual_seed(self.seed)).numpy()
+        guesses = map_rows(lambda rows: predictor.head(predictor.body(rows)), aligned.target[others], device)
+        weight = HeadDesign.target_weight * len(domains.labels) / len(others)
+        both = domains._replace(
+            source=join(domains.source, domains.target[others]),
+            labels=torch.cat([domains.labels.cpu(), guesses.cpu()]),
+            sample_weight=torch.cat([domains.source_weights().cpu(), torch.full([len(others)], weight)]),
+            target=None,
+            groups=None,
         )
+        # The aligned rows did train, whatever the reweighting made of them.
+        rest = [each for each in first.findings if each.code not in ("no_shift", "low_coverage")]
+        return replace(
+            self._fit(predictor, both), outcome=first._replace(adapted=True, findings=(*drift, *rest))
+        )
+
+    def _fit(self, predictor: Predictor, domains: Domains) -> Training:
         rows, labels, weights = self._project(predictor.body, domains)
         pool = weighted_rows(weights)
         if domains.labelled is not None:
@@ -76,36 +89,29 @@ class FrozenRegressor(Method):
         if (narrow := predictor.body.narrow(rows, predictor.head.slopes().detach())) is not rows:
             predictor.head.start(rows := narrow, *known, ridge)  # the same solution
         batches = Batches(rows.cpu(), labels, pool=pool)
-        outcome = found.outcome
-        if drift:  # the aligned rows did train, whatever the reweighting made of them
-            rest = [each for each in outcome.findings if each.code not in ("no_shift", "low_coverage")]
-            outcome = outcome._replace(adapted=True, findings=(*drift, *rest))
-        return Training(predictor, batches, outcome, found.partition, found.weights)
+        return Training(predictor, batches, found.outcome, found.partition, found.weights)
 
     @torch.no_grad()
-    def _drift(self, predictor: Predictor, domains: Domains) -> tuple[Finding, ...]:
-        """Fit the built-in alignment. It has a finding if it counts."""
-        always = self.alignment == "always"
-        if domains.target is None or not isinstance(predictor.alignment, GainOffset):
-            return ()
-        predictor.alignment = GainOffset()
-        generator, device = torch.Generator().manual_seed(self.seed), float64_device(device_of(predictor))
+    def _drift(self, domains: Domains, device: torch.device) -> tuple[GainOffset, tuple[Finding, ...]]:
+        """The built-in alignment. It has a finding if it counts."""
+        always, unused = self.alignment == "always", (GainOffset(), ())
+        if domains.target is None or self.alignment not in ("auto", "always"):
+            return unused
+        generator, device = torch.Generator().manual_seed(self.seed), float64_device(device)
         kept, others = (
             torch.randperm(x.shape[0], generator=generator)[:_DRIFT_ROWS]
             for x in (domains.source, domains.target)
         )
         rows = stack([read(domains.source, kept, device), read(domains.target, others, device)])
         if len(others) < 2 or not (always or (self.guard and not rows.is_sparse)):
-            return ()
+            return unused
         source, target = rows.to_dense().tensor_split([len(kept)])
         few = None
         if domains.labelled is not None:
             few = read(domains.labelled, slice(None), device).to_dense(), domains.labelled_labels.to(device)
         known = domains.labels[kept].to(source), domains.source_weights(kept).to(source)
         with torch.autocast(device.type, enabled=False):
-            alignment, findings = weigh_drift(source, *known, target, few, generator, always=always)
-        predictor.alignment = alignment.to(device_of(predictor))
-        return findings
+            return weigh_drift(source, *known, target, few, generator, always=always)
 
     @torch.no_grad()
     def _project(self, body: Components, domains: Domains) -> tuple[Tensor, Tensor, Tensor]:

@@ -13,7 +13,9 @@ from torchrda._precision import FullPrecision, device_of, float64
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.origin import centred
 from torchrda.encoders.tensor_forms import from_named
-from torchrda.shift.alignment import Alignment, reading
+from torchrda.functional import check_choice
+from torchrda.methods.released import ReleasedMixture
+from torchrda.shift.alignment import Alignment
 from torchrda.shift.findings import Finding
 
 
@@ -39,8 +41,8 @@ class Predictor(FullPrecision):
     """Inputs → encoder → alignment → body → head → logits (N, V), or for regression predictions (N,).
 
     Attributes:
-        alignment: The map from the target's features to the source's, or None.
-        body: What lies between the features and the linear head, such as principal components and regions.
+        alignment: A plug-in's map from the target's features to the source's, or None.
+        body: What lies between the features and the linear head, such as principal components.
         classes: The labels as the user wrote them, in the order of the logits. None for regression.
         unknown: The label for rows of no known class, or None. If there is one, its logit comes last.
         frozen: Whether the encoder stays as it is.
@@ -76,8 +78,8 @@ class Predictor(FullPrecision):
         """The label of each logit: the `classes`, and then any `unknown` one."""
         return self.classes if self.unknown is None else [*(self.classes or ()), self.unknown]
 
-    def forward(self, batch: Any) -> Tensor:
-        """The scores of a batch of target inputs.
+    def forward(self, batch: Any, domain: str = "target") -> Tensor:
+        """The scores of a batch of inputs. Their `domain` is as in `predict`.
 
         A model of a table takes a dict with a tensor (N,) for each column, and one of TF-IDF takes
         {"counts": (N, terms)}. Their values are those that an exported model takes.
@@ -90,11 +92,11 @@ class Predictor(FullPrecision):
                     "predictor.encoder has encoded them."
                 )
             batch = from_named(self.encoder, batch)
-        return self.outputs(centred(batch, self.encoder.origin))
+        return self.outputs(centred(batch, self.encoder.origin), domain)
 
-    def outputs(self, batch: Tensor) -> Tensor:
+    def outputs(self, batch: Tensor, domain: str = "target") -> Tensor:
         """The same for a batch from the encoder's `dataset`."""
-        return self._placed(self.scores(self.features(batch)))
+        return self._placed(self.scores(self.features(batch), domain))
 
     def _placed(self, scores: Tensor) -> Tensor:
         if not self.origin:
@@ -107,45 +109,53 @@ class Predictor(FullPrecision):
         with evaluating(self.encoder) if self.frozen else nullcontext():
             return self.encoder(batch)
 
-    def embed(self, features: Tensor) -> Tensor:
-        """The head's input for `features` that need no alignment."""
-        return self.body(features.to(self.head.bias.dtype))
+    def embed(self, features: Tensor, domain: str = "target") -> Tensor:
+        """The head's input for `features` that have passed any `alignment`."""
+        return self.body(features.to(self.head.bias.dtype), *self._told(domain))
 
-    def scores(self, features: Tensor) -> Tensor:
+    def scores(self, features: Tensor, domain: str = "target") -> Tensor:
         """The scores of the encoder's `features`, dense or sparse."""
         exact = self.frozen or self.tuned
         with torch.autocast(features.device.type, enabled=False) if exact else nullcontext():
-            features = self._aligned(features)
-            scores = self.head(self.embed(features))
+            scores = self.head(self.embed(self._aligned(features, domain), domain))
             if self.unknown is None:
                 return scores
             # The last logit is the largest just where the row is more likely new than not.
-            return torch.cat([scores, (scores.amax(1) + self.body.screen(features)[0])[:, None]], 1)
+            return torch.cat([scores, (scores.amax(1) + self._screen(features, domain)[0])[:, None]], 1)
 
-    def _aligned(self, features: Tensor) -> Tensor:
-        if self.alignment is not None and self.alignment.active:
-            features = self.alignment(features.to_dense().to(self.head.bias.dtype))
-        return features.to(self.head.bias.dtype)
+    def _aligned(self, features: Tensor, domain: str) -> Tensor:
+        check_choice("domain", domain, "source", "target")
+        features = features.to(self.head.bias.dtype)
+        return (
+            features if self.alignment is None or domain == "source" else self.alignment(features.to_dense())
+        )
+
+    def _screen(self, features: Tensor, domain: str) -> tuple[Tensor, Tensor]:
+        return self.body.screen(self._aligned(features, domain), *self._told(domain))
+
+    def _told(self, domain: str) -> list[str]:
+        return [domain] if isinstance(self.body, ReleasedMixture) else []
 
     def predict(self, inputs: Any, *, domain: str = "target") -> Tensor:
         """The scores of all `Domain.inputs`, in evaluation mode and through the feature cache.
 
-        Give `domain="source"` for source rows, which an alignment must leave as they are.
+        The `domain` matters only with an alignment of your own, or for a model that version 0.2 fitted. Those
+        must leave rows of the "source" as they are.
         """
         return self._placed(self._over(self.scores, self.encoder.encode(inputs), domain))
 
     def _screened(self, inputs: Any, domain: str) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        """What `predict` gives and, if the model can tell, what `Candidates.screen` gives."""
+        """What `predict` gives and, if the model can tell, what `ScreenedSpace.screen` gives."""
         features = self.encoder.encode(inputs)
         scores = self._placed(self._over(self.scores, features, domain))
         if not hasattr(self.body, "screen"):
             return scores, None, None
-        found = self._over(lambda x: torch.stack(self.body.screen(self._aligned(x)), 1), features, domain)
+        found = self._over(lambda *x: torch.stack(self._screen(*x), 1), features, domain)
         return scores, found[:, 0], found[:, 1].long()
 
-    def _over(self, function: Callable[[Tensor], Tensor], features: Any, domain: str) -> Tensor:
-        with evaluating(self), reading(self, domain):
-            return map_rows(function, features, device_of(self)).float().cpu()
+    def _over(self, function: Callable[[Tensor, str], Tensor], features: Any, domain: str) -> Tensor:
+        with evaluating(self):
+            return map_rows(lambda rows: function(rows, domain), features, device_of(self)).float().cpu()
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         if not self.frozen:  # half precision is for an encoder that trains, and for nothing else

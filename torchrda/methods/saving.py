@@ -5,11 +5,14 @@ from typing import Any
 
 from torch import nn
 
+from torchrda._precision import device_of
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.building import restore_encoder
 from torchrda.methods.predictor import Outcome, Predictor
+from torchrda.methods.released import ReleasedMixture
 from torchrda.methods.settings import Settings, make_predictor
 from torchrda.shift import Finding
+from torchrda.shift.gain_offset import GainOffset
 
 FORMAT_VERSION = 9
 
@@ -17,8 +20,14 @@ FORMAT_VERSION = 9
 def blueprint(predictor: Predictor) -> dict[str, Any]:
     """The plain values that `rebuild` needs beside the settings."""
     outcome = predictor.outcome and [*predictor.outcome[:-1], [*map(list, predictor.outcome.findings)]]
-    parts = {"encoder": predictor.encoder.spec(), "classes": predictor.classes, "outcome": outcome}
+    parts: dict[str, Any] = {
+        "encoder": predictor.encoder.spec(),
+        "classes": predictor.classes,
+        "outcome": outcome,
+    }
     origin = {"origin": predictor.origin} if predictor.origin else {}
+    parts["mixture"] = isinstance(predictor.body, ReleasedMixture)
+    parts["gain_offset"] = isinstance(predictor.alignment, GainOffset)
     return {"format_version": FORMAT_VERSION, "tuned": predictor.tuned, **parts, **origin}
 
 
@@ -28,7 +37,17 @@ def rebuild(saved: Mapping[str, Any], settings: Settings, encoder: Any = None) -
         encoder = restore_encoder(saved["encoder"], encoder if isinstance(encoder, nn.Module) else None)
     predictor = make_predictor(settings | {"fine_tune": saved["tuned"]}, encoder, saved["classes"])
     predictor.outcome, predictor.origin = saved_outcome(saved), saved.get("origin", 0.0)
+    take_released_parts(predictor, saved)
     return predictor
+
+
+def take_released_parts(predictor: Predictor, saved: Mapping[str, Any]) -> None:
+    """Give it those parts of a `blueprint` that only an earlier release could fit."""
+    device = device_of(predictor)
+    if saved.get("mixture") and not isinstance(predictor.body, ReleasedMixture):
+        predictor.body = ReleasedMixture().to(device)
+    if saved.get("gain_offset") and predictor.alignment is None:
+        predictor.alignment = GainOffset().to(device)
 
 
 def saved_outcome(saved: Mapping[str, Any]) -> Outcome | None:

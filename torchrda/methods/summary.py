@@ -17,10 +17,11 @@ from torchrda._pooling import (
 from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import principal_axes, ranks_within, sum_by
 from torchrda.methods.base import Domains, sample
-from torchrda.methods.candidates import Candidates
-from torchrda.methods.components import Components
 from torchrda.methods.predictor import Predictor
-from torchrda.methods.scaling import commonest_columns
+from torchrda.methods.released import ReleasedMixture
+from torchrda.space import Space
+from torchrda.space.components import Components
+from torchrda.space.scaling import commonest_columns
 
 _GROUP_ROWS, _GROUPS = 10, 256  # the fewest rows of a group that is no whole class, and about the most groups
 _AXES, _SPLIT_AXES = 256, 32
@@ -137,7 +138,7 @@ class Summary(NamedTuple):
 
 def can_stand_in(predictor: Predictor) -> bool:
     """Whether rows drawn from a summary could train a model like this one: only the frozen methods' can."""
-    return predictor.frozen and isinstance(predictor.body, Candidates | Components)
+    return predictor.frozen and isinstance(predictor.body, Space | ReleasedMixture | Components)
 
 
 def _dense_sample(source: Domains, generator: Generator) -> tuple[Tensor, Tensor, Tensor | None]:

@@ -9,9 +9,9 @@ from torch.nn.functional import normalize
 
 from torchrda._matrix import map_rows, read
 from torchrda._precision import device_of
-from torchrda.methods.candidates import Candidates
-from torchrda.methods.components import Components
 from torchrda.methods.predictor import Predictor
+from torchrda.space import Space
+from torchrda.space.components import Components
 
 _COMPONENTS = 64
 
@@ -30,10 +30,9 @@ def typical_rows(points: Tensor, count: int) -> np.ndarray:
 def as_seen_by(model: Predictor, inputs: Any) -> Tensor:
     """Target rows as points in the space in which the `model` compares them."""
     features = model.encoder.encode(inputs)
-    if isinstance(body := model.body, Candidates):
-        view = max(body.views, key=lambda each: float(each.weights.sum()))
-        points = map_rows(lambda rows: body.project(rows, view.alignment), features, device_of(model)).cpu()
-        return normalize(points[:, :_COMPONENTS]) if body.components.cosine else points[:, :_COMPONENTS]
+    if isinstance(body := model.body, Space):
+        points = map_rows(body.project, features, device_of(model)).cpu()[:, :_COMPONENTS]
+        return normalize(points) if body.components.cosine else points
     rows, generator = read(features, slice(None), torch.device("cpu")), torch.Generator().manual_seed(0)
     geometry = "table" if model.encoder.geometry == "auto" else model.encoder.geometry
     return Components().fit(rows, len(rows), geometry, generator, most=_COMPONENTS)(rows)

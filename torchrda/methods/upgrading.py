@@ -6,10 +6,11 @@ import torch
 from torch import nn
 
 from torchrda._modules import take
-from torchrda.methods.candidates import Candidates
-from torchrda.methods.components import Components
+from torchrda.methods.base import BUILT_IN
+from torchrda.methods.released import ReleasedMixture
 from torchrda.methods.saving import FORMAT_VERSION
 from torchrda.shift.gain_offset import GainOffset
+from torchrda.space.components import Components
 
 _BODY = "predictor.body."
 _RENAMED = {
@@ -34,30 +35,33 @@ def format_of(checkpoint: Any) -> int:
 
 def upgrade(checkpoint: dict[str, Any]) -> None:
     """Bring the checkpoint of a `LambdaShiftModule` to today's format, in place."""
-    if format_of(checkpoint) == 1:
+    if (version := format_of(checkpoint)) == 1:
         _from_format_1(checkpoint)
-    elif checkpoint["format_version"] == 8 and not checkpoint["tuned"]:  # its body knew the rarest columns
-        names = f"{_BODY}basis", f"{_BODY}components.basis"
-        checkpoint["outdated_body"] = any(name in checkpoint["state_dict"] for name in names)
+    if version < FORMAT_VERSION:
+        state = checkpoint["state_dict"]
+        checkpoint["mixture"] = f"{_BODY}components.basis" in state
+        built_in = checkpoint["hyper_parameters"].get("alignment", "auto") in BUILT_IN
+        checkpoint["gain_offset"] = built_in and "predictor.alignment.gain" in state
+        # Training cannot go on with such a body, so it goes on with the one that today's method has fitted.
+        checkpoint["outdated_body"] = checkpoint["mixture"] or f"{_BODY}basis" in state
     checkpoint["format_version"] = FORMAT_VERSION
 
 
 def _from_format_1(checkpoint: dict[str, Any]) -> None:
-    """It knew no fine-tuning, and its frozen classifier was one candidate on unaligned columns.
-
-    With `outdated_body`, training goes on from the body that today's method has fitted.
-    """
+    """It knew no fine-tuning, and its frozen classifier was one candidate on unaligned columns."""
     state, encoder = checkpoint["state_dict"], checkpoint["encoder"]
     if "first_token" in encoder:
         encoder["pooling"] = "cls" if encoder.pop("first_token") else "mean"
     for old, new in _RENAMED.items():
         state.update(take(state, old, new))
     criterion, regions = take(state, "recipe.criterion."), take(state, "recipe.regions.")
-    checkpoint |= {"tuned": False, "outcome": None, "criterion": criterion, "outdated_body": bool(regions)}
+    checkpoint |= {"tuned": False, "outcome": None, "criterion": criterion}
     if "prototypes" in regions:
         cosine = torch.tensor(len(regions["components.scale"]) > 64)  # the width decided
         body = take(regions, "components.", "components.") | {"components.cosine": cosine}
-        _put(state, _BODY, Candidates(), body | take(regions | {"cosine": cosine}, "", "views.0.rules.0."))
+        _put(
+            state, _BODY, ReleasedMixture(), body | take(regions | {"cosine": cosine}, "", "views.0.rules.0.")
+        )
     elif regions:
         mean, no = regions["mean"], torch.tensor(False)
         body = {"centre": mean, "scale": torch.ones_like(mean), "basis": regions["basis"]}

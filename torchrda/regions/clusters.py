@@ -1,136 +1,140 @@
-"""Regions that pair each source class with the target cluster that it attracts."""
+"""Learned regions: each holds the target rows in which the same labels can occur."""
 
-from collections.abc import Callable
-from typing import Self
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from torch import Generator, Tensor
-from torch.nn.functional import normalize
+import torch
+from torch import Tensor
 
-from torchrda._neighbours import Neighbours
-from torchrda._precision import float64
 from torchrda._progress import progress
-from torchrda._statistics import ranks_within, spherical_kmeans, sum_by, unit_rows
-from torchrda.regions.base import Regions
-from torchrda.regions.metric import Metric, Moments, noise_ridge
+from torchrda._statistics import best_scale, ranks_within, sum_by, thinned, unit_rows
+from torchrda.functional import region_mass
+from torchrda.regions.metric import Metric, Moments, noisiness
+from torchrda.shift.evidence import modularity
+from torchrda.shift.measuring import Reading, Shift, counted
+from torchrda.space import Space
 
-_ROUNDS, _KMEANS_STEPS = 5, 3
-_NEIGHBOURS, _NEIGHBOUR_VOTE = 5, 0.3
-_SHARPNESS = 10.0  # cosine → logit
-_ABSENT = -30.0  # the score of a label without rows
+_VOTES = 3  # steps, after which a vote among neighbours has settled
 
 
-class ClusterRegions(Regions):
-    """One region a class, around a prototype halfway from its source rows to their target cluster.
+class LearnedRegions(NamedTuple):
+    """K regions of M target rows. Two labels can occur in each: its leading one, and a rival or the same.
 
-    The regions lie in a metric that is learned from the source rows and, round by round, from the target
-    rows that they admit. This is kin to Wang and Breckon's selective pseudo-labelling (AAAI 2020).
-
-    Args:
-        weight, bias: Linear scores, (V, D) and (V,), that are added to those of the prototypes. Until `fit`
-            is called, they alone decide.
-        cosine: How far rows are compared by their direction alone, from 0 to 1.
+    Attributes:
+        of_rows: The region of each row, (M,).
+        mass: T, the share of the rows in each region, (K,).
+        labels, label_shares: The two labels, and σ, their shares; (K, 2).
+        beliefs: Each row's probabilities, (M, V).
+        scores: The logits of the rule that drew the regions, for the known rows and then the target's.
+        aligned: The weight of the aligned reading.
     """
 
-    cosine: Tensor
-    projection: Tensor
-    origin: Tensor
-    prototypes: Tensor
-    weight: Tensor
-    bias: Tensor
+    of_rows: Tensor
+    mass: Tensor
+    labels: Tensor
+    label_shares: Tensor
+    beliefs: Tensor
+    scores: Tensor
+    aligned: float
 
-    def __init__(self, weight: Tensor, bias: Tensor, *, cosine: float = 0.0) -> None:
-        metric = {"projection": weight.T[:, :0], "origin": bias[:0], "prototypes": 0 * bias[:, None]}
-        super().__init__(weight=weight, bias=bias, cosine=bias.new_tensor(cosine), **metric)
 
-    @property
-    def num_regions(self) -> int:  # type: ignore[override]
-        return len(self.bias)
+@dataclass(frozen=True, kw_only=True)
+class RegionLearner:
+    """Pairs each source class with the cluster of target rows that it attracts.
 
-    def fit(  # type: ignore[override]
-        self,
-        source: Tensor,
-        labels: Tensor,
-        target: Tensor,
-        *,
-        weights: Tensor,
-        ridge: float,
-        smoothing: float,
-        balance: Callable[[Tensor], Tensor],
-        generator: Generator,
-        missing: Tensor | None = None,
-    ) -> Self:
-        """In round k of 5, admit the surest k/5 of each region's target rows and learn the metric again.
+    It learns a metric from the labelled rows, as linear discriminant analysis does, and scores a row by its
+    cosine with each class's mean. Then the surest target rows of each class join the labelled ones, and it
+    learns again. This is kin to Wang and Breckon's selective pseudo-labelling (AAAI 2020).
 
-        Args:
-            weights: Of the source rows, (N,).
-            ridge: As in `Metric.learn`.
-            smoothing: How far each target row moves toward its neighbours during the rounds. The last metric
-                is learned on the rows themselves, so that it serves rows without neighbours.
-            balance: Gives a bias for the regions, (V,), from the target's scores, (M, V).
-            missing: The classes that attract no target rows, (V,). Each keeps its source rows' region.
-        """
-        classes, linear = self.num_regions, target @ self.weight.T + self.bias
-        source, target = self._unit(source), self._unit(target)
-        missing = labels.new_zeros(classes).bool() if missing is None else missing
-        linear, present = linear + _ABSENT * missing, ~missing[:, None]
-        moments = Moments.of(source, labels, weights, classes)
-        inflation = noise_ridge(moments)
-        # In a small target, a row has few neighbours of its own class.
-        count = min(_NEIGHBOURS, len(target) // (2 * classes)) if smoothing else 0
-        graph = (
-            Neighbours(target, count, cosine=bool(self.cosine > 0.5), generator=generator) if count else None
-        )
-        smoothed = target if graph is None else self._unit(target.lerp(graph.mean(target), smoothing))
+    Args:
+        rounds: In round k, the surest k / `rounds` of each class's rows join.
+        ridge, noise_ridge: Keep the metric from trusting directions of little variance, or of little signal.
+        least_lean: The least part of the scores that is the source model's. The classes' overlap adds to it.
+        sharpness: During the rounds, the clusters' scores count for so much more than calibrated ones. Else
+            the class shares would drain each small class round by round.
+        vote: The part of a target row, and of the beliefs about it, that comes from its neighbours.
+        possible: A rival label can occur in a row if it is at least this likely, relative to the leading one.
+        fewest_clusters: The aligned reading takes every class to be there. It is refuted if it finds fewer
+            than this share of the clusters that the source's classes form.
+    """
 
-        def learn(rows: Tensor, admitted: Tensor, regions: Tensor) -> Tensor:
-            members, regions = rows[admitted], regions[admitted]
-            joined = Moments.of(members, regions, members.new_ones(len(members)), classes)
-            metric = Metric.learn(moments.merged(joined), ridge, inflation)
-            points = metric.points(rows)
-            sums = sum_by(labels, metric.points(source) * weights[:, None], classes)
-            anchors, start = normalize(sums), normalize(sums.index_add(0, regions, points[admitted]))
-            centres = spherical_kmeans(points, anchors * present, start, _KMEANS_STEPS if smoothing else 0)
-            centres = centres.where(present, anchors)
-            (self.projection, self.origin), self.prototypes = metric, _SHARPNESS * (anchors + centres) / 2
-            return points @ self.prototypes.T + linear
+    rounds: int = 5
+    ridge: float = 0.15
+    noise_ridge: float = 0.15
+    least_lean: float = 0.2
+    sharpness: float = 2.5
+    vote: float = 0.5
+    possible: float = 0.1
+    fewest_clusters: float = 0.45
 
-        regions = labels.new_zeros(len(target))
-        admitted = regions > 0
-        for done in progress(range(_ROUNDS + 1 if len(target) else 0), "Learning regions", leave=False):
-            scores = learn(smoothed, admitted, regions)
-            own = votes = (scores + balance(scores)).softmax(1)
-            if graph is not None:
-                for _ in range(3):
-                    votes = own.lerp(graph.mean(votes), _NEIGHBOUR_VOTE)
-            confidence, regions = votes.max(1)
-            admitted = ranks_within(regions, confidence) < regions.bincount()[regions] * (done + 1) / _ROUNDS
-        self.bias = self.bias + balance(learn(target, admitted, regions))
-        return self
+    def learn(self, space: Space, shift: Shift, costs: Tensor) -> LearnedRegions:
+        """`costs`, (2, V), are logarithms that join the scores of the known rows, and of the target's."""
+        weight, aligned = counted(float(torch.tensor(shift.odds).sigmoid())), None
+        if shift.aligned and weight:
+            aligned = self._follow(space, shift, shift.aligned, costs)
+            if shift.odds < torch.inf and self._refuted(shift, shift.aligned, aligned[0] - costs[1]):
+                weight = 0.0
+        plain = aligned if aligned and weight == 1 else self._follow(space, shift, shift.plain, costs)
+        scores, beliefs = (x.lerp(y, weight) for x, y in zip(plain, aligned or plain, strict=True))
 
-    def scaled(self, factor: Tensor) -> Self:
-        """Multiply the scores."""
-        self.prototypes, self.weight, self.bias = (
-            factor * x for x in (self.prototypes, self.weight, self.bias)
-        )
-        return self
+        (chances, labels), count = beliefs.topk(2, dim=1), costs.shape[1]
+        mixed = chances[:, 1] >= self.possible * chances[:, 0]
+        labels[:, 1], chances[:, 1] = labels[:, 1].where(mixed, labels[:, 0]), chances[:, 1] * mixed
+        keys, of_rows = (labels[:, 0] * count + labels[:, 1]).unique(return_inverse=True)
+        labels, totals = torch.stack([keys // count, keys % count], 1), sum_by(of_rows, chances, len(keys))
+        mass, shares = region_mass(of_rows, len(keys)), totals / totals.sum(1, keepdim=True)
+        return LearnedRegions(of_rows, mass, labels, shares, beliefs, scores, weight)
 
-    def numbered(self, classes: Tensor, count: int) -> Self:
-        """Number the regions by `classes`, among `count`. No row enters the others."""
-        for name, fill in (("prototypes", 0.0), ("weight", 0.0), ("bias", _ABSENT)):
-            present = getattr(self, name)
-            whole = present.new_full((count, *present.shape[1:]), fill)
-            setattr(self, name, whole.index_copy(0, classes, present))
-        return self
+    def _refuted(self, shift: Shift, aligned: Reading, scores: Tensor) -> bool:
+        """Aligning spreads a target of few classes over all, so that its regions cut through clusters."""
+        if aligned.graph is None:
+            return False
+        found = modularity(scores[len(aligned.known.labels) :].argmax(1), aligned.graph)
+        return _clusters(found) < self.fewest_clusters * _clusters(shift.modularity)
 
-    def embed(self, features: Tensor) -> Tensor:
-        """The score of each region as a logit, (N, V)."""
-        points = Metric(self.projection, self.origin).points(self._unit(features))
-        # In float32, a row's last digits would depend on its place in the batch.
-        linear = (float64(features) @ float64(self.weight).T).to(features.dtype).to(features.device)
-        return points @ self.prototypes.T + linear + self.bias
+    def _follow(self, space: Space, shift: Shift, reading: Reading, costs: Tensor) -> tuple[Tensor, Tensor]:
+        """In one `reading`: the scores of the known and the target's rows, and the latter's probabilities."""
+        (known, labels, weights), target, graph, model, _, shares = reading
+        lean, count, rows = min(self.least_lean + shift.overlap, 1), len(known), torch.cat([known, target])
+        evidence, rows = model.logits(rows) - model.class_shares.log(), unit_rows(rows, space.cosine)
+        judged = slice(count if len(target) else 0, None)
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.embed(features).argmax(1)
+        def voted(own: Tensor, steps: int) -> Tensor:
+            values = own
+            if graph and shift.differ:
+                for _ in range(steps):
+                    values = own.lerp(graph.mean(values), self.vote * (1 - lean))
+            return values
 
-    def _unit(self, rows: Tensor) -> Tensor:
-        return unit_rows(rows, self.cosine)
+        rows[count:] = unit_rows(voted(rows[count:], 1), space.cosine)
+        moments = Moments.of(rows[:count], labels, weights, len(shares))
+        inflation, wanted = self.noise_ridge * noisiness(moments), _confidence(thinned(evidence[judged]))
+
+        def cluster_scores(joined: Moments) -> Tensor:
+            """They are as confident, on average, as the calibrated source model."""
+            metric = Metric.learn(joined, self.ridge, inflation)
+            cosines = metric.points(rows) @ metric.points(joined.means().float()).T
+            scale = best_scale(thinned(cosines[judged]), lambda x: (_confidence(x) - wanted).abs(), -1, 2)
+            return cosines * scale
+
+        clusters, rounds = cluster_scores(moments), self.rounds if shift.differ and lean < 1 else 0
+        for done in progress(range(1, rounds + 1), "Learning regions", leave=False):
+            logits = (self.sharpness * clusters[count:]).lerp(evidence[count:], lean) + shares.log()
+            confidence, guesses = voted(logits.softmax(1), _VOTES).max(1)
+            admitted = ranks_within(guesses, confidence) < guesses.bincount()[guesses] * done / rounds
+            members = rows[count:][admitted], guesses[admitted], torch.ones_like(confidence[admitted])
+            clusters = cluster_scores(moments.merged(Moments.of(*members, len(shares))))
+        scores = clusters.lerp(evidence, lean)
+        scores[:count] += model.class_shares.log() + costs[0]
+        scores[count:] += shares.log() + costs[1]
+        return scores, voted(scores[count:].softmax(1), _VOTES)
+
+
+def _confidence(logits: Tensor) -> Tensor:
+    """That which the rows themselves give, whatever the class shares."""
+    return (logits - logits.mean(0)).softmax(1).amax(1).mean()
+
+
+def _clusters(parted: float) -> float:
+    """K clean clusters of one size have the modularity 1 − 1 / K. Ten or more count about alike."""
+    return 1 / (1.1 - parted)

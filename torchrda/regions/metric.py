@@ -1,4 +1,4 @@
-"""The learned metric in which `ClusterRegions` lie."""
+"""The learned metric in which the classes' clusters are sought."""
 
 from typing import NamedTuple
 
@@ -8,9 +8,6 @@ from torch.linalg import solve_triangular
 from torch.nn.functional import normalize, pad
 
 from torchrda._statistics import sum_by
-
-_NOISE_RIDGE = 0.15
-_HEIGHT = 1.0  # of the constant coordinate, in standard deviations within a class
 
 
 class Moments(NamedTuple):
@@ -37,19 +34,19 @@ class Moments(NamedTuple):
         return (self.square - self.total.T @ self.means()) / self.mass.sum()
 
 
-def noise_ridge(source: Moments) -> Tensor:
-    """How far to inflate the variance of each principal component, (D,).
+def noisiness(source: Moments) -> Tensor:
+    """The noise of each principal component, over its class signal, (D,).
 
     Fisher's F, the variance between classes over that within them, is 1 for pure noise. Averaged over
-    components of like rank, it tells where the class signal ends; inflating by 1 / (F − 1) is Wiener's
-    filter. This takes the place of choosing a number of components.
+    components of like rank, it tells where the class signal ends. Inflating each variance by 1 / (F − 1) is
+    Wiener's filter, and takes the place of choosing a number of components.
     """
     count, classes = source.mass.sum(), len(source.mass)
     between = source.mass @ (source.means() - source.total.sum(0) / count).square() / (classes - 1)
     within = source.within().diagonal().clamp(min=1e-8) * count / (count - classes).clamp(min=1)
     rank = torch.arange(1, len(within) + 1).to(within).log()
     ratio = (-10 * (rank[:, None] - rank).square()).softmax(1) @ (between / within)
-    return _NOISE_RIDGE / (ratio - 1).clamp(min=0.03)
+    return 1 / (ratio - 1).clamp(min=0.03)
 
 
 class Metric(NamedTuple):
@@ -72,4 +69,4 @@ class Metric(NamedTuple):
 
     def points(self, rows: Tensor) -> Tensor:
         """Unit vectors. A constant coordinate keeps lengths apart where the means span only a line."""
-        return normalize(pad(rows @ self.projection - self.origin, (0, 1), value=_HEIGHT))
+        return normalize(pad(rows @ self.projection - self.origin, (0, 1), value=1.0))

@@ -127,7 +127,7 @@ def _calibrate(predictor: Predictor, reference: Predictor, rows: Any) -> None:
     """
 
     def typical_margin(model: Predictor) -> float:
-        logits = model._over(lambda x: model.head(model.embed(x)), rows[:_CALIBRATED], "source")
+        logits = model._over(lambda *x: model.head(model.embed(*x)), rows[:_CALIBRATED], "source")
         return float(margins(logits, logits)[1].median())
 
     own, usual = typical_margin(predictor), typical_margin(reference)

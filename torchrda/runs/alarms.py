@@ -13,14 +13,9 @@ import torch
 from scipy import special
 from torch import Tensor
 
-from torchrda._matrix import map_rows
-from torchrda._modules import evaluating
-from torchrda._precision import device_of
 from torchrda._sentences import alarm
 from torchrda.bounds import Certificate
 from torchrda.data import Domain
-from torchrda.methods import Predictor
-from torchrda.methods.candidates import Candidates
 from torchrda.runs.record import Record
 from torchrda.runs.scorer import ModelScorer, Outputs, Scorer
 from torchrda.runs.watch import LEVEL, MOST, Watch, excess, some_rows
@@ -56,12 +51,10 @@ def with_alarms(certificate: Certificate, record: Record, domain: Domain, output
         moved = bool(excess_chi_square(*counts) > BEYOND_CHANCE[0])
     if scorer.classes:
         found += _share_alarms(certificate, scorer.classes, room) if moved else []
-        rivals = [] if outputs.reference is None else [outputs.reference[kept].argmax(1)]
-        rivals += _candidates(model, sample)
-        predicted = outputs.model[kept].argmax(1)
-        share = max((float((each != predicted).float().mean()) for each in rivals), default=0)
-        if excess(share, len(kept) / block) > _DISAGREEMENT:
-            found.append(alarm("candidates_disagree", share=share))
+        if outputs.reference is not None:
+            share = float((outputs.reference[kept].argmax(1) != outputs.model[kept].argmax(1)).float().mean())
+            if excess(share, len(kept) / block) > _DISAGREEMENT:
+                found.append(alarm("candidates_disagree", share=share))
     return replace(certificate, _alarms=tuple(found))
 
 
@@ -108,15 +101,3 @@ def _share_alarms(certificate: Certificate, classes: list[Any], room: float) -> 
     if np.abs(after - before).sum() / 2 > max(room, _MOVED):
         most = int((after - before).argmax())
         yield alarm("predictions_moved", label=classes[most], before=before[most], after=after[most])
-
-
-def _candidates(model: Predictor | None, sample: Domain) -> list[Tensor]:
-    """What each of the candidates that the model mixes would predict alone."""
-    if model is None or not isinstance(model.body, Candidates) or model.alignment is not None:
-        return []
-
-    def alone(features: Tensor) -> Tensor:
-        return torch.stack([scores.argmax(1) for _, scores in model.body.candidates(features)], 1).cpu()
-
-    with evaluating(model):
-        return list(map_rows(alone, model.encoder.encode(sample.inputs), device_of(model)).T)

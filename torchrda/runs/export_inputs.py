@@ -21,9 +21,9 @@ from torchrda.encoders.tensor_forms import front_of, table_columns, table_featur
 from torchrda.encoders.text import PADDING, Sentence
 from torchrda.encoders.tfidf import TERMS, Tfidf
 from torchrda.encoders.vision import ImageEncoder
-from torchrda.methods.scaling import Scaling
 from torchrda.runs.scorer import ModelScorer
 from torchrda.runs.watch import Watch
+from torchrda.space.scaling import Scaling
 
 
 class Probes(NamedTuple):

@@ -12,7 +12,6 @@ from torchrda.data import Domain
 from torchrda.data.schema import shared_unit
 from torchrda.lightning import LambdaShiftModule
 from torchrda.methods import Predictor
-from torchrda.methods.candidates import Candidates
 from torchrda.methods.summary import Summary, can_stand_in
 from torchrda.runs.config import Config
 from torchrda.runs.folder import data_files
@@ -25,6 +24,7 @@ from torchrda.runs.seen import Seen, batch_code, roughly
 from torchrda.runs.taught import taught_places
 from torchrda.runs.watch import Watch, some_rows
 from torchrda.shift.findings import Finding, finding, missing_among
+from torchrda.space import Space
 
 
 def make_record(
@@ -47,7 +47,7 @@ def make_record(
         spread = float(without_lone_values(torch.tensor(data.source.labels)[:, None]).std(correction=0))
         bound = bound._replace(max_loss=settings["bound"]["max_loss"] or 2 * spread or 1.0)
     elif predictor.outcome and predictor.outcome.adapted:
-        bound = bound._replace(calibrated=isinstance(predictor.body, Candidates))
+        bound = bound._replace(calibrated=isinstance(predictor.body, Space))
     outputs, stand_in = scorer.known(scorer.outputs(data.held_out, "source")), None
     if can_stand_in(predictor):
         summary = Summary.of(data._domains(source_only=True).map(predictor.encoder.encode))

@@ -12,10 +12,10 @@ from torchrda.bounds.limits import mean_limit
 from torchrda.bounds.scores import FEW_CLASSES
 from torchrda.data import Domain
 from torchrda.methods import Predictor
-from torchrda.methods.scaling import commonest_columns, varying_counts
 from torchrda.runs.scorer import table_spec
 from torchrda.shift.duplicates import have_twins
 from torchrda.shift.profile import Profile
+from torchrda.space.scaling import commonest_columns, varying_counts
 
 LEVEL = 0.002  # of each test
 MOST = 0.5

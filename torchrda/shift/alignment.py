@@ -1,13 +1,11 @@
 """The interface of every alignment."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, ClassVar, Self
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from torchrda._modules import Family
-from torchrda.functional import check_choice
 
 
 class Alignment(Family):
@@ -31,12 +29,6 @@ class Alignment(Family):
     """
 
     kinds: ClassVar[dict[str, Any]] = {}
-    skipped = False
-
-    @property
-    def active(self) -> bool:
-        """Whether rows are to pass through it at present."""
-        return not self.skipped
 
     def fit(self, source: Tensor, labels: Tensor, target: Tensor) -> Self:
         """Learn the map from dense source rows (N, D), their labels (N,) and target rows (M, D)."""
@@ -56,17 +48,3 @@ class Alignment(Family):
             if restored(rows).allclose(mapped):
                 return
         raise ValueError(f"{name} would not survive saving. Keep what it learns in buffers from __init__.")
-
-
-@contextmanager
-def reading(module: nn.Module, domain: str) -> Iterator[None]:
-    """Tell `module` the domain of the rows that it gets. Those of the source skip its alignments."""
-    check_choice("domain", domain, "source", "target")
-    skipping = [part for part in module.modules() if isinstance(part, Alignment) and domain == "source"]
-    for part in skipping:
-        part.skipped = True
-    try:
-        yield
-    finally:
-        for part in skipping:
-            part.skipped = False

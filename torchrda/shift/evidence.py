@@ -22,7 +22,7 @@ def separation(source: Tensor, target: Tensor, generator: Generator) -> tuple[Te
     parts = [rows[torch.randperm(len(rows), generator=generator)[:_TEST_ROWS]] for rows in (source, target)]
     sizes = torch.tensor([*map(len, parts)])
     count = min(_TEST_NEIGHBOURS, int(sizes.sum()) - 1)
-    nearest = Neighbours(torch.cat(parts), count, cosine=False, generator=generator).nearest.cpu()
+    nearest = Neighbours(torch.cat(parts), count, generator).nearest.cpu()
     left, right = (nearest < sizes[0]).float().split(sizes.tolist())
     own, chance = torch.stack([left.mean(), 1 - right.mean()]), (sizes - 1) / (sizes.sum() - 1)
     # Links are often mutual, which at most doubles the variance.
@@ -49,8 +49,20 @@ def excess_chi_square(source_counts: Tensor, target_counts: Tensor) -> Tensor:
 def nearest_mean_kappa(rows: Tensor, labels: Tensor, means: Tensor, counts: Tensor) -> Tensor:
     """Cohen's κ of giving each row the class with the nearest mean: 0 by chance, and 1 for clear clusters."""
     nearest = (rows @ means.T - means.square().sum(1) / 2).masked_fill(counts == 0, -torch.inf).argmax(1)
-    chance = shares(counts, rows.dtype).square().sum()
-    return ((nearest == labels).to(rows).mean() - chance) / (1 - chance).clamp(min=1e-6)
+    return kappa((nearest == labels).to(rows).mean(), shares(counts, rows.dtype))
+
+
+def kappa(accuracy: Tensor, class_shares: Tensor) -> Tensor:
+    """Cohen's κ: how far an `accuracy` lies from that of guessing by the `class_shares`, toward 1."""
+    chance = class_shares.square().sum()
+    return (accuracy - chance) / (1 - chance).clamp(min=1e-6)
+
+
+def modularity(labels: Tensor, graph: Neighbours) -> float:
+    """Newman's: the share of the `graph`'s links that join rows of one label, less what chance gives."""
+    return float(
+        (labels[graph.nearest] == labels[:, None]).float().mean() - shares(labels.bincount()).square().sum()
+    )
 
 
 def ramp(value: Tensor, start: float, end: float) -> Tensor:

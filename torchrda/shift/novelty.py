@@ -15,7 +15,8 @@ from torchrda._neighbours import averaged_sample
 from torchrda._pooling import mean_near
 from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, thinned, unit_rows
-from torchrda.shift.gain_offset import GainOffset
+from torchrda.shift.labelled import Known
+from torchrda.space import Space
 
 STRAYS = 0.015  # the share of known rows that may be taken for new ones
 _COMPONENTS = 64
@@ -24,7 +25,6 @@ _TAIL = 0.5  # the remote rows that a shift brings with each doubtful one
 _LEAST_SHARE, _LEAST_ROWS = 0.02, 2  # of remote rows beyond those
 _USUAL = 0.7, 0.9  # quantiles of the source's rows' distances
 _MARGIN, _WIDE = 0.1, 0.65  # a new row lies so far beyond the first, and the second is at most so remote
-_SHIFTED = 0.1  # the remoteness of a typical target row, on the source's scale, from which there is a shift
 _CLEAR, _OVERLAP = 0.02, 6.0  # the overlap up to which classes are clear, and the weight of any more
 _ROUNDS, _CORE = 2, 1 / 3
 _NEAREST, _REACH = 0.1, 0.4  # core rows lie at most so far beyond this nearest share of all rows
@@ -37,7 +37,6 @@ class Novelty(DataSizedModule):
     """Tells rows of no known class, each on its own. Until it is fitted, it takes none for new.
 
     Attributes:
-        alignment: That of the view in which rows are judged.
         classes: Each class's centre in the source, and then in the target. A row is new if all of them are
             beyond the `radius`. That also finds classes that first appear in a later batch.
         centres: Of small clusters of the target. A row is also new if the nearest of them is.
@@ -54,10 +53,9 @@ class Novelty(DataSizedModule):
     span: Tensor
     cosine: Tensor
 
-    def __init__(self, alignment: GainOffset | None = None) -> None:
+    def __init__(self) -> None:
         numbers = {name: torch.ones(()) for name in ("radius", "inner", "span", "cosine")}
         super().__init__("classes", "centres", groups=torch.empty(0, dtype=torch.long), **numbers)
-        self.alignment = alignment or GainOffset()
 
     def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """For principal components, (N, D): the log odds that each row is new, and its group or −1."""
@@ -92,10 +90,31 @@ class Novelty(DataSizedModule):
         return (_distances(points, self.classes).square() + self.cosine * lack).sqrt()
 
 
-class _Placed(NamedTuple):
-    """The target in one view."""
+class ScreenedSpace(Space):
+    """A space that also tells rows of no known class."""
 
-    alignment: GainOffset
+    def __init__(self) -> None:
+        super().__init__()
+        self.novelty = Novelty()
+
+    def watch(self, known: Known, target: Tensor, overlap: float) -> Tensor:
+        """Fit the `novelty` to projected rows. Give a mask of the `target`'s rows in groups of new ones."""
+        width, kept = self.components.basis.shape[1], known.weights > 0
+        # By direction alone, a new sensor looks like new classes.
+        cosine, target = 0.0 if self.geometry == "signals" else self.cosine, target[:, :width]
+        self.novelty = fit_novelty(
+            known.rows[kept, :width], known.labels[kept], target, cosine=cosine, overlap=overlap
+        )
+        return (self.novelty(target)[0] > 0) & bool(len(self.novelty.groups))
+
+    def screen(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The log odds that each row is of no known class, and its group among such rows or −1."""
+        return self.novelty(self.components(features))
+
+
+class _Placed(NamedTuple):
+    """The rows of one domain among the classes."""
+
     rows: Tensor  # a sample of them
     centres: Tensor  # of the classes, moved toward their rows
     distances: Tensor  # from each averaged row to the nearest of them
@@ -107,32 +126,23 @@ class _Placed(NamedTuple):
         return self.distances[self.core].median()
 
 
-def fit_novelty(
-    source: Tensor, labels: Tensor, views: list[tuple[GainOffset, Tensor]], *, cosine: float, overlap: float
-) -> Novelty:
-    """From the principal components of labelled rows, and of the same target rows in each of some `views`.
-
-    The first view has the rows as they are. The one that brings the classes' own rows closest to them
-    decides. Without any, the source stands in.
+def fit_novelty(source: Tensor, labels: Tensor, rows: Tensor, *, cosine: float, overlap: float) -> Novelty:
+    """From the principal components of labelled rows, and of the target's `rows` if there are any.
 
     Args:
-        cosine: As in `ClusterRegions`.
+        cosine: As in `Space`.
         overlap: As in `SourceModel`. The more the classes overlap, the more it takes to show a new one.
     """
     generator, count = torch.Generator().manual_seed(0), int(labels.max()) + 1
     anchors = unit_rows(sum_by(labels, _points(source, cosine), count) / labels.bincount()[:, None], cosine)
-    own = _place(GainOffset(), source, anchors, cosine, generator)
-    placed = [_place(view, rows, anchors, cosine, generator) for view, rows in views]
-    target = min(placed or [own], key=lambda each: float(each.typical))
-    # An alignment can hide new rows among the classes. Without a shift to undo, it must not overrule them.
-    unshifted = placed and placed[0].typical < own.typical.lerp(own.others, _SHIFTED)
-    target = placed[0] if unshifted and _judge(placed[0], own, overlap)[0].any() else target
+    own, shown = _place(source, anchors, cosine, generator), len(rows) > 1
+    target = _place(rows, anchors, cosine, generator) if shown else own
     new, span = _judge(target, own, overlap)
-    new &= bool(views)
+    new &= shown
 
-    novelty = Novelty(target.alignment).to(source.device)
+    novelty = Novelty().to(source.device)
     # Centres that moved toward the source's own rows could be solved for a few of them.
-    novelty.classes, novelty.span = torch.cat([anchors, target.centres if views else anchors]), span
+    novelty.classes, novelty.span = torch.cat([anchors, target.centres if shown else anchors]), span
     novelty.cosine.fill_(cosine)
     reach = novelty.reach(target.rows[~new])
     near = reach.amin(1)
@@ -177,7 +187,7 @@ def _points(rows: Tensor, cosine: float | Tensor) -> Tensor:
     return unit_rows(rows[:, :_COMPONENTS], cosine)
 
 
-def _place(view: GainOffset, rows: Tensor, anchors: Tensor, cosine: float, generator: Generator) -> _Placed:
+def _place(rows: Tensor, anchors: Tensor, cosine: float, generator: Generator) -> _Placed:
     """Each class moves halfway to the nearest third of its rows, as far as those are near at all."""
     points = _points(rows, cosine)
     kept, averaged = averaged_sample(points, points, len(anchors), generator)
@@ -192,7 +202,7 @@ def _place(view: GainOffset, rows: Tensor, anchors: Tensor, cosine: float, gener
             sizes = labels[core].bincount(minlength=len(anchors))[:, None]
             means = (sum_by(labels[core], averaged[core], len(anchors)) + 2 * anchors) / (sizes + 2)
             centres = unit_rows((anchors + means) / 2, cosine)
-    return _Placed(view, rows[kept], centres, near, core, others)
+    return _Placed(rows[kept], centres, near, core, others)
 
 
 def _clusters(points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:

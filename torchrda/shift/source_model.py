@@ -11,7 +11,6 @@ from torch.optim import LBFGS
 from torchrda._progress import progress
 from torchrda._statistics import best_scale, bias_toward, random_ranks, sum_by
 
-_C = 10.0  # scikit-learn's inverse penalty, for rows of about unit length
 _FOLDS, _ENOUGH_ROWS = 4, 600
 _MOST_RIVALS = 7  # a class that is taken for ever more others is no better a cluster for it
 
@@ -30,9 +29,9 @@ class SourceModel(NamedTuple):
 
 
 def fit_source_model(
-    rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator, *, C: float = _C
+    rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator, *, C: float
 ) -> SourceModel:
-    """Fit on weighted rows in which every class occurs."""
+    """Fit on weighted rows in which every class occurs. `C` is scikit-learn's inverse penalty."""
     sizes = labels.bincount()
 
     def prior_of(some: Tensor | slice) -> Tensor:

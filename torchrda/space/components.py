@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from torchrda._matrix import MOSTLY_ZERO, pick
 from torchrda._pooling import most_axes, shared_axes, without_lone_values
-from torchrda.methods.scaling import Scaling, commonest_columns, varying_counts
+from torchrda.space.scaling import Scaling, commonest_columns, varying_counts
 
 _COMPONENTS, _SPARSE_COMPONENTS = 512, 256
 _SPARSE_COLUMNS = 30_000  # the commonest; the basis has a dense row for each

@@ -10,7 +10,7 @@ from torchrda._matrix import constant, pick
 from torchrda._neighbours import Neighbours
 from torchrda._pooling import without_lone_values
 from torchrda._statistics import random_ranks
-from torchrda.methods.scaling import Scaling, commonest_columns, varying_counts
+from torchrda.space.scaling import Scaling, commonest_columns, varying_counts
 
 Geometry = Literal["auto", "table", "embedding", "counts", "signals"]
 
@@ -51,7 +51,7 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
             .fit_scale(given, len(rows), geometry, columns, bend=False)
             .scaled(given)[0]
         )
-        nearest = Neighbours(x, min(5, len(x) - 1), cosine=False, generator=generator).nearest
+        nearest = Neighbours(x, min(5, len(x) - 1), generator).nearest
         inverse, truth = (x @ x.T + 1 + _RIDGE * torch.eye(len(x)).to(x)).inverse(), one_hot(labels).to(x)
         left_out = (truth - inverse @ truth / inverse.diagonal()[:, None]).argmax(1)  # ridge without that row
         return torch.stack([(labels[nearest] == labels[:, None]).to(x).mean(1), (left_out == labels).to(x)])

@@ -1,0 +1,175 @@
+"""The one measurement of a shift, from which a frozen classifier makes every decision.
+
+Two things move a target's mean: other class shares, and an instrument with other gains and offsets. So there
+are two *readings* of the target. The plain one takes its columns as they are, and estimates its shares. The
+aligned one takes the source's shares, and undoes a gain and an offset in each column.
+"""
+
+from dataclasses import dataclass
+from math import log
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+
+from torchrda._neighbours import Neighbours
+from torchrda._statistics import beyond_span, shuffled, sum_by
+from torchrda.shift.class_shares import estimate_class_shares
+from torchrda.shift.evidence import domains_differ, kappa, modularity
+from torchrda.shift.gain_offset import GainOffset
+from torchrda.shift.labelled import Known, join_labelled
+from torchrda.shift.source_model import SourceModel, fit_source_model
+from torchrda.space import Space
+
+_NEGLIGIBLE = 0.03  # a reading of less weight is not worth its time
+_NEAR_ROWS, _MOMENT_ROWS = 1000, 10_000  # of each domain; more would change little and cost time
+
+
+class Reading(NamedTuple):
+    """The target, as it is or aligned. All rows are projected.
+
+    Attributes:
+        known: The source, and then any labelled target rows.
+        target, graph: The unlabelled rows, and their neighbours if there are enough rows.
+        model: The source model of the `known` rows.
+        likelihood: That of the labelled target rows under a model of the source alone, as a logarithm.
+        shares: The target's class shares, if this reading is right, (V,).
+    """
+
+    known: Known
+    target: Tensor
+    graph: Neighbours | None
+    model: SourceModel
+    likelihood: float
+    shares: Tensor
+
+
+class Shift(NamedTuple):
+    """What changed between the domains.
+
+    Attributes:
+        plain, aligned: The readings. There is no aligned one where it could not count.
+        differ: How sure it is that the domains differ, from 0 to 1.
+        offset: The squared gap between their means that no class shares explain, over the source's variance.
+        overlap: How far the source's classes overlap: 0 for clusters, and 1 if they are none.
+        modularity: How well the classes part the graph of the source's neighbours.
+        trust: How far the plain reading follows the shares that the source model sees, from 0 to 1.
+        distance: The target's distance from the source when it is aligned, over that when it is not.
+        odds: The log odds of the aligned reading.
+    """
+
+    plain: Reading
+    aligned: Reading | None = None
+    differ: float = 0.0
+    offset: float = 0.0
+    overlap: float = 0.0
+    modularity: float = 0.0
+    trust: float = 0.0
+    distance: float = 1.0
+    odds: float = -torch.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gauge:
+    """Measures a shift.
+
+    Args:
+        neighbours: Of each row, in the graph.
+        overlap_slope: The overlap is (this · (1 − κ))², for the source model's Cohen's κ on its own rows.
+        prior_rows: Added to each class before the source's shares stand for the target's. A class that is
+            rare in a small sample need not be rare elsewhere.
+        em_steps: Of the estimate of the shares. At convergence, it would take every error of the source model
+            for a change of shares.
+        mimicry: An offset can pass for a change of shares whose square is this many times its own.
+        nearness, offset_odds, overlap_odds, signal_odds: The log odds of the aligned reading are
+            −nearness · log distance + offset_odds · log offset − overlap_odds · overlap, plus `signal_odds`
+            for signals, since sensors differ in gain and offset far more often than other sources of data.
+    """
+
+    neighbours: int = 5
+    overlap_slope: float = 2.0
+    prior_rows: float = 60.0
+    em_steps: int = 2
+    mimicry: float = 1.5
+    nearness: float = 20.0
+    offset_odds: float = 1.0
+    overlap_odds: float = 8.0
+    signal_odds: float = 14.0
+
+    def measure(
+        self,
+        space: Space,
+        features: Tensor,
+        labels: Tensor,
+        weights: Tensor,
+        generator: Generator,
+        *,
+        align: bool | None = None,
+    ) -> Shift:
+        """The rows are as in `Space.fit`. If `align` is None, the evidence decides."""
+        count, classes, rows = len(weights), int(labels.max()) + 1, space.project(features)
+        source = Known(rows[:count], labels[:count], weights)
+        own = source.labels.unique(return_inverse=True)[1]
+        model = fit_source_model(source.rows, own, weights, generator, C=space.C)
+
+        def read(others: Tensor) -> Reading:
+            few, target = others.tensor_split([len(labels) - count])
+            known, refitted, likelihood = join_labelled(
+                source, model, few, labels[count:], generator, space.C
+            )
+            links = min(self.neighbours, len(target) // (2 * classes))  # a small class has few neighbours
+            graph = space.neighbours(target, links, generator) if links else None
+            return Reading(known, target, graph, refitted, likelihood, refitted.class_shares)
+
+        plain = read(rows[count:])
+        known, target, before = plain.known, plain.target, plain.shares
+        right = plain.model.logits(known.rows).argmax(1) == known.labels
+        agreement = float(kappa(known.weights[right].sum() / known.weights.sum(), before))
+        overlap = min((self.overlap_slope * (1 - agreement)) ** 2, 1)
+        if not len(target):
+            return Shift(plain, overlap=overlap)
+
+        points, others = space.points(source.rows), space.points(target)
+        differ, offset = domains_differ(points, others, generator), _offset(points, own, others)
+        seen = estimate_class_shares(plain.model.logits(target), before, steps=self.em_steps)
+        change = float((seen - before).abs().sum() / 2) ** 2
+        trust = differ * (1 - overlap) * change**2 / (change**2 + (self.mimicry * offset) ** 2 + 1e-12)
+        usual = before * len(known.labels) + differ * self.prior_rows
+        usual /= usual.sum()
+        plain = plain._replace(shares=usual.log().lerp(seen.log(), trust).softmax(0))
+        shift = Shift(plain, None, differ, offset, overlap, trust=trust)
+        # An offset would fill the zeros of sparse rows.
+        if len(target) < 2 or not (align or (align is None and differ and not features.is_sparse)):
+            return shift
+
+        aligned = read(space.project(_aligned(features, weights, generator)))._replace(shares=usual)
+        marks, some = (shuffled(len(x), generator, _NEAR_ROWS) for x in (points, target))
+        near, far = (
+            float(torch.cdist(space.points(x.target[some]), points[marks]).amin(1).mean()) + 1e-6
+            for x in (aligned, plain)
+        )
+        odds = self.nearness * log(far / near) + self.offset_odds * log(offset + 0.01)
+        odds += self.signal_odds * (space.geometry == "signals") - self.overlap_odds * overlap
+        odds = torch.inf if align else odds + log(differ) + aligned.likelihood - plain.likelihood
+        graph = space.neighbours(source.rows[marks], min(self.neighbours, len(marks) - 1), generator)
+        parted = modularity(own[marks], graph)
+        return shift._replace(aligned=aligned, modularity=parted, distance=near / far, odds=odds)
+
+
+def counted(weight: float) -> float:
+    """The `weight` of the aligned reading, rounded where one of the two is not worth its time."""
+    return 1.0 if weight > 1 - _NEGLIGIBLE else weight if weight >= _NEGLIGIBLE else 0.0
+
+
+def _offset(source: Tensor, labels: Tensor, target: Tensor) -> float:
+    centre, sizes = source.mean(0), labels.bincount()
+    means = sum_by(labels, source, len(sizes)) / sizes[:, None] - centre
+    rest = beyond_span((target.mean(0) - centre).double(), means.double())
+    return float(rest.square().sum() / source.var(0, correction=0).sum().clamp(min=1e-12))
+
+
+def _aligned(features: Tensor, weights: Tensor, generator: Generator) -> Tensor:
+    """The target's features, which follow the source's, with the source's means and deviations."""
+    source, target = features.to_dense().tensor_split([len(weights)])
+    kept, others = (shuffled(len(x), generator, _MOMENT_ROWS) for x in (source, target))
+    return GainOffset().match(source[kept], weights[kept], target[others])(target)
