@@ -1,31 +1,35 @@
-"""What λ gives where class shares change, and what it costs where nothing has shifted."""
-
-from functools import partial
+"""What the default λ changes against λ = 0, in each collection's customary score."""
 
 import numpy as np
-from datasets import Task
-from measure import arguments, estimator, measure, print_head, print_row
-
-
-def with_lam(task: Task, seed: int, lam: float | str) -> np.ndarray:
-    return estimator(task, seed, lam=lam).fit(task.source, task.labels, task.target).predict(task.target)
+from datasets import DEVELOPED, HELD_OUT, REGRESSION, tasks
+from measure import (
+    arguments,
+    customary,
+    customary_weights,
+    default,
+    measure,
+    print_head,
+    print_row,
+    with_settings,
+)
 
 
 def main() -> None:
-    options, values = arguments(__doc__, ["heart", "defects", "weather"], seeds=1), (0, "auto", 0.5)
-    print("Each cell holds the mean accuracy, the worst pair's, and the mean balanced accuracy.\n")
-    print_head("data", "target", *(f"λ = {lam}" for lam in values))
+    options = arguments(__doc__, [x for x in DEVELOPED + HELD_OUT if x not in REGRESSION], seeds=1)
+    print_head("data", "λ = 0", "default", "worst pair", "best pair")
     for dataset in options.datasets:
-        for condition in ("as-is", "no-shift"):
-            cells = []
-            for lam in values:
-                method = partial(with_lam, lam=lam)
-                method.__name__ = f"lam={lam}"
-                pairs = measure(method, dataset, range(options.seeds), condition).groupby("pair").mean()
-                cells.append(
-                    f"{pairs.accuracy.mean():.1f} / {pairs.accuracy.min():.1f} / {pairs.balanced.mean():.1f}"
-                )
-            print_row(dataset, condition, *cells)
+        methods = (with_settings(default, **customary_weights(dataset), **x) for x in ({"lam": 0}, {}))
+        plain, ours = (
+            measure(x, dataset, range(options.seeds)).groupby("pair")[customary(dataset)].mean()
+            for x in methods
+        )
+        gains = ours - plain
+        print_row(
+            dataset, f"{plain.mean():.2f}", f"{ours.mean():.2f}", f"{gains.min():+.1f}", f"{gains.max():+.1f}"
+        )
+    if "office31" in options.datasets:
+        changed = [np.mean(default(x, 0, lam=0) != default(x, 0, lam=0.5)) for x in tasks("office31")]
+        print(f"\nOn Office-31, λ = 0.5 changes {np.mean(changed):.2%} of the predictions.")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import argparse
 import json
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import joblib
@@ -39,12 +40,12 @@ def estimator(task: Task, seed: int, **settings: Any) -> Any:
     return LambdaShiftClassifier(random_state=seed, geometry=task.geometry, **settings)
 
 
-def default(task: Task, seed: int) -> np.ndarray:
-    return estimator(task, seed).fit(task.source, task.labels, X_target=task.target).predict(task.target)
+def default(task: Task, seed: int, **settings: Any) -> np.ndarray:
+    return estimator(task, seed, **settings).fit(task.source, task.labels, task.target).predict(task.target)
 
 
-def source_only(task: Task, seed: int) -> np.ndarray:
-    return fit_once(estimator(task, seed), task.source, task.labels).predict(task.target)
+def source_only(task: Task, seed: int, **settings: Any) -> np.ndarray:
+    return fit_once(estimator(task, seed, **settings), task.source, task.labels).predict(task.target)
 
 
 def logistic(task: Task, seed: int) -> np.ndarray:
@@ -61,8 +62,8 @@ def measure(method: Method, dataset: str, seeds: Iterable[int], condition: str =
         if not path.exists():
             pairs = tqdm(tasks(dataset, condition, seed), path.stem, leave=False, disable=None)
             found = [score(method, task, seed) for task in pairs]
-            with atomic_path(path) as partial:
-                partial.write_text(json.dumps(found))
+            with atomic_path(path) as file:
+                file.write_text(json.dumps(found))
         rows += json.loads(path.read_text())
     return pd.DataFrame(rows)
 
@@ -86,6 +87,25 @@ def scores(predictions: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 def customary(dataset: str) -> str:
     """The score by which a collection is usually judged."""
     return "rmse" if dataset in REGRESSION else "balanced" if dataset == "defects" else "accuracy"
+
+
+def customary_weights(dataset: str) -> dict[str, str]:
+    """The setting with which a user would ask for that score."""
+    return {"class_weight": "balanced"} if customary(dataset) == "balanced" else {}
+
+
+def calibration_error(model: Any, rows: Any, truth: np.ndarray) -> float:
+    """The mean gap between the top probability and the accuracy, in ten bins of that probability."""
+    chances = model.predict_proba(rows)
+    top, right = chances.max(1), model.classes_[chances.argmax(1)] == truth
+    return np.abs(np.bincount(np.minimum(10 * top, 9).astype(int), top - right)).sum() / len(truth)
+
+
+def with_settings(method: Callable[..., np.ndarray], **settings: Any) -> Method:
+    """Its name holds the settings, so its results are kept apart."""
+    changed: Any = partial(method, **settings)
+    changed.__name__ = "-".join([method.__name__, *(f"{name}={value}" for name, value in settings.items())])
+    return changed
 
 
 def summary(results: pd.DataFrame) -> str:

@@ -6,26 +6,48 @@ third of them, in up to four pairs of each collection.
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from datasets import DEVELOPED, FEW, HELD_OUT, PAIRS, REGRESSION, Task, split_tasks, tasks
-from measure import arguments, customary, default, estimator, print_head, print_row, scores, source_only
+from measure import (
+    arguments,
+    calibration_error,
+    customary,
+    customary_weights,
+    default,
+    estimator,
+    fit_once,
+    print_head,
+    print_row,
+    scores,
+    source_only,
+)
 
 PAIRS_EACH, LOSS = 4, 10
 
 
 def other_rows(dataset: str, seed: int) -> Iterator[list[float]]:
-    """For each pair: source-only and adapted on new target rows, and then on new source rows."""
+    """By pair: source-only and adapted on new target rows, on new source rows, and in calibration."""
     for task, later in split_tasks(dataset, seed):
-        models = [estimator(task, seed).fit(task.source, task.labels, x) for x in (None, task.target)]
+        model = partial(estimator, task, seed, **customary_weights(dataset))
+        models = (
+            fit_once(model(), task.source, task.labels),
+            model().fit(task.source, task.labels, task.target),
+        )
         parts = (later.target, later.target_labels), (later.source, later.labels)
-        yield [scores(x.predict(rows), truth)[customary(dataset)] for rows, truth in parts for x in models]
+        found = [scores(x.predict(rows), truth)[customary(dataset)] for rows, truth in parts for x in models]
+        yield found + [np.nan if dataset in REGRESSION else calibration_error(x, *parts[0]) for x in models]
+
+
+def some_tasks(dataset: str, condition: str, seed: int) -> list[Task]:
+    return list(tasks(dataset, condition, seed))[:: -(-len(PAIRS[dataset]) // PAIRS_EACH)]
 
 
 def few_class_tasks(dataset: str, condition: str, seed: int) -> list[Task]:
     """Those in which the target has rows and lacks a class, and which do not repeat another condition."""
-    found = list(tasks(dataset, condition, seed))[:: -(-len(PAIRS[dataset]) // PAIRS_EACH)]
+    found = some_tasks(dataset, condition, seed)
     count = found[0].labels.max() + 1
     return found if count > {"one": 1, "two": 2, "third": 7}[condition] else []
 
@@ -41,10 +63,13 @@ def few_classes(dataset: str, seed: int) -> Iterator[list]:
 def main() -> None:
     options = arguments(__doc__, DEVELOPED + HELD_OUT, seeds=1)
     seeds = range(options.seeds)
-    print_head("data", "new target rows: source-only", "default", "new source rows: source-only", "default")
+    print("Each cell holds source-only, and then the default.\n")
+    print_head("data", "new target rows", "new source rows", "calibration error, new target rows")
     for dataset in options.datasets:
         found = np.mean([each for seed in seeds for each in other_rows(dataset, seed)], 0)
-        print_row(dataset, *(f"{x:.{2 if dataset in REGRESSION else 1}f}" for x in found))
+        digits = [2 if dataset in REGRESSION else 1] * 2 + [2]
+        cells = (f"{x:.{n}f} / {y:.{n}f}" for (x, y), n in zip(found.reshape(3, 2), digits, strict=True))
+        print_row(dataset, *cells)
     print()
     rows = [
         ["held out" if dataset in HELD_OUT else "developed", *each]

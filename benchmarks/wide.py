@@ -5,11 +5,23 @@ accuracy. A task is harmed if it loses more than 3 points (or 3% of the RMSE) an
 source-only.
 """
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 from accuracy import skada_coral
 from datasets import DEVELOPED, HELD_OUT, Task
-from measure import arguments, customary, default, measure, print_head, print_row, source_only
+from measure import (
+    arguments,
+    customary,
+    customary_weights,
+    default,
+    measure,
+    print_head,
+    print_row,
+    source_only,
+    with_settings,
+)
 from scipy.sparse import issparse
 from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import scale
@@ -32,19 +44,21 @@ def harmed(ours: pd.DataFrame, plain: pd.DataFrame, score: str) -> int:
 
 
 def main() -> None:
-    options, total = arguments(__doc__, DEVELOPED + HELD_OUT, seeds=1), np.zeros(2, int)
-    print_head("data", "target", "source-only", "two lines", "skada CORAL", "default", "harmed")
-    for dataset in options.datasets:
-        score = customary(dataset)
-        for condition in ("as-is", "thinned"):
+    options = arguments(__doc__, DEVELOPED + HELD_OUT, seeds=1)
+    for title, group in ("developed on", DEVELOPED), ("held out", HELD_OUT):
+        print_head(title, "target", "source-only", "two lines", "skada CORAL", "default", "harmed")
+        total = np.zeros(2, int)
+        for dataset, condition in product([x for x in options.datasets if x in group], ("as-is", "thinned")):
+            score, weights = customary(dataset), customary_weights(dataset)
+            plain, ours = (with_settings(x, **weights) for x in (source_only, default))
             found = [
                 measure(method, dataset, range(options.seeds), condition).groupby("pair").mean()
-                for method in (source_only, two_lines, skada_coral, default)
+                for method in (plain, two_lines, skada_coral, ours)
             ]
             total += (count := (harmed(found[-1], found[0], score), len(found[0])))
             cells = [f"{each[score].mean():.{2 if score == 'rmse' else 1}f}" for each in found]
             print_row(dataset, condition, *cells, "{} of {}".format(*count))
-    print("\nHarmed: {} of {} tasks.".format(*total))
+        print("\nHarmed: {} of {} tasks.\n".format(*total))
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ SENTENCES = {
     "the weight {weight:.0%}.",
     "aligning_refuted": "The target seems to be measured differently, but correcting its columns does not "
     "bring out the source's classes. It may hold only a few of them, so its rows were read as they are.",
+    "bridged": "The target is measured so differently that one linear model cannot serve both domains. So "
+    "the model first corrects each column's gain and offset, except in rows that are like the source's.",
     "regions": "The target's rows fall into {count} regions. A second label can occur in {mixed:.0%} of the "
     "rows, and λ guards against it there.",
     "class_shares": "The classes seem to be mixed differently in the target: {label!r} rose from about "

@@ -2,12 +2,10 @@ import pickle
 
 import numpy as np
 import pytest
-import torch
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import check_estimator
 
 from torchrda.estimators import LambdaShiftClassifier
-from torchrda.losses.heads import ScoreHead
 from torchrda.methods.frozen_classifier import FrozenClassifier
 
 # The folds and the scaling count a row once, whatever its weight, so repeating it is not exactly the same.
@@ -32,7 +30,8 @@ def test_scikit_learns_checks(monkeypatch):
 
 def test_it_adapts_and_predicts_unseen_rows():
     source, labels, target = domains()
-    model = pickle.loads(pickle.dumps(LambdaShiftClassifier().fit(source, labels, X_target=target[:180])))
+    model = LambdaShiftClassifier(geometry="embedding").fit(source, labels, X_target=target[:180])
+    model = pickle.loads(pickle.dumps(model))
     unseen = target[180:], labels[180:]
     assert model.score(*unseen) > LambdaShiftClassifier().fit(source, labels).score(*unseen) + 0.05
     assert model.decisions_
@@ -71,13 +70,6 @@ def test_bad_input_is_named(lam, extra, message):
         LambdaShiftClassifier(lam).fit(source, labels, **extra)
     with pytest.raises(NotFittedError):
         LambdaShiftClassifier().predict(source)
-
-
-def test_calibration_restores_the_scale_of_the_scores():
-    head, scores = ScoreHead(3, 3), 3 * torch.randn(500, 3)
-    head.weight.data /= 10
-    head.calibrate(scores)
-    torch.testing.assert_close(head(scores), scores)
 
 
 @pytest.mark.slow

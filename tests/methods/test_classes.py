@@ -8,9 +8,6 @@ from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score, log_loss, recall_score
 
 from torchrda.estimators import LambdaShiftClassifier
-from torchrda.methods import placing
-from torchrda.shift.class_shares import missing_classes
-from torchrda.shift.novelty import Novelty
 
 CENTRES = 7 * np.eye(24)[:9]
 
@@ -136,26 +133,13 @@ def test_both_at_once():
     assert model.score(target, truth) > 0.93
 
 
-def test_rows_that_were_set_aside_stay_new(monkeypatch):
-    """Even if they no longer stand out once the model has been fitted without them."""
-    fits = iter([placing.fit_novelty, lambda *args, **options: Novelty()])
-    monkeypatch.setattr(placing, "fit_novelty", lambda *args, **options: next(fits)(*args, **options))
-    model, target, truth = fit(range(8), unknown=-1)
-    assert next(fits, None) is None and model.score(target, truth) > 0.9
-
-
-def test_a_class_that_is_hard_to_recognise_is_not_missing_unless_many_are():
-    shares = torch.full((10,), 0.1)
-    logits = 4 * torch.eye(10)[torch.arange(900) % 9]
-    assert not missing_classes(logits, shares, 1.0).any()
-    few = logits[torch.arange(900) % 9 < 3]
-    assert missing_classes(few, shares, 1.0).tolist() == [False] * 3 + [True] * 7
-    assert not missing_classes(few, shares, 0.0).any()
-
-
-def test_a_model_that_is_right_but_unsure_names_no_class():
-    logits = torch.eye(10)[torch.arange(900) % 10] + 0.2 * (torch.arange(10) < 3)
-    assert not missing_classes(logits, torch.full((10,), 0.1), 1.0).any()
+@pytest.mark.parametrize("present", [[2], [0, 5], [1, 3, 4]])
+@pytest.mark.parametrize("geometry", ["table", "embedding", "signals"])
+def test_a_target_of_few_classes_is_not_spread_over_all(present, geometry):
+    source, labels = rows(range(9), 0, shift=0)
+    target, truth = rows(present, 1, 100)
+    model = LambdaShiftClassifier(geometry=geometry).fit(source, labels, target)
+    assert model.score(target, truth) > 0.97 and model.score(*rows(range(9), 2, shift=0)) > 0.95
 
 
 @pytest.mark.slow

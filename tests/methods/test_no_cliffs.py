@@ -68,7 +68,7 @@ def test_overlap_is_found_among_any_number_of_classes(classes, geometry):
             distance * np.eye(32)[labels] + rng.normal(size=(len(labels), 32)) + shift for shift in (0, 0.5)
         )
         model = LambdaShiftClassifier(geometry=geometry).fit(source, labels, target)
-        assert (dict(model.outcome_.findings)["weighed"]["legible"] < 1) == overlaps
+        assert (dict(model.outcome_.findings)["measured"]["overlap"] > 0.05) == overlaps
 
 
 @pytest.mark.parametrize("regions", ["learned", "kmeans"])

@@ -1,13 +1,11 @@
-"""The frozen classifier on tables: skew, curves, weights and λ."""
+"""The frozen classifier on tables: skew, curves and weights."""
 
 import numpy as np
 import pytest
 import torch
-from scipy.optimize import minimize_scalar
 from sklearn.datasets import make_blobs, make_moons
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import recall_score
 
 from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 from torchrda.losses.class_shift import ClassShiftLoss
@@ -82,29 +80,3 @@ def test_the_loss_matches_a_plain_loop():
     losses = [float(-logits[labels == v].log_softmax(1)[:, v].mean()) for v in range(3)]
     expected = 0.7 * np.dot(losses, shares) + 0.3 * max(losses)
     assert float(ClassShiftLoss(0.3)(logits, labels, shares)) == pytest.approx(expected, rel=1e-5)
-
-
-def test_the_head_minimises_the_risk_and_so_lifts_the_worst_class():
-    source, labels = rare()
-    plain, guarded = (LambdaShiftClassifier(lam).fit(source, labels) for lam in (0, 0.2))
-    scores = [np.diff(np.log(model.predict_proba(source)))[:, 0] for model in (plain, guarded)]
-
-    def risk(bias):
-        losses = [
-            np.logaddexp(0, sign * (scores[0] + bias))[labels == v].mean() for v, sign in enumerate((1, -1))
-        ]
-        return 0.8 * np.dot(losses, np.bincount(labels) / len(labels)) + 0.2 * max(losses)
-
-    assert np.mean(scores[1] - scores[0]) == pytest.approx(minimize_scalar(risk).x, abs=0.05)
-    assert recall_score(labels, scores[1] > 0) > recall_score(labels, scores[0] > 0) + 0.15
-
-
-@pytest.mark.slow
-def test_the_automatic_lam_grows_with_the_doubt_about_the_shares():
-    def lam(shift=1.0, **source):
-        target = rare(share=0.5, seed=1, gap=source["gap"])[0] + shift
-        return LambdaShiftClassifier().fit(*rare(share=0.5, **source), target).lam_
-
-    assert lam(0.0, gap=0.5) < 0.02
-    assert 0 < lam(gap=2.0) < lam(gap=0.3) < lam(gap=0.3, count=100)
-    assert LambdaShiftClassifier().fit(*rare()).lam_ == 0

@@ -13,7 +13,7 @@ from torchrda._statistics import sum_by
 from torchrda.estimators.base import MethodEstimator
 from torchrda.functional import check_choice
 from torchrda.losses.regression import REGRESSION_LAM
-from torchrda.methods.base import BUILT_IN
+from torchrda.shift.gain_offset import GainOffset
 from torchrda.space.components import Components
 
 
@@ -29,7 +29,7 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         random_state, alignment, regions, num_regions: As in `LambdaShiftClassifier`, as are its attributes.
 
     Attributes:
-        coef_, intercept_: The model. For signals, they apply to the encoder's features.
+        coef_, intercept_: The model of the target's rows. For signals, they apply to the encoder's features.
 
     >>> X = np.linspace(0, 1, 400)[:, None]
     >>> model = LambdaShiftRegressor().fit(X, X[:, 0] ** 2, X_target=X[300:])
@@ -54,6 +54,9 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
             at_mean = self._level + self._unit * self.predictor_.scores(mean[None], "source").item()
         coef = self._unit * slopes.double().numpy()
         self.coef_, self.intercept_ = coef, at_mean - mean.numpy() @ coef
+        if isinstance(bridge := self.predictor_.alignment, GainOffset):
+            gain, centre, offset = (x.double().numpy() for x in (bridge.gain, bridge.centre, bridge.offset))
+            self.coef_, self.intercept_ = coef * gain, self.intercept_ + (offset - gain * centre) @ coef
         if not self._signals and (origin := self.predictor_.encoder.origin):
             self.intercept_ -= origin @ self.coef_
 
@@ -61,7 +64,7 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         """The prediction for each row of `X`. The `domain` matters only with an alignment of your own."""
         check_is_fitted(self, "coef_")
         check_choice("domain", domain, "source", "target")
-        if self.alignment not in BUILT_IN:
+        if self.predictor_.alignment is not None:
             return self._scores(X, domain).numpy() * self._unit + self._level
         rows = self._rows(X)
         return (

@@ -252,9 +252,10 @@ class LambdaShiftModule(LightningModule):
                 "The checkpoint's model subtracts other offsets from its inputs or labels than this one. "
                 "Open it with load_from_checkpoint, or train anew."
             )
+        if not (self._unfinished and saved.get("outdated_body")):
+            saving.take_parts(self.predictor, saved)
         if not self._unfinished:
             self.predictor.outcome = saving.saved_outcome(saved)
-            saving.take_released_parts(self.predictor, saved)
             if saved["encoder"]["type"] == "tfidf":  # `_start` may have changed it in another process
                 self.predictor.encoder = restore_encoder(saved["encoder"])
 

@@ -1,7 +1,7 @@
 """What every method is: settings, and the steps that a door calls in order."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -19,12 +19,14 @@ from torchrda.losses.terms import RowLoss
 from torchrda.methods.batches import Batch, Batches
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.shift.alignment import Alignment
-from torchrda.shift.findings import finding
+from torchrda.shift.bridge import Bridge
+from torchrda.shift.findings import Finding, finding
 from torchrda.solvers.checks import Backend
 
 _MAX_ROWS = 50_000  # of each domain; a linear rule on 512 components gains little from more
 _KEPT_PER_CLASS = 20
 BUILT_IN = "auto", "always", None  # the values of `alignment` that name no class
+UNADAPTED = "no_shift", "low_coverage", "same_domain"  # findings that are false once rows were aligned
 PARTS = "source", "target", "labelled"
 
 
@@ -129,7 +131,9 @@ class Method:
         """Do what needs all rows before training."""
         domains = domains.map(predictor.encoder.encode) if predictor.frozen else domains
         own = predictor.frozen and self.alignment not in BUILT_IN
-        if own and predictor.alignment:
+        if not own:
+            predictor.alignment = None  # that of an earlier fit
+        elif predictor.alignment:
             domains = self._align(predictor.alignment, domains, device_of(predictor))
         training = self._prepare(predictor, domains)
         training.declined = domains.target is not None and not training.outcome.adapted
@@ -150,6 +154,16 @@ class Method:
         alignment.fit(read(domains.source, kept, device).to_dense(), domains.labels[kept].to(device), target)
         alignment._check(target)
         return domains.aligned(alignment, device)
+
+    def _bridged(
+        self, predictor: Predictor, domains: Domains, bridge: Bridge, why: Sequence[Finding]
+    ) -> Training:
+        """`_prepare` behind a `bridge`, which becomes part of the predictor for the reasons `why`."""
+        domains = domains.aligned(bridge, device_of(predictor))
+        training, predictor.alignment = replace(self, alignment=None)._prepare(predictor, domains), bridge
+        rest = [x for x in training.outcome.findings if x.code not in UNADAPTED]
+        training.outcome = training.outcome._replace(adapted=True, findings=(*why, finding("bridged"), *rest))
+        return training
 
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
         """The body and the head."""

@@ -21,6 +21,17 @@ def labelled_findings(known: Known, own: int) -> list[Finding]:
     return [finding("labelled_weight", rows=few, share=share) if share < 1 else finding("source_overruled")]
 
 
+def alignment_findings(shift: Shift, regions: LearnedRegions) -> list[Finding]:
+    """How the target was read."""
+    if shift.odds == torch.inf:
+        return [finding("always_aligned")]
+    if not shift.differ:
+        return [finding("same_domain")]
+    if regions.aligned:
+        return [finding("aligned_reading", weight=regions.aligned, distance=shift.distance)]
+    return [finding("aligning_refuted")] if shift.odds > 0 else []
+
+
 def shift_findings(
     shift: Shift, regions: LearnedRegions, classes: Tensor, new: float, *, reject: bool, guard: bool
 ) -> list[Finding]:
@@ -33,14 +44,7 @@ def shift_findings(
     elif shift.differ:
         values = {name: getattr(shift, name) for name in ("differ", "offset", "overlap", "trust")}
         found += [finding("measured", error=shift.plain.model.error, **values)]
-    if shift.odds == torch.inf:
-        found += [finding("always_aligned")]
-    elif not shift.differ:
-        found += [finding("same_domain")]
-    elif regions.aligned:
-        found += [finding("aligned_reading", weight=regions.aligned, distance=shift.distance)]
-    elif shift.odds > 0:
-        found += [finding("aligning_refuted")]
+    found += alignment_findings(shift, regions)
     if shift.differ:
         mixed = regions.mass @ (regions.labels[:, 0] != regions.labels[:, 1]).to(regions.mass)
         found += [finding("regions", count=len(regions.mass), mixed=mixed)]

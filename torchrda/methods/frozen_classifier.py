@@ -12,10 +12,11 @@ from torchrda.encoders.base import Encoder
 from torchrda.losses.heads import LinearHead
 from torchrda.methods.base import Classifier, Domains, Training, sample
 from torchrda.methods.batches import Batch, Batches, weighted_rows
-from torchrda.methods.decisions import labelled_findings, shift_findings
+from torchrda.methods.decisions import alignment_findings, labelled_findings, shift_findings
 from torchrda.methods.head import HeadDesign, HeadLoss
 from torchrda.methods.predictor import Outcome, Predictor
-from torchrda.regions.clusters import RegionLearner
+from torchrda.regions.clusters import LearnedRegions, RegionLearner
+from torchrda.shift.bridge import MISFIT, Bridge
 from torchrda.shift.class_shares import class_factors
 from torchrda.shift.labelled import Known
 from torchrda.shift.measuring import Gauge, Shift
@@ -85,9 +86,13 @@ class FrozenClassifier(Classifier):
             known = (shift.aligned if shift.aligned and regions.aligned > 0.5 else shift.plain).known
             findings = labelled_findings(known, len(weights))
             known = Known(space.whiten(shift.plain.known.rows), labels, known.weights * factors[0, labels])
-            target, lam = space.whiten(shift.plain.target), self.lam_or(round(_LAM * shift.differ, 3))
+            target = space.whiten(shift.plain.target)
+            lam = self.lam_or(round(_LAM * shift.differ, 3)) if len(target) else 0.0
             program = self.design.pose(known, target, regions, space.deviation**2, lam, self.C)
 
+        if shift.alignment and regions.aligned > 0.5 and _misfit(program, regions) > MISFIT:
+            bridge = Bridge().span(shift.alignment, rows.to_dense()[len(weights) :]).to(home)
+            return self._bridged(predictor, domains, bridge, alignment_findings(shift, regions))
         predictor.body, predictor.head = space.to(home), LinearHead(len(names)).to(home)
         predictor.head.start(program.anchor.to(home), classes.to(home))
         reject = self.unknown is not None
@@ -141,6 +146,13 @@ class FrozenClassifier(Classifier):
         if self.head == "qp":
             head.start(training.program.solve().to(head.bias.device), training.classes)
         head.calibrate(*training.judged, training.classes)
+
+
+def _misfit(program: AnchoredSVM, regions: LearnedRegions) -> float:
+    """The share of the target's rows on which the anchor departs from the rule that drew the regions."""
+    target = slice(-len(regions.of_rows), None)
+    anchored = (program.rows[target] @ program.anchor.T).argmax(1)
+    return float((anchored != regions.scores[target].argmax(1)).float().mean())
 
 
 def _sampled(domains: Domains, generator: Generator, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:

@@ -12,13 +12,14 @@ from torchrda._precision import FARTHEST, device_of, float64_device, on_float64_
 from torchrda._statistics import sum_by
 from torchrda.losses.heads import RidgeHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
-from torchrda.methods.base import Domains, Method, Training, sample
+from torchrda.methods.base import UNADAPTED, Domains, Method, Training, sample
 from torchrda.methods.batches import Batch, Batches, weighted_rows
 from torchrda.methods.drift import weigh_drift
 from torchrda.methods.head import HeadDesign
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import KMeansRegions
 from torchrda.regions.base import Partition
+from torchrda.shift.bridge import MISFIT, Bridge
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.gain_offset import GainOffset
 from torchrda.shift.guard import reweight
@@ -53,28 +54,31 @@ class FrozenRegressor(Method):
 
     def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
         """Where the target was measured differently, a fit on aligned rows only labels them for the head."""
-        if isinstance(predictor.alignment, GainOffset):  # that of a released model, which trains again
-            predictor.alignment = None
         device = device_of(predictor)
         alignment, drift = self._drift(domains, device)
         if not drift:
             return self._fit(predictor, domains)
-        first = self._fit(predictor, aligned := domains.aligned(alignment.to(device), device)).outcome
-        others = domains.target_sample(torch.Generator().manual_seed(self.seed)).numpy()
-        guesses = map_rows(lambda rows: predictor.head(predictor.body(rows)), aligned.target[others], device)
-        weight = HeadDesign.target_weight * len(domains.labels) / len(others)
+        first = self._fit(predictor, domains.aligned(alignment.to(device), device))
+        others = domains.target_sample(torch.Generator().manual_seed(self.seed))
+        target, labels = read(domains.target, others, device).to_dense(), domains.labels.cpu()
+
+        def guess(rows: Matrix) -> Tensor:
+            return map_rows(lambda x: predictor.head(predictor.body(x)).detach().cpu(), rows, device)
+
+        guesses, error = guess(alignment(target)), (guess(domains.source) - labels).square().mean()
+        weight = HeadDesign.target_weight * len(labels) / len(others)
         both = domains._replace(
-            source=join(domains.source, domains.target[others]),
-            labels=torch.cat([domains.labels.cpu(), guesses.cpu()]),
+            source=join(domains.source, domains.target[others.numpy()]),
+            labels=torch.cat([labels, guesses]),
             sample_weight=torch.cat([domains.source_weights().cpu(), torch.full([len(others)], weight)]),
             target=None,
             groups=None,
         )
-        # The aligned rows did train, whatever the reweighting made of them.
-        rest = [each for each in first.findings if each.code not in ("no_shift", "low_coverage")]
-        return replace(
-            self._fit(predictor, both), outcome=first._replace(adapted=True, findings=(*drift, *rest))
-        )
+        training = self._fit(predictor, both)
+        if (guess(target) - guesses).square().mean() > MISFIT * error:
+            return self._bridged(predictor, domains, Bridge().span(alignment, target), drift)
+        findings = (*drift, *(x for x in first.outcome.findings if x.code not in UNADAPTED))
+        return replace(training, outcome=first.outcome._replace(adapted=True, findings=findings))
 
     def _fit(self, predictor: Predictor, domains: Domains) -> Training:
         rows, labels, weights = self._project(predictor.body, domains)

@@ -27,7 +27,7 @@ class HeadDesign:
     """
 
     target_weight: float = 3.0
-    margin: float = 2.0
+    margin: float = 1.5
     anchor_ridge: float = 0.03
 
     def pose(

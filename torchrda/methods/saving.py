@@ -12,9 +12,14 @@ from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.methods.released import ReleasedMixture
 from torchrda.methods.settings import Settings, make_predictor
 from torchrda.shift import Finding
+from torchrda.shift.bridge import Bridge
 from torchrda.shift.gain_offset import GainOffset
 
 FORMAT_VERSION = 9
+_BUILT_IN = {
+    "bridge": Bridge,
+    "gain_offset": GainOffset,
+}  # alignments; only a released model holds the latter
 
 
 def blueprint(predictor: Predictor) -> dict[str, Any]:
@@ -27,7 +32,7 @@ def blueprint(predictor: Predictor) -> dict[str, Any]:
     }
     origin = {"origin": predictor.origin} if predictor.origin else {}
     parts["mixture"] = isinstance(predictor.body, ReleasedMixture)
-    parts["gain_offset"] = isinstance(predictor.alignment, GainOffset)
+    parts["built_in"] = next((x for x, kind in _BUILT_IN.items() if type(predictor.alignment) is kind), None)
     return {"format_version": FORMAT_VERSION, "tuned": predictor.tuned, **parts, **origin}
 
 
@@ -37,17 +42,17 @@ def rebuild(saved: Mapping[str, Any], settings: Settings, encoder: Any = None) -
         encoder = restore_encoder(saved["encoder"], encoder if isinstance(encoder, nn.Module) else None)
     predictor = make_predictor(settings | {"fine_tune": saved["tuned"]}, encoder, saved["classes"])
     predictor.outcome, predictor.origin = saved_outcome(saved), saved.get("origin", 0.0)
-    take_released_parts(predictor, saved)
+    take_parts(predictor, saved)
     return predictor
 
 
-def take_released_parts(predictor: Predictor, saved: Mapping[str, Any]) -> None:
-    """Give it those parts of a `blueprint` that only an earlier release could fit."""
+def take_parts(predictor: Predictor, saved: Mapping[str, Any]) -> None:
+    """Give it those parts of a `blueprint` that its settings do not foretell."""
     device = device_of(predictor)
-    if saved.get("mixture") and not isinstance(predictor.body, ReleasedMixture):
+    if saved["mixture"] and not isinstance(predictor.body, ReleasedMixture):
         predictor.body = ReleasedMixture().to(device)
-    if saved.get("gain_offset") and predictor.alignment is None:
-        predictor.alignment = GainOffset().to(device)
+    if predictor.alignment is None or isinstance(predictor.alignment, GainOffset):
+        predictor.alignment = _BUILT_IN[saved["built_in"]]().to(device) if saved["built_in"] else None
 
 
 def saved_outcome(saved: Mapping[str, Any]) -> Outcome | None:

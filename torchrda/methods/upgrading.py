@@ -13,6 +13,7 @@ from torchrda.shift.gain_offset import GainOffset
 from torchrda.space.components import Components
 
 _BODY = "predictor.body."
+_RETIRED = "weighed", "candidate", "uncertain_shares"  # findings; a run's metrics keep their sentences
 _RENAMED = {
     "encoder.": "predictor.encoder.",
     "recipe.neck.": _BODY,
@@ -39,9 +40,11 @@ def upgrade(checkpoint: dict[str, Any]) -> None:
         _from_format_1(checkpoint)
     if version < FORMAT_VERSION:
         state = checkpoint["state_dict"]
+        if outcome := checkpoint["outcome"]:
+            outcome[-1] = [each for each in outcome[-1] if each[0] not in _RETIRED]
         checkpoint["mixture"] = f"{_BODY}components.basis" in state
         built_in = checkpoint["hyper_parameters"].get("alignment", "auto") in BUILT_IN
-        checkpoint["gain_offset"] = built_in and "predictor.alignment.gain" in state
+        checkpoint["built_in"] = "gain_offset" if built_in and "predictor.alignment.gain" in state else None
         # Training cannot go on with such a body, so it goes on with the one that today's method has fitted.
         checkpoint["outdated_body"] = checkpoint["mixture"] or f"{_BODY}basis" in state
     checkpoint["format_version"] = FORMAT_VERSION

@@ -38,6 +38,14 @@ class LearnedRegions(NamedTuple):
     aligned: float
 
 
+class _Found(NamedTuple):
+    """What one reading gives. The modularity says how well its labels part the target's neighbours."""
+
+    scores: Tensor
+    beliefs: Tensor
+    modularity: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class RegionLearner:
     """Pairs each source class with the cluster of target rows that it attracts.
@@ -61,21 +69,21 @@ class RegionLearner:
     rounds: int = 5
     ridge: float = 0.15
     noise_ridge: float = 0.15
-    least_lean: float = 0.2
-    sharpness: float = 2.5
+    least_lean: float = 0.25
+    sharpness: float = 2.0
     vote: float = 0.5
-    possible: float = 0.1
+    possible: float = 0.2
     fewest_clusters: float = 0.45
 
     def learn(self, space: Space, shift: Shift, costs: Tensor) -> LearnedRegions:
         """`costs`, (2, V), are logarithms that join the scores of the known rows, and of the target's."""
-        weight, aligned = counted(float(torch.tensor(shift.odds).sigmoid())), None
-        if shift.aligned and weight:
-            aligned = self._follow(space, shift, shift.aligned, costs)
-            if shift.odds < torch.inf and self._refuted(shift, shift.aligned, aligned[0] - costs[1]):
-                weight = 0.0
+        weight = counted(float(torch.tensor(shift.odds).sigmoid()))
+        aligned = self._follow(space, shift, shift.aligned, costs) if shift.aligned and weight else None
+        if aligned and shift.odds < torch.inf and self._refuted(shift, aligned):
+            weight = 0.0
         plain = aligned if aligned and weight == 1 else self._follow(space, shift, shift.plain, costs)
-        scores, beliefs = (x.lerp(y, weight) for x, y in zip(plain, aligned or plain, strict=True))
+        other = aligned or plain
+        scores, beliefs = plain.scores.lerp(other.scores, weight), plain.beliefs.lerp(other.beliefs, weight)
 
         (chances, labels), count = beliefs.topk(2, dim=1), costs.shape[1]
         mixed = chances[:, 1] >= self.possible * chances[:, 0]
@@ -85,23 +93,22 @@ class RegionLearner:
         mass, shares = region_mass(of_rows, len(keys)), totals / totals.sum(1, keepdim=True)
         return LearnedRegions(of_rows, mass, labels, shares, beliefs, scores, weight)
 
-    def _refuted(self, shift: Shift, aligned: Reading, scores: Tensor) -> bool:
+    def _refuted(self, shift: Shift, found: _Found) -> bool:
         """Aligning spreads a target of few classes over all, so that its regions cut through clusters."""
-        if aligned.graph is None:
+        if found.modularity is None:
             return False
-        found = modularity(scores[len(aligned.known.labels) :].argmax(1), aligned.graph)
-        return _clusters(found) < self.fewest_clusters * _clusters(shift.modularity)
+        return _clusters(found.modularity) < self.fewest_clusters * _clusters(shift.modularity)
 
-    def _follow(self, space: Space, shift: Shift, reading: Reading, costs: Tensor) -> tuple[Tensor, Tensor]:
-        """In one `reading`: the scores of the known and the target's rows, and the latter's probabilities."""
+    def _follow(self, space: Space, shift: Shift, reading: Reading, costs: Tensor) -> _Found:
         (known, labels, weights), target, graph, model, _, shares = reading
         lean, count, rows = min(self.least_lean + shift.overlap, 1), len(known), torch.cat([known, target])
+        graph = graph if shift.differ else None
         evidence, rows = model.logits(rows) - model.class_shares.log(), unit_rows(rows, space.cosine)
         judged = slice(count if len(target) else 0, None)
 
         def voted(own: Tensor, steps: int) -> Tensor:
             values = own
-            if graph and shift.differ:
+            if graph:
                 for _ in range(steps):
                     values = own.lerp(graph.mean(values), self.vote * (1 - lean))
             return values
@@ -126,8 +133,10 @@ class RegionLearner:
             clusters = cluster_scores(moments.merged(Moments.of(*members, len(shares))))
         scores = clusters.lerp(evidence, lean)
         scores[:count] += model.class_shares.log() + costs[0]
-        scores[count:] += shares.log() + costs[1]
-        return scores, voted(scores[count:].softmax(1), _VOTES)
+        scores[count:] += shares.log()
+        parted = modularity(scores[count:].argmax(1), graph) if graph else None
+        scores[count:] += costs[1]
+        return _Found(scores, voted(scores[count:].softmax(1), _VOTES), parted)
 
 
 def _confidence(logits: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torchrda._pooling import without_lone_values
 from torchrda.functional import ordinary_limits
 from torchrda.shift.alignment import Alignment
 
-_FLOOR = 0.03  # of the source's deviation, added to both; a column that went constant is not blown up
+_FLOOR = 0.03  # of the source's deviation, added to both; a column that hardly varies is not blown up
 
 
 class GainOffset(Alignment):
@@ -31,7 +31,8 @@ class GainOffset(Alignment):
     def match(self, source: Tensor, weights: Tensor, target: Tensor, *, shrink: bool = True) -> Self:
         """Give the dense `target` the means and deviations of the weighted `source`, without wild values.
 
-        A column with the same two values in both domains is a category, and stays as it is.
+        A column with the same two values in both domains is a category, and stays as it is. One that is
+        constant in the target gets the gain 0, since nothing shows how to read it should it vary again.
 
         Args:
             shrink: Whether each change loses the part that sampling would explain (empirical Bayes), so that
@@ -52,7 +53,7 @@ class GainOffset(Alignment):
             noise = _noise(source) + _noise(target)
             signal = ((changes.square() - noise) * free).sum(1, keepdim=True) / free.sum().clamp(min=1)
             changes *= signal.clamp(min=0) / (signal.clamp(min=0) + noise).clamp(min=1e-12)
-        self.gain, self.centre = changes[1].exp().float(), centre.float()
+        self.gain, self.centre = (changes[1].exp() * ((spread > 0) | ~free)).float(), centre.float()
         self.offset = (centre + changes[0] * deviation).float()
         return self
 

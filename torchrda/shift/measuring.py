@@ -49,6 +49,7 @@ class Shift(NamedTuple):
 
     Attributes:
         plain, aligned: The readings. There is no aligned one where it could not count.
+        alignment: The map of the target's features behind the aligned reading.
         differ: How sure it is that the domains differ, from 0 to 1.
         offset: The squared gap between their means that no class shares explain, over the source's variance.
         overlap: How far the source's classes overlap: 0 for clusters, and 1 if they are none.
@@ -60,6 +61,7 @@ class Shift(NamedTuple):
 
     plain: Reading
     aligned: Reading | None = None
+    alignment: GainOffset | None = None
     differ: float = 0.0
     offset: float = 0.0
     overlap: float = 0.0
@@ -92,9 +94,9 @@ class Gauge:
     em_steps: int = 2
     mimicry: float = 1.5
     nearness: float = 20.0
-    offset_odds: float = 1.0
+    offset_odds: float = 0.8
     overlap_odds: float = 8.0
-    signal_odds: float = 14.0
+    signal_odds: float = 9.0
 
     def measure(
         self,
@@ -137,12 +139,15 @@ class Gauge:
         usual = before * len(known.labels) + differ * self.prior_rows
         usual /= usual.sum()
         plain = plain._replace(shares=usual.log().lerp(seen.log(), trust).softmax(0))
-        shift = Shift(plain, None, differ, offset, overlap, trust=trust)
+        shift = Shift(plain, differ=differ, offset=offset, overlap=overlap, trust=trust)
         # An offset would fill the zeros of sparse rows.
         if len(target) < 2 or not (align or (align is None and differ and not features.is_sparse)):
             return shift
 
-        aligned = read(space.project(_aligned(features, weights, generator)))._replace(shares=usual)
+        first, second = features.to_dense().tensor_split([count])
+        kept, some = (shuffled(len(x), generator, _MOMENT_ROWS) for x in (first, second))
+        alignment = GainOffset().match(first[kept], weights[kept], second[some])
+        aligned = read(space.project(alignment(second)))._replace(shares=usual)
         marks, some = (shuffled(len(x), generator, _NEAR_ROWS) for x in (points, target))
         near, far = (
             float(torch.cdist(space.points(x.target[some]), points[marks]).amin(1).mean()) + 1e-6
@@ -150,10 +155,11 @@ class Gauge:
         )
         odds = self.nearness * log(far / near) + self.offset_odds * log(offset + 0.01)
         odds += self.signal_odds * (space.geometry == "signals") - self.overlap_odds * overlap
-        odds = torch.inf if align else odds + log(differ) + aligned.likelihood - plain.likelihood
+        odds += log(differ * (1 - trust) + 1e-9)  # the domains differ, and not by their class shares
+        odds = torch.inf if align else odds + aligned.likelihood - plain.likelihood
         graph = space.neighbours(source.rows[marks], min(self.neighbours, len(marks) - 1), generator)
-        parted = modularity(own[marks], graph)
-        return shift._replace(aligned=aligned, modularity=parted, distance=near / far, odds=odds)
+        shift = shift._replace(aligned=aligned, alignment=alignment, modularity=modularity(own[marks], graph))
+        return shift._replace(distance=near / far, odds=odds)
 
 
 def counted(weight: float) -> float:
@@ -166,10 +172,3 @@ def _offset(source: Tensor, labels: Tensor, target: Tensor) -> float:
     means = sum_by(labels, source, len(sizes)) / sizes[:, None] - centre
     rest = beyond_span((target.mean(0) - centre).double(), means.double())
     return float(rest.square().sum() / source.var(0, correction=0).sum().clamp(min=1e-12))
-
-
-def _aligned(features: Tensor, weights: Tensor, generator: Generator) -> Tensor:
-    """The target's features, which follow the source's, with the source's means and deviations."""
-    source, target = features.to_dense().tensor_split([len(weights)])
-    kept, others = (shuffled(len(x), generator, _MOMENT_ROWS) for x in (source, target))
-    return GainOffset().match(source[kept], weights[kept], target[others])(target)
