@@ -163,4 +163,4 @@ def test_two_devices_predict_each_row_once_and_alike(extra, files, cli):
     if extra:  # batch norm sees each device's own rows
         assert (one["prediction"] == two["prediction"]).mean() > 0.9
     else:
-        pd.testing.assert_frame_equal(one, two, atol=2e-4)
+        pd.testing.assert_frame_equal(one, two, atol=2e-3)

@@ -48,7 +48,7 @@ def test_a_run_that_did_not_adapt_is_the_source_only_run(case, cli):
     "setting",
     [
         "model.lr 0.1",
-        "model.C 5",
+        "model.cell max",
         "model.num_regions 7",
         "model.image_size 64",
         "data.batch_size 8 --model.head qp",

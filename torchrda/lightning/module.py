@@ -268,7 +268,8 @@ class LambdaShiftModule(LightningModule):
 
     def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **options: Any) -> Any:
         if blueprint := getattr(state_dict, "_metadata", {}).get("torchrda"):
-            self._rebuild(blueprint)
+            upgrade(saved := blueprint | {"state_dict": state_dict, "hyper_parameters": self.settings})
+            self._rebuild(saved)
         return super().load_state_dict(state_dict, *args, **options)
 
 

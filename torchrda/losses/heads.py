@@ -20,20 +20,18 @@ _TESTED_ROWS = 20_000  # on which the ridge penalty is chosen
 class LinearHead(nn.Linear, DataSizedModule):
     """A linear layer whose width the fit decides. A class without rows has a constant, low score."""
 
-    def __init__(self, num_classes: int) -> None:
-        super().__init__(1, num_classes)
+    def __init__(self, num_classes: int, width: int = 1) -> None:
+        super().__init__(width, num_classes)
 
     def reset_parameters(self) -> None:
         nn.init.zeros_(self.weight)
         nn.init.constant_(self.bias, _ABSENT)
 
+    @torch.no_grad()
     def start(self, weight: Tensor, classes: Tensor) -> None:
         """Take this `weight`, with the bias last, for these `classes`."""
-        self.in_features = weight.shape[1] - 1
-        self.weight.data = weight.new_zeros(self.out_features, self.in_features).index_copy(
-            0, classes, weight[:, :-1]
-        )
-        self.bias.data = torch.full_like(self.bias, _ABSENT).index_copy(0, classes, weight[:, -1])
+        weight, classes = weight.to(self.bias), classes.to(self.bias.device)
+        self.weight[classes], self.bias[classes] = weight[:, :-1], weight[:, -1]
 
     def of(self, classes: Tensor) -> Tensor:
         """The weights of these `classes`, with the bias last."""

@@ -1,7 +1,7 @@
 """What every method is: settings, and the steps that a door calls in order."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import partial
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -26,7 +26,7 @@ from torchrda.solvers.checks import Backend
 _MAX_ROWS = 50_000  # of each domain; a linear rule on 512 components gains little from more
 _KEPT_PER_CLASS = 20
 BUILT_IN = "auto", "always", None  # the values of `alignment` that name no class
-UNADAPTED = "no_shift", "low_coverage", "same_domain"  # findings that are false once rows were aligned
+UNADAPTED = "no_shift", "low_coverage"  # findings that are false once rows were aligned
 PARTS = "source", "target", "labelled"
 
 
@@ -160,8 +160,9 @@ class Method:
     ) -> Training:
         """`_prepare` behind a `bridge`, which becomes part of the predictor for the reasons `why`."""
         domains = domains.aligned(bridge, device_of(predictor))
-        training, predictor.alignment = replace(self, alignment=None)._prepare(predictor, domains), bridge
-        rest = [x for x in training.outcome.findings if x.code not in UNADAPTED]
+        predictor.alignment = bridge
+        training = self._prepare(predictor, domains)
+        rest = [x for x in training.outcome.findings if x.code not in (*UNADAPTED, "always_aligned")]
         training.outcome = training.outcome._replace(adapted=True, findings=(*why, finding("bridged"), *rest))
         return training
 

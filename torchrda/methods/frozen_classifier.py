@@ -1,6 +1,7 @@
 """The default classifier: a space, the shift in it, learned regions, and a λ-shift hinge head on them."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -86,20 +87,27 @@ class FrozenClassifier(Classifier):
             known = (shift.aligned if shift.aligned and regions.aligned > 0.5 else shift.plain).known
             findings = labelled_findings(known, len(weights))
             known = Known(space.whiten(shift.plain.known.rows), labels, known.weights * factors[0, labels])
-            target = space.whiten(shift.plain.target)
-            lam = self.lam_or(round(_LAM * shift.differ, 3)) if len(target) else 0.0
-            program = self.design.pose(known, target, regions, space.deviation**2, lam, self.C)
+            lam = self.lam_or(round(_LAM * shift.differ, 3)) if len(regions.of_rows) else 0.0
+            pose = partial(
+                self.design.pose, known, regions=regions, variances=space.deviation**2, lam=lam, C=self.C
+            )
+            program, bridge = pose(space.whiten(shift.plain.target)), None
+            if shift.aligned and shift.alignment and regions.aligned > 0.5 and predictor.alignment is None:
+                least = _misfit(pose(space.whiten(shift.aligned.target)), regions)
+                if _misfit(program, regions) > least + MISFIT:
+                    bridge = Bridge().span(shift.alignment, rows.to_dense()[len(weights) :]).to(home)
+        if bridge:  # behind it, the rows are read as they were when aligned
+            return replace(self, alignment="always")._bridged(
+                predictor, domains, bridge, alignment_findings(shift, regions)
+            )
 
-        if shift.alignment and regions.aligned > 0.5 and _misfit(program, regions) > MISFIT:
-            bridge = Bridge().span(shift.alignment, rows.to_dense()[len(weights) :]).to(home)
-            return self._bridged(predictor, domains, bridge, alignment_findings(shift, regions))
-        predictor.body, predictor.head = space.to(home), LinearHead(len(names)).to(home)
-        predictor.head.start(program.anchor.to(home), classes.to(home))
+        predictor.body, predictor.head = space.to(home), LinearHead(len(names), len(space.mean)).to(home)
+        predictor.head.start(program.anchor, classes)
         reject = self.unknown is not None
         findings += shift_findings(shift, regions, classes, new, reject=reject, guard=self.guard)
         outcome = Outcome(self.name, domains.target is not None, lam, space.geometry, tuple(findings))
         batches = Batches(program.rows.cpu(), program.labels[:, 0], pool=weighted_rows(program.weights))
-        beliefs = regions.beliefs if len(target) else regions.scores.softmax(1)
+        beliefs = regions.beliefs if len(regions.of_rows) else regions.scores.softmax(1)
         judged = program.rows[-len(beliefs) :, :-1], beliefs
         return _Fitting(predictor, batches, outcome, program=program, classes=classes.to(home), judged=judged)
 
@@ -144,7 +152,7 @@ class FrozenClassifier(Classifier):
     def finish(self, training: Any, criterion: HeadLoss) -> None:
         head = training.predictor.head
         if self.head == "qp":
-            head.start(training.program.solve().to(head.bias.device), training.classes)
+            head.start(training.program.solve(), training.classes)
         head.calibrate(*training.judged, training.classes)
 
 

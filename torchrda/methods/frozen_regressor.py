@@ -76,7 +76,8 @@ class FrozenRegressor(Method):
         )
         training = self._fit(predictor, both)
         if (guess(target) - guesses).square().mean() > MISFIT * error:
-            return self._bridged(predictor, domains, Bridge().span(alignment, target), drift)
+            bridge = Bridge().span(alignment, target)
+            return replace(self, alignment=None)._bridged(predictor, domains, bridge, drift)
         findings = (*drift, *(x for x in first.outcome.findings if x.code not in UNADAPTED))
         return replace(training, outcome=first.outcome._replace(adapted=True, findings=findings))
 
