@@ -23,8 +23,8 @@ SENTENCES = {
     "figures about the source are those of the source-only model, on the real held-out rows.",
     "aligned": "The target's features were mapped to the source's by the alignment {name!r}.",
     "no_shift": f"The domains cannot be told apart by more than chance. {_UNUSED}",
-    "same_domain": "The two domains cannot be told apart, so the source model decides alone. The target's "
-    "rows helped only to scale the features.",
+    "same_domain": "By these rows the two domains cannot be told apart, so the head learned from labelled "
+    "rows alone. The target's rows helped only to scale the features.",
     "always_aligned": "Each of the target's columns got a gain and an offset that match it to the source's, "
     "and the rows were labelled as they then look.",
     "drift": "A gain and an offset for each column bring the target to {distance:.0%} of its distance from "
@@ -39,8 +39,8 @@ SENTENCES = {
     "bring out the source's classes. It may hold only a few of them, so its rows were read as they are.",
     "bridged": "The target is measured so differently that one linear model cannot serve both domains. So "
     "the model first corrects each column's gain and offset, except in rows that are like the source's.",
-    "regions": "The target's rows fall into {count} regions. A second label can occur in {mixed:.0%} of the "
-    "rows, and λ guards against it there.",
+    "regions": "The target's rows fall into {count} regions. λ acts where a second label can occur, which is "
+    "in {mixed:.0%} of the rows.",
     "class_shares": "The classes seem to be mixed differently in the target: {label!r} rose from about "
     "{source:.0%} to {target:.0%}. The model allows for that.",
     "missing_classes": "The target seems to have few or no rows of {names}. The model predicts such a class "

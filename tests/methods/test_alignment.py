@@ -144,6 +144,32 @@ def test_the_predictor_aligns_only_where_one_head_cannot_serve_both_domains():
         assert min(model.score(target + offset, truth), model.score(source, labels)) > 0.93
 
 
+def test_labelled_rows_under_a_huge_offset_do_no_harm():
+    source, labels, target, truth = domains(drift=0)
+    few = {"X_labelled": target[:40] + 1000, "y_labelled": truth[:40]}
+    model = LambdaShiftClassifier().fit(source, labels, target[40:] + 1000, **few)
+    assert model.score(target[40:] + 1000, truth[40:]) > 0.93
+
+
+def test_where_one_domains_class_lies_on_the_others_the_domain_can_be_told():
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    source, target = (rng.normal(size=(400, 2)) + 4 * (labels[:, None] + step) for step in (0, 1))
+    model = LambdaShiftClassifier(alignment="always").fit(source, labels, target)
+    assert min(model.score(target, labels), np.mean(model.predict(source, domain="source") == labels)) > 0.95
+
+
+def test_a_regressions_scaling_comes_from_the_source_alone():
+    """Else the means of two models and of the target would give a capped value away."""
+    rng = np.random.default_rng(0)
+    (source, labels), (target, _) = spectra(rng), spectra(rng)
+    source[0, 0] = 60
+    adapted, plain = (
+        LambdaShiftRegressor().fit(source, labels, x) for x in (target + rng.normal(size=20), None)
+    )
+    assert "drift" in dict(adapted.outcome_.findings)
+    torch.testing.assert_close(adapted.predictor_.body.centre, plain.predictor_.body.centre)
+
+
 def test_a_regression_keeps_a_true_change_of_the_labels():
     rng = np.random.default_rng(0)
     (source, labels), (target, truth) = spectra(rng), spectra(rng, 1.5)

@@ -37,6 +37,14 @@ def test_new_classes_get_the_label_and_a_group_each(seed):
     assert adjusted_rand_score(np.arange(150) // 50, groups) > 0.8
 
 
+@pytest.mark.parametrize("shift", [3, 10])
+def test_new_classes_are_found_under_an_offset(shift):
+    target, truth = rows(range(6), 1, shift=shift)
+    model = LambdaShiftClassifier(unknown=-1).fit(*rows(range(5), 0, shift=0), target)
+    assert recall_score(np.where(truth < 5, truth, -1), model.predict(target), average=None).min() > 0.85
+    assert model.score(*rows(range(5), 2, shift=0)) > 0.9
+
+
 def test_without_the_label_predictions_stay_known_and_a_decision_says_so():
     model, target, _ = fit(range(8))
     assert set(model.predict(target)) == set(range(5))

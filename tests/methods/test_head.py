@@ -90,6 +90,14 @@ def test_lam_gives_nothing_to_a_class_that_the_target_rules_out(lam):
     assert guarded.score(target, truth) > plain.score(target, truth) - 0.03
 
 
+def test_a_target_like_the_source_moves_no_boundary():
+    source, labels, *_ = domains(gap=0.3, count=900)
+    plain, adapted = (
+        LambdaShiftClassifier().fit(source[:500], labels[:500], x) for x in (None, source[500:])
+    )
+    assert (plain.predict(source) == adapted.predict(source)).mean() > 0.97
+
+
 def test_lam_acts_only_where_there_is_a_shift():
     source, labels, target, _ = domains()
     assert LambdaShiftClassifier().fit(source, labels, target).lam_ == 0.1

@@ -74,7 +74,7 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
         return float(np.average(self.predict(X) == np.ravel(np.array(y, object)), weights=sample_weight))
 
     def predict_proba(self, X: Any, *, domain: str = "target") -> np.ndarray:
-        """The probability of each of `classes_`, (N, V). Only an alignment of your own needs the `domain`."""
+        """The probability of each of `classes_`, (N, V). The `domain` "source" turns off any alignment."""
         return self._scores(X, domain).softmax(1).numpy()
 
     def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:

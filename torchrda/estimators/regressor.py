@@ -61,7 +61,7 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
             self.intercept_ -= origin @ self.coef_
 
     def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:
-        """The prediction for each row of `X`. The `domain` matters only with an alignment of your own."""
+        """The prediction for each row of `X`. The `domain` "source" turns off any alignment."""
         check_is_fitted(self, "coef_")
         check_choice("domain", domain, "source", "target")
         if self.predictor_.alignment is not None:

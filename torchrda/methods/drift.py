@@ -15,7 +15,7 @@ from torchrda.shift.gain_offset import GainOffset
 from torchrda.shift.measuring import counted
 from torchrda.space.components import Components
 
-_EVEN_RATIO, _STEEPNESS = 2.2, 8.0  # both candidates count equally where aligning divides the distance by 2.2
+_EVEN_RATIO, _STEEPNESS = 2.2, 8.0  # both readings count equally where aligning divides the distance by 2.2
 _COMPONENTS = 64
 _LARGEST_TILT = 1.5  # in standard deviations of the predictions
 
@@ -30,7 +30,7 @@ def weigh_drift(
     *,
     always: bool,
 ) -> tuple[GainOffset, tuple[Finding, ...]]:
-    """The map for dense `target` rows. The model is linear, so it is the weighted mean of both candidates."""
+    """The map for dense `target` rows. The model is linear, so it is the weighted mean of both readings."""
     body = (
         Components().to(source.device).fit(source, len(source), "table", generator, labels, most=_COMPONENTS)
     )

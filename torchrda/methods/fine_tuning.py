@@ -77,6 +77,7 @@ class FineTuning(EndToEndClassifier):
         """Give `predictor` the frozen classifier of these `features`."""
         method = replace(self.frozen, geometry=geometry) if self.frozen.geometry == "auto" else self.frozen
         top = method.predictor(Identity([predictor.encoder.out_features]), predictor.classes, frozen=True)
+        top.tuned = True
         outcome = method.fit(top, features)
         device, dtype = device_of(predictor), predictor.head.bias.dtype
         predictor.alignment, predictor.body = top.to(device, dtype).alignment, top.body

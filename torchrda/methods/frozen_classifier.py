@@ -1,7 +1,6 @@
 """The default classifier: a space, the shift in it, learned regions, and a λ-shift hinge head on them."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -20,7 +19,7 @@ from torchrda.regions.clusters import LearnedRegions, RegionLearner
 from torchrda.shift.bridge import MISFIT, Bridge
 from torchrda.shift.class_shares import class_factors
 from torchrda.shift.labelled import Known
-from torchrda.shift.measuring import Gauge, Shift
+from torchrda.shift.measuring import Gauge, Reading, Shift
 from torchrda.shift.novelty import ScreenedSpace
 from torchrda.solvers.anchored import AnchoredSVM
 from torchrda.space.geometry import Geometry
@@ -84,22 +83,27 @@ class FrozenClassifier(Classifier):
             factors = self._factors(names, classes, shift)
             learner = self.learner if self.guard else replace(self.learner, least_lean=0.0)
             regions = learner.learn(space, shift, (factors / factors.amax(1, keepdim=True) + 1e-12).log())
-            known = (shift.aligned if shift.aligned and regions.aligned > 0.5 else shift.plain).known
-            findings = labelled_findings(known, len(weights))
-            known = Known(space.whiten(shift.plain.known.rows), labels, known.weights * factors[0, labels])
+            reading = shift.aligned if shift.aligned and regions.aligned > 0.5 else shift.plain
+            findings = labelled_findings(reading.known, len(weights))
             lam = self.lam_or(round(_LAM * shift.differ, 3)) if len(regions.of_rows) else 0.0
-            pose = partial(
-                self.design.pose, known, regions=regions, variances=space.deviation**2, lam=lam, C=self.C
-            )
-            program, bridge = pose(space.whiten(shift.plain.target)), None
-            if shift.aligned and shift.alignment and regions.aligned > 0.5 and predictor.alignment is None:
-                least = _misfit(pose(space.whiten(shift.aligned.target)), regions)
-                if _misfit(program, regions) > least + MISFIT:
-                    bridge = Bridge().span(shift.alignment, rows.to_dense()[len(weights) :]).to(home)
+            counts, strength = reading.known.weights * factors[0, labels], max(shift.differ, regions.aligned)
+
+            def pose(rows: Reading) -> AnchoredSVM:
+                known = Known(rows.known.rows, labels, counts)
+                return self.design.pose(space, known, rows.target, regions, strength, lam, self.C)
+
+            program, bridge = pose(shift.plain), None
+            free = predictor.alignment is None and not predictor.tuned  # fine-tuning aligns in the encoder
+            if (
+                shift.alignment
+                and reading is shift.aligned
+                and free
+                and _needs_bridge(program, pose(reading), regions)
+            ):
+                bridge = Bridge().span(shift.alignment, rows.to_dense()[len(weights) :]).to(home)
         if bridge:  # behind it, the rows are read as they were when aligned
-            return replace(self, alignment="always")._bridged(
-                predictor, domains, bridge, alignment_findings(shift, regions)
-            )
+            why = alignment_findings(shift, regions)
+            return replace(self, alignment="always")._bridged(predictor, domains, bridge, why)
 
         predictor.body, predictor.head = space.to(home), LinearHead(len(names), len(space.mean)).to(home)
         predictor.head.start(program.anchor, classes)
@@ -117,10 +121,12 @@ class FrozenClassifier(Classifier):
         """The shift, and the share of the target in groups of no known class, which `unknown` leaves out."""
         align = {"auto": None if self.guard else False, "always": True}.get(str(self.alignment), False)
         shift = self.gauge.measure(space, rows, labels, weights, generator, align=align)
-        new = space.watch(shift.plain.known, shift.plain.target, shift.plain.model.overlap)
+        target = pick(rows, torch.arange(len(labels), len(rows)).to(labels))
+        new = space.watch(shift, target)
         if self.unknown is not None and new.any():
             kept = torch.cat([new.new_ones(len(labels)), ~new]).nonzero()[:, 0]
             shift = self.gauge.measure(space, pick(rows, kept), labels, weights, generator, align=align)
+            new = space.watch(shift, target)
         if not self.guard and len(shift.plain.target):
             even = torch.ones_like(shift.plain.shares) / len(shift.plain.shares)
             plain = shift.plain._replace(shares=even)
@@ -156,11 +162,14 @@ class FrozenClassifier(Classifier):
         head.calibrate(*training.judged, training.classes)
 
 
-def _misfit(program: AnchoredSVM, regions: LearnedRegions) -> float:
-    """The share of the target's rows on which the anchor departs from the rule that drew the regions."""
-    target = slice(-len(regions.of_rows), None)
-    anchored = (program.rows[target] @ program.anchor.T).argmax(1)
-    return float((anchored != regions.scores[target].argmax(1)).float().mean())
+def _needs_bridge(plain: AnchoredSVM, aligned: AnchoredSVM, regions: LearnedRegions) -> bool:
+    """Whether the anchor departs from the regions' own rule on too many rows of either domain."""
+
+    def misfit(program: AnchoredSVM) -> Tensor:
+        wrong = ((program.rows @ program.anchor.T).argmax(1) != regions.scores.argmax(1)).float()
+        return torch.stack([x.mean() for x in wrong.tensor_split([-len(regions.of_rows)])])
+
+    return bool((misfit(plain) > misfit(aligned).clamp(max=MISFIT) + MISFIT).any())
 
 
 def _sampled(domains: Domains, generator: Generator, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:

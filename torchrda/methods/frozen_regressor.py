@@ -28,6 +28,7 @@ from torchrda.space.components import Components
 _MAX_REGIONS = 64  # and one more for the labelled target rows
 _REGION_COMPONENTS = 32  # the leading ones, in which the regions lie
 _DRIFT_ROWS = 10_000  # of each domain, to which the alignment is fitted
+_SOURCE_ERROR = 3.0  # the factor by which a head for both domains may raise the source's squared error
 _ROWS_PER_REGION = 8  # source rows, on average and at least
 _ROWS_PER_COEFFICIENT = 10  # the most that the source counts for, beside labelled target rows
 
@@ -66,23 +67,31 @@ class FrozenRegressor(Method):
             return map_rows(lambda x: predictor.head(predictor.body(x)).detach().cpu(), rows, device)
 
         guesses, error = guess(alignment(target)), (guess(domains.source) - labels).square().mean()
-        weight = HeadDesign.target_weight * len(labels) / len(others)
-        both = domains._replace(
-            source=join(domains.source, domains.target[others.numpy()]),
-            labels=torch.cat([labels, guesses]),
-            sample_weight=torch.cat([domains.source_weights().cpu(), torch.full([len(others)], weight)]),
-            target=None,
-            groups=None,
+        training = self._fit(predictor, domains._replace(target=None), (target, guesses))
+        misfit, later = (
+            (guess(target) - guesses).square().mean(),
+            (guess(domains.source) - labels).square().mean(),
         )
-        training = self._fit(predictor, both)
-        if (guess(target) - guesses).square().mean() > MISFIT * error:
+        if misfit > MISFIT * error or later > _SOURCE_ERROR * error:
             bridge = Bridge().span(alignment, target)
             return replace(self, alignment=None)._bridged(predictor, domains, bridge, drift)
         findings = (*drift, *(x for x in first.outcome.findings if x.code not in UNADAPTED))
         return replace(training, outcome=first.outcome._replace(adapted=True, findings=findings))
 
-    def _fit(self, predictor: Predictor, domains: Domains) -> Training:
+    def _fit(
+        self, predictor: Predictor, domains: Domains, guessed: tuple[Tensor, Tensor] | None = None
+    ) -> Training:
+        """The `guessed` target rows and labels join the source once it has set the scaling."""
         rows, labels, weights = self._project(predictor.body, domains)
+        if guessed:
+            own, more = len(weights), predictor.body(guessed[0]).clamp(-FARTHEST, FARTHEST)
+            rows, labels = (
+                torch.cat([x[:own], y.to(x), x[own:]]) for x, y in ((rows, more), (labels, guessed[1]))
+            )
+            weights = nn.functional.pad(
+                weights, (0, len(more)), value=HeadDesign.target_weight * own / len(more)
+            )
+            weights /= weights.mean()
         pool = weighted_rows(weights)
         if domains.labelled is not None:
             few = torch.arange(len(weights), len(labels))

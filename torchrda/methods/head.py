@@ -10,6 +10,7 @@ from torchrda.losses.terms import ROW_LOSSES
 from torchrda.regions.clusters import LearnedRegions
 from torchrda.shift.labelled import Known
 from torchrda.solvers.anchored import AnchoredSVM
+from torchrda.space import Space
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +32,21 @@ class HeadDesign:
     anchor_ridge: float = 0.03
 
     def pose(
-        self, known: Known, target: Tensor, regions: LearnedRegions, variances: Tensor, lam: float, C: float
+        self,
+        space: Space,
+        known: Known,
+        target: Tensor,
+        regions: LearnedRegions,
+        strength: float,
+        lam: float,
+        C: float,
     ) -> AnchoredSVM:
-        """The rows are whitened, and had these `variances` before."""
-        rows = pad(torch.cat([known.rows, target]), (0, 1), value=1.0)
-        others = target.new_full(target.shape[:1], self.target_weight / max(len(target), 1))
+        """The rows are projected. The target has this `strength`, from 0 to 1, times its weight."""
+        rows, variances = (
+            pad(space.whiten(torch.cat([known.rows, target])), (0, 1), value=1.0),
+            space.deviation**2,
+        )
+        others = target.new_full(target.shape[:1], strength * self.target_weight / max(len(target), 1))
         weights = torch.cat([known.weights / known.weights.sum(), others])
         weights /= weights.sum()
         labels = torch.cat([known.labels[:, None].expand(-1, 2), regions.labels[regions.of_rows]])
@@ -63,5 +74,5 @@ class HeadLoss(nn.Module):
             }
             self.program = self.program._replace(**moved)
         risk = self.program.risks(ROW_LOSSES[self.row_loss](rows @ weight.T), places).mean()
-        self.terms = {"source": risk.detach()}
+        self.terms = {"risk": risk.detach()}
         return risk + self.program.penalty(weight)

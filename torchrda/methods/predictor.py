@@ -41,7 +41,7 @@ class Predictor(FullPrecision):
     """Inputs → encoder → alignment → body → head → logits (N, V), or for regression predictions (N,).
 
     Attributes:
-        alignment: A plug-in's map from the target's features to the source's, or None.
+        alignment: A map from the target's features to the source's, or None.
         body: What lies between the features and the linear head, such as principal components.
         classes: The labels as the user wrote them, in the order of the logits. None for regression.
         unknown: The label for rows of no known class, or None. If there is one, its logit comes last.
@@ -111,7 +111,8 @@ class Predictor(FullPrecision):
 
     def embed(self, features: Tensor, domain: str = "target") -> Tensor:
         """The head's input for `features` that have passed any `alignment`."""
-        return self.body(features.to(self.head.bias.dtype), *self._told(domain))
+        features = features.to(self.head.bias.dtype)
+        return self.body(features, domain) if isinstance(self.body, ReleasedMixture) else self.body(features)
 
     def scores(self, features: Tensor, domain: str = "target") -> Tensor:
         """The scores of the encoder's `features`, dense or sparse."""
@@ -131,16 +132,12 @@ class Predictor(FullPrecision):
         )
 
     def _screen(self, features: Tensor, domain: str) -> tuple[Tensor, Tensor]:
-        return self.body.screen(self._aligned(features, domain), *self._told(domain))
-
-    def _told(self, domain: str) -> list[str]:
-        return [domain] if isinstance(self.body, ReleasedMixture) else []
+        return self.body.screen(self._aligned(features, domain), domain)
 
     def predict(self, inputs: Any, *, domain: str = "target") -> Tensor:
         """The scores of all `Domain.inputs`, in evaluation mode and through the feature cache.
 
-        The `domain` matters only with an alignment of your own, or for a model that version 0.2 fitted. Those
-        must leave rows of the "source" as they are.
+        Any alignment leaves rows alone if their `domain` is "source".
         """
         return self._placed(self._over(self.scores, self.encoder.encode(inputs), domain))
 

@@ -31,7 +31,8 @@ def as_seen_by(model: Predictor, inputs: Any) -> Tensor:
     """Target rows as points in the space in which the `model` compares them."""
     features = model.encoder.encode(inputs)
     if isinstance(body := model.body, Space):
-        points = map_rows(body.project, features, device_of(model)).cpu()[:, :_COMPONENTS]
+        points = map_rows(lambda x: body.project(model._aligned(x, "target")), features, device_of(model))
+        points = points.cpu()[:, :_COMPONENTS]
         return normalize(points) if body.components.cosine else points
     rows, generator = read(features, slice(None), torch.device("cpu")), torch.Generator().manual_seed(0)
     geometry = "table" if model.encoder.geometry == "auto" else model.encoder.geometry

@@ -11,7 +11,7 @@ from torchrda._statistics import best_scale, ranks_within, sum_by, thinned, unit
 from torchrda.functional import region_mass
 from torchrda.regions.metric import Metric, Moments, noisiness
 from torchrda.shift.evidence import modularity
-from torchrda.shift.measuring import Reading, Shift, counted
+from torchrda.shift.measuring import Reading, Shift
 from torchrda.space import Space
 
 _VOTES = 3  # steps, after which a vote among neighbours has settled
@@ -77,7 +77,7 @@ class RegionLearner:
 
     def learn(self, space: Space, shift: Shift, costs: Tensor) -> LearnedRegions:
         """`costs`, (2, V), are logarithms that join the scores of the known rows, and of the target's."""
-        weight = counted(float(torch.tensor(shift.odds).sigmoid()))
+        weight = shift.weight
         aligned = self._follow(space, shift, shift.aligned, costs) if shift.aligned and weight else None
         if aligned and shift.odds < torch.inf and self._refuted(shift, aligned):
             weight = 0.0

@@ -9,7 +9,7 @@ from torchrda._pooling import without_lone_values
 from torchrda.functional import ordinary_limits
 from torchrda.shift.gain_offset import GainOffset
 
-MISFIT = 0.1  # what a head for both domains may add to the target's errors
+MISFIT = 0.1  # what a head for both domains may add to the errors on either
 _SURE = 4.0  # standard deviations
 
 
@@ -38,6 +38,8 @@ class Bridge(GainOffset):
         return self
 
     def forward(self, features: Tensor) -> Tensor:
+        if not len(self.gain):
+            return features
         mapped = super().forward(features := features.to_dense())
         return features.where((self._source_odds(features, mapped) > self.limit)[:, None], mapped)
 

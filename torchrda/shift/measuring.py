@@ -70,6 +70,11 @@ class Shift(NamedTuple):
     distance: float = 1.0
     odds: float = -torch.inf
 
+    @property
+    def weight(self) -> float:
+        """That of the aligned reading."""
+        return counted(float(torch.tensor(self.odds).sigmoid()))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gauge:

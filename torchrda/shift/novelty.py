@@ -15,7 +15,8 @@ from torchrda._neighbours import averaged_sample
 from torchrda._pooling import mean_near
 from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, thinned, unit_rows
-from torchrda.shift.labelled import Known
+from torchrda.shift.bridge import Bridge
+from torchrda.shift.measuring import Shift
 from torchrda.space import Space
 
 STRAYS = 0.015  # the share of known rows that may be taken for new ones
@@ -26,6 +27,7 @@ _LEAST_SHARE, _LEAST_ROWS = 0.02, 2  # of remote rows beyond those
 _USUAL = 0.7, 0.9  # quantiles of the source's rows' distances
 _MARGIN, _WIDE = 0.1, 0.65  # a new row lies so far beyond the first, and the second is at most so remote
 _CLEAR, _OVERLAP = 0.02, 6.0  # the overlap up to which classes are clear, and the weight of any more
+_SHIFTED = 0.1  # the remoteness of a typical target row from which there is a shift
 _ROUNDS, _CORE = 2, 1 / 3
 _NEAREST, _REACH = 0.1, 0.4  # core rows lie at most so far beyond this nearest share of all rows
 _ROWS_A_CENTRE, _MOST_CENTRES = 8, 192
@@ -91,25 +93,30 @@ class Novelty(DataSizedModule):
 
 
 class ScreenedSpace(Space):
-    """A space that also tells rows of no known class."""
+    """A space that also tells rows of no known class. It may judge them behind a `bridge`."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.novelty = Novelty()
+        self.novelty, self.bridge = Novelty(), Bridge()
 
-    def watch(self, known: Known, target: Tensor, overlap: float) -> Tensor:
-        """Fit the `novelty` to projected rows. Give a mask of the `target`'s rows in groups of new ones."""
-        width, kept = self.components.basis.shape[1], known.weights > 0
-        # By direction alone, a new sensor looks like new classes.
-        cosine, target = 0.0 if self.geometry == "signals" else self.cosine, target[:, :width]
-        self.novelty = fit_novelty(
-            known.rows[kept, :width], known.labels[kept], target, cosine=cosine, overlap=overlap
-        )
-        return (self.novelty(target)[0] > 0) & bool(len(self.novelty.groups))
+    def watch(self, shift: Shift, target: Tensor) -> Tensor:
+        """Fit the screen to the `target`'s features. Give a mask of its rows in groups of new ones."""
+        known, bridges = shift.plain.known, [Bridge().to(target.device)]
+        if shift.alignment and shift.weight:
+            bridges.append(Bridge().span(shift.alignment, target.to_dense()))
+        views, kept = [self.components(x(target)) for x in bridges], known.weights > 0
+        source = known.rows[kept, : views[0].shape[1]], known.labels[kept]
+        cosine = (
+            0.0 if self.geometry == "signals" else self.cosine
+        )  # else a new sensor looks like new classes
+        novelty, view = fit_novelty(*source, views, cosine=cosine, overlap=shift.plain.model.overlap)
+        if len(novelty.groups) or not len(self.novelty.groups):  # a second look must not lose what was found
+            self.novelty, self.bridge = novelty, bridges[view]
+        return (self.screen(target)[0] > 0) & bool(len(self.novelty.groups))
 
-    def screen(self, features: Tensor) -> tuple[Tensor, Tensor]:
+    def screen(self, features: Tensor, domain: str = "target") -> tuple[Tensor, Tensor]:
         """The log odds that each row is of no known class, and its group among such rows or −1."""
-        return self.novelty(self.components(features))
+        return self.novelty(self.components(self.bridge(features) if domain == "target" else features))
 
 
 class _Placed(NamedTuple):
@@ -126,8 +133,12 @@ class _Placed(NamedTuple):
         return self.distances[self.core].median()
 
 
-def fit_novelty(source: Tensor, labels: Tensor, rows: Tensor, *, cosine: float, overlap: float) -> Novelty:
-    """From the principal components of labelled rows, and of the target's `rows` if there are any.
+def fit_novelty(
+    source: Tensor, labels: Tensor, views: list[Tensor], *, cosine: float, overlap: float
+) -> tuple[Novelty, int]:
+    """From the principal components of labelled rows, and `views` of the target: as it is, and maybe aligned.
+
+    It also gives the view that decided, which is the one that brings the classes' own rows closest to them.
 
     Args:
         cosine: As in `Space`.
@@ -135,8 +146,16 @@ def fit_novelty(source: Tensor, labels: Tensor, rows: Tensor, *, cosine: float, 
     """
     generator, count = torch.Generator().manual_seed(0), int(labels.max()) + 1
     anchors = unit_rows(sum_by(labels, _points(source, cosine), count) / labels.bincount()[:, None], cosine)
-    own, shown = _place(source, anchors, cosine, generator), len(rows) > 1
-    target = _place(rows, anchors, cosine, generator) if shown else own
+    own, shown = _place(source, anchors, cosine, generator), len(views[0]) > 1
+    placed = [_place(rows, anchors, cosine, generator) for rows in views] if shown else [own]
+    view = int(placed[-1].typical < placed[0].typical)
+    # An alignment can hide new rows among the classes. Without a shift to undo, it must not overrule them.
+    if (
+        placed[0].typical < own.typical.lerp(own.others, _SHIFTED)
+        and _judge(placed[0], own, overlap)[0].any()
+    ):
+        view = 0
+    target = placed[view]
     new, span = _judge(target, own, overlap)
     new &= shown
 
@@ -156,7 +175,7 @@ def fit_novelty(source: Tensor, labels: Tensor, rows: Tensor, *, cosine: float, 
         groups = _groups(unit_rows(unknown, cosine), sizes, float(target.typical + _SAME_GROUP * span))
         novelty.centres = torch.cat([known, unknown])
         novelty.groups = torch.cat([groups.new_full((len(known),), -1), groups])
-    return novelty
+    return novelty, view
 
 
 def _judge(target: _Placed, source: _Placed, overlap: float) -> tuple[Tensor, Tensor]:

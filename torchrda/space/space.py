@@ -5,8 +5,10 @@ from typing import Self
 import torch
 from torch import Generator, Tensor
 
+from torchrda._matrix import pick
 from torchrda._modules import DataSizedModule
 from torchrda._neighbours import Neighbours
+from torchrda._pooling import without_lone_values
 from torchrda._statistics import unit_rows
 from torchrda.space.components import Components
 from torchrda.space.flexibility import KernelFeatures, choose_flexibility
@@ -45,7 +47,10 @@ class Space(DataSizedModule):
         if not self.components.cosine:
             self.kernel, self.C = choose_flexibility(reduced[:count], labels[:count], weights, generator)
             self.cosine = len(self.components.columns) / (len(self.components.columns) + _HALF_COSINE)
-        variance, self.mean = torch.var_mean(self.kernel(reduced), 0, correction=0)
+        # Beside the scaling's own mean, one that held a lone value in full would give it away.
+        capped = self.project(without_lone_values(pick(rows, torch.arange(len(labels)).to(labels))))
+        capped = torch.cat([capped, self.kernel(reduced[len(labels) :])])
+        variance, self.mean = torch.var_mean(capped, 0, correction=0)
         self.deviation = (variance + _WHITENING_RIDGE * variance.mean()).sqrt().clamp(min=1e-6)
         return self
 
