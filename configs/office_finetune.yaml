@@ -4,7 +4,6 @@ data:
   source: office31/amazon
   target: office31/webcam
 model:
-  row_loss: cross_entropy
   encoder: resnet50.a1_in1k
   freeze: false
   augment: photo

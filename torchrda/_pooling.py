@@ -37,11 +37,11 @@ def lone_limits(rows: Tensor) -> Tensor:
         squares.index_put_((ranks, column), distances.square(), accumulate=True)
         limits, dense = signs * _reach(squares, len(rows)).to(limits), dense[2 * filled(rows) >= len(rows)]
     for columns in dense.split(256):
-        block = rows.index_select(1, columns).to_dense()
-        median = block.nanmedian(0).values
-        squares = (block.double() - median).square().nan_to_num()
-        top, places = squares.topk(_FEW + SUMMARY_ROWS, 0)
-        squares = torch.cat([top, squares.scatter_(0, places, 0).sum(0, keepdim=True)])
+        block = rows.index_select(1, columns).to_dense().T.contiguous()  # selecting along rows is faster
+        median = block.nanmedian(1).values
+        squares = (block.double() - median[:, None]).square_().nan_to_num_()
+        top, places = squares.topk(_FEW + SUMMARY_ROWS)
+        squares = torch.cat([top, squares.scatter_(1, places, 0).sum(1, keepdim=True)], 1).T
         limits[:, columns] = (median + signs * _reach(squares, len(rows))).to(limits)
     return limits
 

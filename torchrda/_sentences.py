@@ -33,8 +33,7 @@ SENTENCES = {
     "not_adapted": "This is the source-only model.",
     "measured": f"The target differs from the source. {_ERROR}.",
     "aligned_reading": "A gain and an offset for each column bring the target to {distance:.0%} of its "
-    "distance from the source, so it may be measured differently. The regions follow the corrected rows with "
-    "the weight {weight:.0%}.",
+    "distance from the source, so it may be measured differently. The regions follow the corrected rows.",
     "aligning_refuted": "The target seems to be measured differently, but correcting its columns does not "
     "bring out the source's classes. It may hold only a few of them, so its rows were read as they are.",
     "bridged": "The target is measured so differently that one linear model cannot serve both domains. So "

@@ -1,5 +1,6 @@
 """The textbook statistics that several parts need, each written once."""
 
+from bisect import bisect_left
 from collections.abc import Callable
 
 import torch
@@ -7,7 +8,6 @@ from torch import Generator, Tensor
 from torch.nn.functional import normalize
 
 from torchrda._precision import float64
-from torchrda._progress import progress
 
 
 def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
@@ -114,10 +114,16 @@ def unit_rows(rows: Tensor, degree: float | Tensor) -> Tensor:
 
 
 def best_scale(logits: Tensor, cost: Callable[[Tensor], Tensor], low: float, high: float) -> Tensor:
-    """The factor from 10^`low` to 10^`high`, an inverse temperature, that gives `logits` the least `cost`."""
+    """The factor from 10^`low` to 10^`high`, an inverse temperature, that gives `logits` the least `cost`.
+
+    The cost must fall and then rise, as a convex one does.
+    """
     scales = torch.logspace(low, high, 1 + round(20 * (high - low)), device=logits.device)
-    costs = [cost(scale * logits) for scale in progress(scales, "Calibrating", leave=False)]
-    return scales[torch.stack(costs).argmin()]
+
+    def rises(index: int) -> bool:
+        return bool(cost(scales[index + 1] * logits) >= cost(scales[index] * logits))
+
+    return scales[bisect_left(range(len(scales) - 1), True, key=rises)]
 
 
 def bias_toward(

@@ -22,7 +22,7 @@ def domains(shares=(1 / 3, 1 / 3, 1 / 3), drift=1.0, gap=1.2, seed=0):
 
 def aligned(model):
     found = dict(model.outcome_.findings)
-    return 1 if "always_aligned" in found else found.get("aligned_reading", {"weight": 0})["weight"]
+    return "always_aligned" in found or "aligned_reading" in found
 
 
 def test_the_map_matches_the_weighted_moments_of_the_source():
@@ -51,7 +51,7 @@ def test_a_gain_and_an_offset_are_undone_beside_somewhat_other_shares(seed):
     model = LambdaShiftClassifier().fit(source, labels, target)
     assert LambdaShiftClassifier().fit(source, labels).score(target, truth) < 0.8
     assert model.score(target, truth) > 0.85
-    assert aligned(model) > 0.9
+    assert aligned(model)
     assert model.score(source, labels) > 0.85
 
 
@@ -75,7 +75,7 @@ def test_a_single_row_is_predicted_as_in_a_batch():
 def test_the_setting_forces_or_forbids_aligning():
     source, labels, target, truth = domains(drift=2)
     never, always = (LambdaShiftClassifier(alignment=x).fit(source, labels, target) for x in (None, "always"))
-    assert (aligned(never), aligned(always)) == (0, 1)
+    assert aligned(always) and not aligned(never)
     assert always.score(target, truth) > never.score(target, truth) + 0.1
 
 
@@ -144,11 +144,12 @@ def test_the_predictor_aligns_only_where_one_head_cannot_serve_both_domains():
         assert min(model.score(target + offset, truth), model.score(source, labels)) > 0.93
 
 
-def test_labelled_rows_under_a_huge_offset_do_no_harm():
-    source, labels, target, truth = domains(drift=0)
-    few = {"X_labelled": target[:40] + 1000, "y_labelled": truth[:40]}
-    model = LambdaShiftClassifier().fit(source, labels, target[40:] + 1000, **few)
-    assert model.score(target[40:] + 1000, truth[40:]) > 0.93
+@pytest.mark.parametrize(("count", "seed"), [(10, 1), (40, 0), (100, 2)])
+def test_labelled_rows_under_a_huge_offset_do_no_harm(count, seed):
+    source, labels, target, truth = domains(drift=0, seed=seed)
+    few = {"X_labelled": target[:count] + 1000, "y_labelled": truth[:count]}
+    model = LambdaShiftClassifier().fit(source, labels, target[count:] + 1000, **few)
+    assert min(model.score(target[count:] + 1000, truth[count:]), model.score(source, labels)) > 0.9
 
 
 def test_where_one_domains_class_lies_on_the_others_the_domain_can_be_told():

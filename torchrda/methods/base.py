@@ -26,7 +26,6 @@ from torchrda.solvers.checks import Backend
 _MAX_ROWS = 50_000  # of each domain; a linear rule on 512 components gains little from more
 _KEPT_PER_CLASS = 20
 BUILT_IN = "auto", "always", None  # the values of `alignment` that name no class
-UNADAPTED = "no_shift", "low_coverage"  # findings that are false once rows were aligned
 PARTS = "source", "target", "labelled"
 
 
@@ -162,8 +161,7 @@ class Method:
         domains = domains.aligned(bridge, device_of(predictor))
         predictor.alignment = bridge
         training = self._prepare(predictor, domains)
-        rest = [x for x in training.outcome.findings if x.code not in (*UNADAPTED, "always_aligned")]
-        training.outcome = training.outcome._replace(adapted=True, findings=(*why, finding("bridged"), *rest))
+        training.outcome = training.outcome.behind([*why, finding("bridged")])
         return training
 
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:

@@ -28,7 +28,7 @@ def alignment_findings(shift: Shift, regions: LearnedRegions) -> list[Finding]:
     if not shift.differ:
         return [finding("same_domain")]
     if regions.aligned:
-        return [finding("aligned_reading", weight=regions.aligned, distance=shift.distance)]
+        return [finding("aligned_reading", distance=shift.distance)]
     return [finding("aligning_refuted")] if shift.odds > 0 else []
 
 
@@ -59,7 +59,7 @@ def _share_findings(shift: Shift, regions: LearnedRegions, classes: Tensor) -> l
     """The classes that the regions give hardly a row, and the one that has gained most."""
     before, rows = shift.plain.model.class_shares, len(regions.of_rows)
     after = regions.labels[regions.of_rows, 0].bincount(minlength=len(before)) / rows
-    allowed = shift.plain.shares.lerp(before, regions.aligned)
+    allowed = before if regions.aligned else shift.plain.shares
     missing = (after < _MISSING * before) & (rows * before >= _EXPECTED) & (allowed < before / 2)
     found = [finding("missing_classes", labels=classes[missing].tolist())] if missing.any() else []
     rise, label = (allowed.minimum(after) - before).max(0)

@@ -1,7 +1,7 @@
 """Training a pretrained encoder: from the frozen classifier, and back to it on the new features."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -36,6 +36,12 @@ class _Tuning(Training):
     state: dict[str, Tensor]  # of the predictor at the start
     features: Domains  # at the start
     merit: float | None  # of the start, as `_merit` judges it
+
+
+class _Top(FrozenClassifier):
+    """A tuned predictor must keep the layers that it started with, so that a run can resume."""
+
+    bridges = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,9 +81,10 @@ class FineTuning(EndToEndClassifier):
 
     def _solve(self, predictor: Predictor, features: Domains, geometry: Any) -> Outcome:
         """Give `predictor` the frozen classifier of these `features`."""
-        method = replace(self.frozen, geometry=geometry) if self.frozen.geometry == "auto" else self.frozen
+        method = _Top(
+            **vars(self.frozen) | ({"geometry": geometry} if self.frozen.geometry == "auto" else {})
+        )
         top = method.predictor(Identity([predictor.encoder.out_features]), predictor.classes, frozen=True)
-        top.tuned = True
         outcome = method.fit(top, features)
         device, dtype = device_of(predictor), predictor.head.bias.dtype
         predictor.alignment, predictor.body = top.to(device, dtype).alignment, top.body

@@ -16,12 +16,12 @@ from torchrda.methods.decisions import alignment_findings, labelled_findings, sh
 from torchrda.methods.head import HeadDesign, HeadLoss
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions.clusters import LearnedRegions, RegionLearner
-from torchrda.shift.bridge import MISFIT, Bridge
+from torchrda.shift.bridge import Bridge, needs_bridge
 from torchrda.shift.class_shares import class_factors
-from torchrda.shift.labelled import Known
 from torchrda.shift.measuring import Gauge, Reading, Shift
 from torchrda.shift.novelty import ScreenedSpace
 from torchrda.solvers.anchored import AnchoredSVM
+from torchrda.space import Space
 from torchrda.space.geometry import Geometry
 
 _LAM = 0.1  # "auto", where the domains differ
@@ -51,6 +51,7 @@ class FrozenClassifier(Classifier):
     gauge: ClassVar = Gauge()
     learner: ClassVar = RegionLearner()
     design: ClassVar = HeadDesign()
+    bridges: ClassVar = True  # whether an alignment may stay in the predictor
 
     geometry: Geometry = "auto"
     class_weight: Literal["balanced"] | dict[Any, float] | None = None
@@ -81,35 +82,20 @@ class FrozenClassifier(Classifier):
             space = ScreenedSpace().to(device).fit(rows, labels, weights, geometry, generator)
             shift, new = self._measure(space, rows, labels, weights, generator)
             factors = self._factors(names, classes, shift)
-            learner = self.learner if self.guard else replace(self.learner, least_lean=0.0)
-            regions = learner.learn(space, shift, (factors / factors.amax(1, keepdim=True) + 1e-12).log())
-            reading = shift.aligned if shift.aligned and regions.aligned > 0.5 else shift.plain
-            findings = labelled_findings(reading.known, len(weights))
-            lam = self.lam_or(round(_LAM * shift.differ, 3)) if len(regions.of_rows) else 0.0
-            counts, strength = reading.known.weights * factors[0, labels], max(shift.differ, regions.aligned)
-
-            def pose(rows: Reading) -> AnchoredSVM:
-                known = Known(rows.known.rows, labels, counts)
-                return self.design.pose(space, known, rows.target, regions, strength, lam, self.C)
-
-            program, bridge = pose(shift.plain), None
-            free = predictor.alignment is None and not predictor.tuned  # fine-tuning aligns in the encoder
-            if (
-                shift.alignment
-                and reading is shift.aligned
-                and free
-                and _needs_bridge(program, pose(reading), regions)
-            ):
+            regions = self._learn(space, shift, factors)
+            program, strained = self._pose(space, shift, regions, factors)
+            if strained and shift.alignment and self.bridges and predictor.alignment is None:
                 bridge = Bridge().span(shift.alignment, rows.to_dense()[len(weights) :]).to(home)
-        if bridge:  # behind it, the rows are read as they were when aligned
-            why = alignment_findings(shift, regions)
-            return replace(self, alignment="always")._bridged(predictor, domains, bridge, why)
+                why = alignment_findings(shift, regions)
+                return replace(self, alignment="always")._bridged(predictor, domains, bridge, why)
 
         predictor.body, predictor.head = space.to(home), LinearHead(len(names), len(space.mean)).to(home)
         predictor.head.start(program.anchor, classes)
-        reject = self.unknown is not None
-        findings += shift_findings(shift, regions, classes, new, reject=reject, guard=self.guard)
-        outcome = Outcome(self.name, domains.target is not None, lam, space.geometry, tuple(findings))
+        findings = labelled_findings(regions.reading.known, len(weights))
+        findings += shift_findings(
+            shift, regions, classes, new, reject=self.unknown is not None, guard=self.guard
+        )
+        outcome = Outcome(self.name, domains.target is not None, program.lam, space.geometry, tuple(findings))
         batches = Batches(program.rows.cpu(), program.labels[:, 0], pool=weighted_rows(program.weights))
         beliefs = regions.beliefs if len(regions.of_rows) else regions.scores.softmax(1)
         judged = program.rows[-len(beliefs) :, :-1], beliefs
@@ -140,6 +126,30 @@ class FrozenClassifier(Classifier):
         every = shares.new_ones(2, len(names)).index_copy(1, classes, shares)
         return torch.stack([class_factors(self.class_weight, names, each)[classes] for each in every])
 
+    def _learn(self, space: Space, shift: Shift, factors: Tensor) -> LearnedRegions:
+        learner = self.learner if self.guard else replace(self.learner, least_lean=0.0)
+        return learner.learn(space, shift, (factors / factors.amax(1, keepdim=True) + 1e-12).log())
+
+    def _pose(
+        self, space: Space, shift: Shift, regions: LearnedRegions, factors: Tensor
+    ) -> tuple[AnchoredSVM, bool]:
+        """The head's program on the rows as they are, and whether it needs a bridge to serve both domains."""
+        reading, strength = regions.reading, max(shift.differ, regions.aligned)
+        lam = self.lam_or(round(_LAM * shift.differ, 3)) if len(regions.of_rows) else 0.0
+        weights = reading.known.weights * factors[0, reading.known.labels]
+
+        def pose(rows: Reading) -> AnchoredSVM:
+            known = rows.known._replace(weights=weights)
+            return self.design.pose(space, known, rows.target, regions, strength, lam, self.C)
+
+        def misfit(program: AnchoredSVM) -> Tensor:
+            """The share of each domain's rows on which the anchor departs from the regions' own rule."""
+            wrong = ((program.rows @ program.anchor.T).argmax(1) != regions.scores.argmax(1)).float()
+            return torch.stack([x.mean() for x in wrong.tensor_split([len(weights)])])
+
+        program = pose(shift.plain)
+        return program, regions.aligned and needs_bridge(misfit(program), lambda: misfit(pose(reading)))
+
     def criterion(self, training: Any, calls: int) -> HeadLoss:
         return HeadLoss(training.program, self.row_loss)
 
@@ -160,16 +170,6 @@ class FrozenClassifier(Classifier):
         if self.head == "qp":
             head.start(training.program.solve(), training.classes)
         head.calibrate(*training.judged, training.classes)
-
-
-def _needs_bridge(plain: AnchoredSVM, aligned: AnchoredSVM, regions: LearnedRegions) -> bool:
-    """Whether the anchor departs from the regions' own rule on too many rows of either domain."""
-
-    def misfit(program: AnchoredSVM) -> Tensor:
-        wrong = ((program.rows @ program.anchor.T).argmax(1) != regions.scores.argmax(1)).float()
-        return torch.stack([x.mean() for x in wrong.tensor_split([-len(regions.of_rows)])])
-
-    return bool((misfit(plain) > misfit(aligned).clamp(max=MISFIT) + MISFIT).any())
 
 
 def _sampled(domains: Domains, generator: Generator, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:

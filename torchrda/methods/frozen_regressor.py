@@ -5,30 +5,31 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import mse_loss, pad
 
 from torchrda._matrix import Matrix, join, map_rows, read, stack
 from torchrda._pooling import rows_to_omit, shared_axes
 from torchrda._precision import FARTHEST, device_of, float64_device, on_float64_device
-from torchrda._statistics import sum_by
+from torchrda._statistics import shuffled, sum_by
 from torchrda.losses.heads import RidgeHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
-from torchrda.methods.base import UNADAPTED, Domains, Method, Training, sample
+from torchrda.methods.base import Domains, Method, Training, sample
 from torchrda.methods.batches import Batch, Batches, weighted_rows
 from torchrda.methods.drift import weigh_drift
 from torchrda.methods.head import HeadDesign
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.regions import KMeansRegions
 from torchrda.regions.base import Partition
-from torchrda.shift.bridge import MISFIT, Bridge
+from torchrda.shift.bridge import Bridge, needs_bridge
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.gain_offset import GainOffset
 from torchrda.shift.guard import reweight
+from torchrda.shift.labelled import Known
 from torchrda.space.components import Components
 
 _MAX_REGIONS = 64  # and one more for the labelled target rows
 _REGION_COMPONENTS = 32  # the leading ones, in which the regions lie
 _DRIFT_ROWS = 10_000  # of each domain, to which the alignment is fitted
-_SOURCE_ERROR = 3.0  # the factor by which a head for both domains may raise the source's squared error
 _ROWS_PER_REGION = 8  # source rows, on average and at least
 _ROWS_PER_COEFFICIENT = 10  # the most that the source counts for, beside labelled target rows
 
@@ -39,6 +40,11 @@ class Weighting(NamedTuple):
     partition: Partition
     weights: Tensor
     outcome: Outcome
+
+
+@dataclass(eq=False, kw_only=True)
+class _Solved(Training):
+    solved: tuple[Tensor, Tensor, float]  # the labels, row weights and ridge of the head's start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,57 +59,58 @@ class FrozenRegressor(Method):
     def _layers(self, width: int, num_classes: int) -> tuple[nn.Module, nn.Module]:
         return Components(), RidgeHead()
 
+    @torch.no_grad()
     def _prepare(self, predictor: Predictor, domains: Domains) -> Training:
         """Where the target was measured differently, a fit on aligned rows only labels them for the head."""
-        device = device_of(predictor)
+        body, head, device = predictor.body, predictor.head, device_of(predictor)
         alignment, drift = self._drift(domains, device)
-        if not drift:
-            return self._fit(predictor, domains)
-        first = self._fit(predictor, domains.aligned(alignment.to(device), device))
-        others = domains.target_sample(torch.Generator().manual_seed(self.seed))
-        target, labels = read(domains.target, others, device).to_dense(), domains.labels.cpu()
+        aligned = domains.aligned(alignment.to(device), device) if drift else domains
+        known = self._project(body, aligned)
+        training = self._fit(predictor, known, aligned.target)
+        if drift:
+            outcome = training.outcome.behind(drift)
+            training, bridge = self._fit_both(predictor, known, domains, alignment)
+            if bridge:
+                return replace(self, alignment=None)._bridged(predictor, domains, bridge, drift)
+            training.outcome = outcome
+        rows = training.batches.source.to(device)
+        if (narrow := body.narrow(rows, head.slopes())) is not rows:
+            head.start(narrow, *training.solved)  # the same solution
+            training.batches.source = narrow.cpu()
+        return training
 
-        def guess(rows: Matrix) -> Tensor:
-            return map_rows(lambda x: predictor.head(predictor.body(x)).detach().cpu(), rows, device)
+    def _fit(self, predictor: Predictor, known: Known, target: Matrix | None = None) -> _Solved:
+        """Solve the head. The `known` rows that have no weight are the target's labelled ones."""
+        rows, labels, weights = known
+        pool, few = weighted_rows(weights), torch.arange(len(weights), len(labels))
+        pool = torch.cat([pool, few.repeat(round(len(pool) / len(weights)))])
+        partition, factors, outcome = self.weigh(predictor.body, rows, weights, target)
+        solved = labels.to(rows), pad(weights, (0, len(few)), value=1).to(rows) * factors[partition.source]
+        ridge, batches = predictor.head.start(rows, *solved), Batches(rows.cpu(), labels, pool=pool)
+        return _Solved(predictor, batches, outcome, partition, factors, solved=(*solved, ridge))
 
-        guesses, error = guess(alignment(target)), (guess(domains.source) - labels).square().mean()
-        training = self._fit(predictor, domains._replace(target=None), (target, guesses))
-        misfit, later = (
-            (guess(target) - guesses).square().mean(),
-            (guess(domains.source) - labels).square().mean(),
-        )
-        if misfit > MISFIT * error or later > _SOURCE_ERROR * error:
-            bridge = Bridge().span(alignment, target)
-            return replace(self, alignment=None)._bridged(predictor, domains, bridge, drift)
-        findings = (*drift, *(x for x in first.outcome.findings if x.code not in UNADAPTED))
-        return replace(training, outcome=first.outcome._replace(adapted=True, findings=findings))
+    def _fit_both(
+        self, predictor: Predictor, known: Known, domains: Domains, alignment: GainOffset
+    ) -> tuple[_Solved, Bridge | None]:
+        """Teach a head that was fitted behind the `alignment` to do without it, or else give a bridge."""
+        generator, device = torch.Generator().manual_seed(self.seed), device_of(predictor)
+        kept, own = sample(domains.labels, generator), len(known.weights)
+        source = read(domains.source, kept, device)
+        target = read(domains.target, domains.target_sample(generator), device).to_dense()
+        model, bridge = nn.Sequential(predictor.body, predictor.head), Bridge().span(alignment, target)
+        guesses = model(source), model(alignment(target))
+        error = (guesses[0] - domains.labels[kept].to(device)).square().mean() + 1e-12
 
-    def _fit(
-        self, predictor: Predictor, domains: Domains, guessed: tuple[Tensor, Tensor] | None = None
-    ) -> Training:
-        """The `guessed` target rows and labels join the source once it has set the scaling."""
-        rows, labels, weights = self._project(predictor.body, domains)
-        if guessed:
-            own, more = len(weights), predictor.body(guessed[0]).clamp(-FARTHEST, FARTHEST)
-            rows, labels = (
-                torch.cat([x[:own], y.to(x), x[own:]]) for x, y in ((rows, more), (labels, guessed[1]))
-            )
-            weights = nn.functional.pad(
-                weights, (0, len(more)), value=HeadDesign.target_weight * own / len(more)
-            )
-            weights /= weights.mean()
-        pool = weighted_rows(weights)
-        if domains.labelled is not None:
-            few = torch.arange(len(weights), len(labels))
-            pool = torch.cat([pool, few.repeat(round(len(pool) / len(weights)))])
-        found = self.weigh(predictor.body, rows, weights, domains.target)
-        weights = nn.functional.pad(weights, (0, len(labels) - len(weights)), value=1).to(rows)
-        known = labels.to(rows), weights * found.weights[found.partition.source]
-        ridge = predictor.head.start(rows, *known)
-        if (narrow := predictor.body.narrow(rows, predictor.head.slopes().detach())) is not rows:
-            predictor.head.start(rows := narrow, *known, ridge)  # the same solution
-        batches = Batches(rows.cpu(), labels, pool=pool)
-        return Training(predictor, batches, found.outcome, found.partition, found.weights)
+        def misfit(*first: nn.Module) -> Tensor:
+            found = map(nn.Sequential(*first, model), (source, target))
+            return torch.stack([*map(mse_loss, found, guesses)]) / error
+
+        bridged, others = misfit(bridge), [x for x in (target, domains.labelled) if x is not None]
+        rows = torch.cat([map_rows(predictor.body, x, device) for x in others]).clamp(-FARTHEST, FARTHEST)
+        labels = torch.cat([known.labels[:own], guesses[1].to(known.labels), known.labels[own:]])
+        weights = pad(known.weights, (0, len(target)), value=HeadDesign.target_weight * own / len(target))
+        both = Known(torch.cat([known.rows[:own], rows]), labels, weights / weights.mean())
+        return self._fit(predictor, both), bridge if needs_bridge(misfit(), lambda: bridged) else None
 
     @torch.no_grad()
     def _drift(self, domains: Domains, device: torch.device) -> tuple[GainOffset, tuple[Finding, ...]]:
@@ -113,8 +120,7 @@ class FrozenRegressor(Method):
             return unused
         generator, device = torch.Generator().manual_seed(self.seed), float64_device(device)
         kept, others = (
-            torch.randperm(x.shape[0], generator=generator)[:_DRIFT_ROWS]
-            for x in (domains.source, domains.target)
+            shuffled(x.shape[0], generator, _DRIFT_ROWS) for x in (domains.source, domains.target)
         )
         rows = stack([read(domains.source, kept, device), read(domains.target, others, device)])
         if len(others) < 2 or not (always or (self.guard and not rows.is_sparse)):
@@ -128,7 +134,7 @@ class FrozenRegressor(Method):
             return weigh_drift(source, *known, target, few, generator, always=always)
 
     @torch.no_grad()
-    def _project(self, body: Components, domains: Domains) -> tuple[Tensor, Tensor, Tensor]:
+    def _project(self, body: Components, domains: Domains) -> Known:
         """Fit `body`. Give the components and labels of all labelled rows, and the weights of the source's.
 
         The head stores a covariance, so a source row that it would give away gets the weight 0.
@@ -147,7 +153,7 @@ class FrozenRegressor(Method):
         kept &= ~rows_to_omit(labels[:own, None].cpu(), generator)
         rows[:own] *= kept[:, None].to(rows)
         weights = domains.source_weights().cpu() * kept
-        return rows, labels, weights / weights.mean()
+        return Known(rows, labels, weights / weights.mean())
 
     @torch.no_grad()
     def weigh(self, body: Components, rows: Tensor, weights: Tensor, target: Matrix) -> Weighting:

@@ -68,11 +68,7 @@ class HeadLoss(nn.Module):
 
     def forward(self, weight: Tensor, rows: Tensor, places: Tensor) -> Tensor:
         """From the head's `weight` with the bias last, some `rows`, and their `places` in the program."""
-        if self.program.anchor.device != weight.device:
-            moved = {
-                x: getattr(self.program, x).to(weight.device) for x in ("labels", "label_shares", "anchor")
-            }
-            self.program = self.program._replace(**moved)
+        self.program = self.program.to(weight.device)
         risk = self.program.risks(ROW_LOSSES[self.row_loss](rows @ weight.T), places).mean()
         self.terms = {"risk": risk.detach()}
         return risk + self.program.penalty(weight)

@@ -1,6 +1,6 @@
 """A trained model, as one plain module."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple, Self
 
@@ -35,6 +35,11 @@ class Outcome(NamedTuple):
     lam: float
     geometry: str | None = None
     findings: tuple[Finding, ...] = ()
+
+    def behind(self, why: Sequence[Finding]) -> "Outcome":
+        """This outcome of a fit on rows that were aligned for the reasons `why`."""
+        rest = (x for x in self.findings if x.code not in ("no_shift", "low_coverage", "always_aligned"))
+        return self._replace(adapted=True, findings=(*why, *rest))
 
 
 class Predictor(FullPrecision):

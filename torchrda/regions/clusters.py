@@ -26,7 +26,7 @@ class LearnedRegions(NamedTuple):
         labels, label_shares: The two labels, and σ, their shares; (K, 2).
         beliefs: Each row's probabilities, (M, V).
         scores: The logits of the rule that drew the regions, for the known rows and then the target's.
-        aligned: The weight of the aligned reading.
+        reading, aligned: The reading that they come from, and whether that is the aligned one.
     """
 
     of_rows: Tensor
@@ -35,7 +35,8 @@ class LearnedRegions(NamedTuple):
     label_shares: Tensor
     beliefs: Tensor
     scores: Tensor
-    aligned: float
+    reading: Reading
+    aligned: bool
 
 
 class _Found(NamedTuple):
@@ -77,13 +78,10 @@ class RegionLearner:
 
     def learn(self, space: Space, shift: Shift, costs: Tensor) -> LearnedRegions:
         """`costs`, (2, V), are logarithms that join the scores of the known rows, and of the target's."""
-        weight = shift.weight
-        aligned = self._follow(space, shift, shift.aligned, costs) if shift.aligned and weight else None
-        if aligned and shift.odds < torch.inf and self._refuted(shift, aligned):
-            weight = 0.0
-        plain = aligned if aligned and weight == 1 else self._follow(space, shift, shift.plain, costs)
-        other = aligned or plain
-        scores, beliefs = plain.scores.lerp(other.scores, weight), plain.beliefs.lerp(other.beliefs, weight)
+        reading = shift.aligned if shift.aligned and shift.odds > 0 else shift.plain
+        scores, beliefs, parted = self._follow(space, shift, reading, costs)
+        if 0 < shift.odds < torch.inf and self._refuted(shift, parted):
+            scores, beliefs, _ = self._follow(space, shift, reading := shift.plain, costs)
 
         (chances, labels), count = beliefs.topk(2, dim=1), costs.shape[1]
         mixed = chances[:, 1] >= self.possible * chances[:, 0]
@@ -91,13 +89,13 @@ class RegionLearner:
         keys, of_rows = (labels[:, 0] * count + labels[:, 1]).unique(return_inverse=True)
         labels, totals = torch.stack([keys // count, keys % count], 1), sum_by(of_rows, chances, len(keys))
         mass, shares = region_mass(of_rows, len(keys)), totals / totals.sum(1, keepdim=True)
-        return LearnedRegions(of_rows, mass, labels, shares, beliefs, scores, weight)
+        return LearnedRegions(
+            of_rows, mass, labels, shares, beliefs, scores, reading, reading is shift.aligned
+        )
 
-    def _refuted(self, shift: Shift, found: _Found) -> bool:
+    def _refuted(self, shift: Shift, parted: float | None) -> bool:
         """Aligning spreads a target of few classes over all, so that its regions cut through clusters."""
-        if found.modularity is None:
-            return False
-        return _clusters(found.modularity) < self.fewest_clusters * _clusters(shift.modularity)
+        return parted is not None and _clusters(parted) < self.fewest_clusters * _clusters(shift.modularity)
 
     def _follow(self, space: Space, shift: Shift, reading: Reading, costs: Tensor) -> _Found:
         (known, labels, weights), target, graph, model, _, shares = reading

@@ -1,5 +1,6 @@
 """The alignment that stays in a predictor where one linear head cannot serve both domains."""
 
+from collections.abc import Callable
 from typing import Self
 
 import torch
@@ -9,8 +10,16 @@ from torchrda._pooling import without_lone_values
 from torchrda.functional import ordinary_limits
 from torchrda.shift.gain_offset import GainOffset
 
-MISFIT = 0.1  # what a head for both domains may add to the errors on either
+_MISFIT = 0.1  # what a head for both domains may lose
 _SURE = 4.0  # standard deviations
+
+
+def needs_bridge(alone: Tensor, bridged: Callable[[], Tensor]) -> bool:
+    """Whether one head `alone` serves the worse of the domains clearly less well than a `bridged` one.
+
+    Each gives a misfit in both domains, (2,): a share of the rows, or of a regression's squared error.
+    """
+    return bool(alone.max() > _MISFIT and alone.max() > bridged().max() + _MISFIT)
 
 
 class Bridge(GainOffset):

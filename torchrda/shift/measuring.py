@@ -21,7 +21,6 @@ from torchrda.shift.labelled import Known, join_labelled
 from torchrda.shift.source_model import SourceModel, fit_source_model
 from torchrda.space import Space
 
-_NEGLIGIBLE = 0.03  # a reading of less weight is not worth its time
 _NEAR_ROWS, _MOMENT_ROWS = 1000, 10_000  # of each domain; more would change little and cost time
 
 
@@ -56,7 +55,7 @@ class Shift(NamedTuple):
         modularity: How well the classes part the graph of the source's neighbours.
         trust: How far the plain reading follows the shares that the source model sees, from 0 to 1.
         distance: The target's distance from the source when it is aligned, over that when it is not.
-        odds: The log odds of the aligned reading.
+        odds: The log odds of the aligned reading. It is preferred if they are above 0.
     """
 
     plain: Reading
@@ -69,11 +68,6 @@ class Shift(NamedTuple):
     trust: float = 0.0
     distance: float = 1.0
     odds: float = -torch.inf
-
-    @property
-    def weight(self) -> float:
-        """That of the aligned reading."""
-        return counted(float(torch.tensor(self.odds).sigmoid()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,11 +159,6 @@ class Gauge:
         graph = space.neighbours(source.rows[marks], min(self.neighbours, len(marks) - 1), generator)
         shift = shift._replace(aligned=aligned, alignment=alignment, modularity=modularity(own[marks], graph))
         return shift._replace(distance=near / far, odds=odds)
-
-
-def counted(weight: float) -> float:
-    """The `weight` of the aligned reading, rounded where one of the two is not worth its time."""
-    return 1.0 if weight > 1 - _NEGLIGIBLE else weight if weight >= _NEGLIGIBLE else 0.0
 
 
 def _offset(source: Tensor, labels: Tensor, target: Tensor) -> float:

@@ -39,6 +39,11 @@ class AnchoredSVM(NamedTuple):
     lam: float
     C: float
 
+    def to(self, device: torch.device) -> "AnchoredSVM":
+        """With all that `risks` and `penalty` read on this `device`. The rows come in batches."""
+        labels, shares, anchor = (x.to(device) for x in (self.labels, self.label_shares, self.anchor))
+        return self._replace(labels=labels, label_shares=shares, anchor=anchor)
+
     def risks(self, losses: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
         """The λ-shift risk of each of these `rows`, from its `losses` for every label, (n, V) → (n,)."""
         return worst_case_loss(losses.gather(1, self.labels[rows]), self.label_shares[rows], lam=self.lam)

@@ -44,7 +44,8 @@ class Components(Scaling):
         counts = varying_counts(rows)
         sparse = counts.sum() < MOSTLY_ZERO * len(rows) * counts.count_nonzero()
         self.columns = commonest_columns(counts, _SPARSE_COLUMNS if sparse else len(counts))
-        rows = self._kept(self.fit_scale(rows, num_source, geometry, self.columns, y).scaled(rows)[0])
+        self.fit_scale(rows, num_source, geometry, counts > 0, self.columns, y)
+        rows = self._kept(self.scaled(rows)[0])
         most = min(most, _SPARSE_COMPONENTS) if sparse else most
         if y is None:
             most = min(most, max(most_axes(*rows.shape), 2 * classes))

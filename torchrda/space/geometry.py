@@ -39,18 +39,15 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
         return "embedding"
     sums = rows @ (~constant(rows)).float()
     histograms = ((sums[sums != 0] - 1).abs() < 0.01).all()  # counts, divided by their sum
-    rows = rows.index_select(1, commonest_columns(varying_counts(rows), _TRIAL_COLUMNS)).to_dense()
+    counts = varying_counts(rows)
+    kept = commonest_columns(counts, _TRIAL_COLUMNS)
+    rows, varying = rows.index_select(1, kept).to_dense(), counts[kept] > 0
 
     def trial(geometry: str) -> Tensor:
         """For each row, the share of its neighbours with its label, and whether a linear rule finds it."""
-        columns = torch.arange(rows.shape[1], device=rows.device)
+        scaling, columns = Scaling().to(rows.device), torch.arange(len(kept)).to(kept)
         given = without_lone_values(rows) if geometry == "table" else rows  # its scale ignores them
-        x = (
-            Scaling()
-            .to(rows.device)
-            .fit_scale(given, len(rows), geometry, columns, bend=False)
-            .scaled(given)[0]
-        )
+        x = scaling.fit_scale(given, len(rows), geometry, varying, columns, bend=False).scaled(given)[0]
         nearest = Neighbours(x, min(5, len(x) - 1), generator).nearest
         inverse, truth = (x @ x.T + 1 + _RIDGE * torch.eye(len(x)).to(x)).inverse(), one_hot(labels).to(x)
         left_out = (truth - inverse @ truth / inverse.diagonal()[:, None]).argmax(1)  # ridge without that row

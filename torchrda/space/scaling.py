@@ -45,16 +45,20 @@ class Scaling(DataSizedModule):
         rows: Tensor,
         num_source: int,
         geometry: str,
+        varying: Tensor,
         columns: Tensor,
         y: Any = None,
         *,
         bend: bool = True,
     ) -> Self:
-        """Fit on `rows`, the source's first. Of a table only these `columns` count. `y` is for regression."""
+        """Fit on `rows`, the source's first. `y` is for regression.
+
+        Only the columns that the mask `varying` marks count, and of a table only these `columns`.
+        """
         geometry = "table" if geometry == "signals" else geometry
         bend = bend and y is None  # a regression stays linear in its columns
         self.cosine, self.logarithm = geometry != "table", geometry == "counts"
-        self.scale = _varying(rows).float()
+        self.scale = varying.float()
         if geometry == "counts":
             values = (
                 rows.values()[self.scale[rows.indices()[1]] > 0]
@@ -144,14 +148,12 @@ def _column_statistics(rows: Tensor, numbers: Tensor | None, bend: bool) -> Tens
     return torch.stack([spread, mean, low, high, *caps.isfinite(), mode, width]).float()
 
 
-def _varying(rows: Tensor) -> Tensor:
-    """Whether at least five rows differ from each column's usual value, (D,)."""
-    return torch.lt(*lone_limits(rows)) & ~constant(rows)
-
-
 def varying_counts(rows: Tensor) -> Tensor:
-    """The number of values other than 0 in each column, (D,). One that is constant, or nearly, has none."""
-    return filled(rows) * _varying(rows)
+    """The number of values other than 0 in each column, (D,).
+
+    A column has none unless at least five rows differ from its usual value.
+    """
+    return filled(rows) * (torch.lt(*lone_limits(rows)) & ~constant(rows))
 
 
 def commonest_columns(counts: Tensor, most: int) -> Tensor:

@@ -42,14 +42,14 @@ class Space(DataSizedModule):
         """The first of the dense or sparse `rows` have `labels`. The first of those are the source's."""
         count = len(weights)
         self.geometry = choose_geometry(rows, labels[:count]) if geometry == "auto" else geometry
-        self.components.fit(rows, len(labels), self.geometry, generator, classes=int(labels.max()) + 1)
+        self.components.fit(rows, count, self.geometry, generator, classes=int(labels.max()) + 1)
         reduced, self.cosine, self.C = self.components(rows), 1.0, _C
         if not self.components.cosine:
             self.kernel, self.C = choose_flexibility(reduced[:count], labels[:count], weights, generator)
             self.cosine = len(self.components.columns) / (len(self.components.columns) + _HALF_COSINE)
         # Beside the scaling's own mean, one that held a lone value in full would give it away.
-        capped = self.project(without_lone_values(pick(rows, torch.arange(len(labels)).to(labels))))
-        capped = torch.cat([capped, self.kernel(reduced[len(labels) :])])
+        capped = self.project(without_lone_values(pick(rows, torch.arange(count).to(labels))))
+        capped = torch.cat([capped, self.kernel(reduced[count:])])
         variance, self.mean = torch.var_mean(capped, 0, correction=0)
         self.deviation = (variance + _WHITENING_RIDGE * variance.mean()).sqrt().clamp(min=1e-6)
         return self
