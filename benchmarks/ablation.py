@@ -26,6 +26,7 @@ from torchrda.methods.frozen_classifier import FrozenClassifier
 PARTS = {  # the attribute of the method that changes, and how
     "nothing (the default)": ("", {}),
     "the aligned reading": ("settings", {"alignment": None}),
+    "the plain reading": ("settings", {"alignment": "always"}),
     "its refutation": ("learner", {"fewest_clusters": 0}),
     "the estimate of class shares": ("gauge", {"em_steps": 0}),
     "the rows added to rare classes": ("gauge", {"prior_rows": 0}),

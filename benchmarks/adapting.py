@@ -12,7 +12,7 @@ import warnings
 import numpy as np
 import pandas as pd
 from datasets import REGRESSION, tasks
-from wide import two_lines
+from wide import scaled_apart
 from wide_runs import Pair, arguments, pairs
 
 from torchrda import runs
@@ -73,8 +73,10 @@ def main() -> None:
     warnings.simplefilter("ignore")
     for name in options.datasets:
         for pair, task in zip(pairs(name, seed=options.seed), tasks(name, seed=options.seed), strict=True):
-            simple = score(two_lines(task, options.seed), task.target_labels)
-            found.append({"data": name + ", RMSE" * (name in REGRESSION), "pairs": 1, "two lines": simple})
+            simple = score(scaled_apart(task, options.seed), task.target_labels)
+            found.append(
+                {"data": name + ", RMSE" * (name in REGRESSION), "pairs": 1, "per-domain scaling": simple}
+            )
             found[-1] |= measure(pair)
     table = pd.DataFrame(found)
     how = {name: "mean" if table[name].dtype == float else "sum" for name in table.columns[1:]}

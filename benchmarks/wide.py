@@ -1,4 +1,4 @@
-"""Every collection, as it is and thinned: the default beside source-only, the two-line baseline and skada.
+"""Every collection, as it is and thinned: the default beside source-only, per-domain scaling and skada.
 
 Each collection has its customary score: balanced accuracy for defects, RMSE for regression, and else
 accuracy. A task is harmed if it loses more than 3 points (or 3% of the RMSE) and two standard errors against
@@ -27,7 +27,7 @@ from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.preprocessing import scale
 
 
-def two_lines(task: Task, seed: int) -> np.ndarray:
+def scaled_apart(task: Task, seed: int) -> np.ndarray:
     """Standardise each domain by its own statistics, and fit a linear model."""
     source, target = (scale(x.toarray() if issparse(x) else x) for x in (task.source, task.target))
     model = (
@@ -46,14 +46,14 @@ def harmed(ours: pd.DataFrame, plain: pd.DataFrame, score: str) -> int:
 def main() -> None:
     options = arguments(__doc__, DEVELOPED + HELD_OUT, seeds=1)
     for title, group in ("developed on", DEVELOPED), ("held out", HELD_OUT):
-        print_head(title, "target", "source-only", "two lines", "skada CORAL", "default", "harmed")
+        print_head(title, "target", "source-only", "per-domain scaling", "skada CORAL", "default", "harmed")
         total = np.zeros(2, int)
         for dataset, condition in product([x for x in options.datasets if x in group], ("as-is", "thinned")):
             score, weights = customary(dataset), customary_weights(dataset)
             plain, ours = (with_settings(x, **weights) for x in (source_only, default))
             found = [
                 measure(method, dataset, range(options.seeds), condition).groupby("pair").mean()
-                for method in (plain, two_lines, skada_coral, ours)
+                for method in (plain, scaled_apart, skada_coral, ours)
             ]
             total += (count := (harmed(found[-1], found[0], score), len(found[0])))
             cells = [f"{each[score].mean():.{2 if score == 'rmse' else 1}f}" for each in found]

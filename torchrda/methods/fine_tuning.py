@@ -141,10 +141,14 @@ class FineTuning(EndToEndClassifier):
         predictor.outcome = outcome._replace(findings=(found, *outcome.findings))
 
     def _merit(self, predictor: Predictor, features: Domains) -> float | None:
-        """The guard's evidence on a model and its `features`, if there is a guard and a target."""
+        """The guard's evidence on a model and its `features`, if there is a guard and a target.
+
+        Rows are compared as the head reads them. A hinge parts the classes there, not in the raw features.
+        """
         if not self.guard or features.target is None or len(features.target) < 2:
             return None
         source, labels, target, scores = self._view(predictor, features)
+        source, target = (map_rows(predictor.embed, x, x.device) for x in (source, target))
         return reverse_accuracy(source, labels, target, scores.argmax(1))
 
     def _view(self, predictor: Predictor, features: Domains) -> tuple[Tensor, Tensor, Tensor, Tensor]:
