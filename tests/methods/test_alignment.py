@@ -171,6 +171,35 @@ def test_a_regressions_scaling_comes_from_the_source_alone():
     torch.testing.assert_close(adapted.predictor_.body.centre, plain.predictor_.body.centre)
 
 
+def test_labelled_rows_can_teach_a_column_that_is_constant_in_the_source():
+    rng, labels = np.random.default_rng(0), np.arange(500) % 2
+    source, target = rng.normal(size=(2, 500, 6))
+    source[:, 5], target[:, 5] = 0, target[:, 5] + 6 * labels
+    few = {"X_labelled": target[:100], "y_labelled": labels[:100]}
+    model = LambdaShiftClassifier().fit(source, labels, target[100:], **few)
+    assert model.score(target[100:], labels[100:]) > 0.95
+
+
+def test_a_large_target_lets_a_regression_store_no_more_axes_of_a_wide_source():
+    rng = np.random.default_rng(0)
+    hidden = rng.normal(size=(340, 3))
+    rows = hidden @ rng.normal(size=(3, 200)) + 0.1 * rng.normal(size=(340, 200))
+    labels = hidden[:40, 0] + rng.normal(size=40)
+    model = LambdaShiftRegressor().fit(rows[:40], labels, rows[40:] + rng.normal(size=200))
+    assert "drift" in dict(model.outcome_.findings) and model.predictor_.alignment is None
+    assert model.predictor_.body.basis.shape[1] <= 21
+
+
+@pytest.mark.parametrize("wild", ["label", "value"])
+def test_a_wild_source_row_does_not_decide_on_a_bridge(wild):
+    rng, slopes = np.random.default_rng(0), np.array([1, -2, 3])
+    source, target, later = (20 + rng.normal(size=(400, 3)) @ np.triu(np.ones((3, 3))) for _ in range(3))
+    labels = source @ slopes + 0.3 * rng.normal(size=400)
+    (labels if wild == "label" else source[0])[0] = 9999
+    model = LambdaShiftRegressor().fit(source, labels, target * [1, 1, 10])
+    assert min(model.score(rows, later @ slopes) for rows in (later * [1, 1, 10], later)) > 0.98
+
+
 def test_a_regression_keeps_a_true_change_of_the_labels():
     rng = np.random.default_rng(0)
     (source, labels), (target, truth) = spectra(rng), spectra(rng, 1.5)

@@ -148,7 +148,9 @@ class FineTuning(EndToEndClassifier):
         if not self.guard or features.target is None or len(features.target) < 2:
             return None
         source, labels, target, scores = self._view(predictor, features)
-        source, target = (map_rows(predictor.embed, x, x.device) for x in (source, target))
+        source, target = (
+            map_rows(predictor.embed, x, x.device) for x in (source, predictor._aligned(target, "target"))
+        )
         return reverse_accuracy(source, labels, target, scores.argmax(1))
 
     def _view(self, predictor: Predictor, features: Domains) -> tuple[Tensor, Tensor, Tensor, Tensor]:

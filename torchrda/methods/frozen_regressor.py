@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss, pad
+from torch.nn.functional import pad
 
 from torchrda._matrix import Matrix, join, map_rows, read, stack
 from torchrda._pooling import rows_to_omit, shared_axes
 from torchrda._precision import FARTHEST, device_of, float64_device, on_float64_device
 from torchrda._statistics import shuffled, sum_by
+from torchrda.functional import ordinary_limits
 from torchrda.losses.heads import RidgeHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
 from torchrda.methods.base import Domains, Method, Training, sample
@@ -74,17 +75,19 @@ class FrozenRegressor(Method):
                 return replace(self, alignment=None)._bridged(predictor, domains, bridge, drift)
             training.outcome = outcome
         rows = training.batches.source.to(device)
-        if (narrow := body.narrow(rows, head.slopes())) is not rows:
+        if (narrow := body.narrow(rows, head.slopes(), len(known.rows))) is not rows:
             head.start(narrow, *training.solved)  # the same solution
             training.batches.source = narrow.cpu()
         return training
 
-    def _fit(self, predictor: Predictor, known: Known, target: Matrix | None = None) -> _Solved:
-        """Solve the head. The `known` rows that have no weight are the target's labelled ones."""
+    def _fit(
+        self, predictor: Predictor, known: Known, target: Matrix | None = None, guessed: int = 0
+    ) -> _Solved:
+        """Solve the head. The `known` rows are the source's, `guessed` ones, and any without weights."""
         rows, labels, weights = known
         pool, few = weighted_rows(weights), torch.arange(len(weights), len(labels))
         pool = torch.cat([pool, few.repeat(round(len(pool) / len(weights)))])
-        partition, factors, outcome = self.weigh(predictor.body, rows, weights, target)
+        partition, factors, outcome = self.weigh(predictor.body, rows, weights, target, guessed)
         solved = labels.to(rows), pad(weights, (0, len(few)), value=1).to(rows) * factors[partition.source]
         ridge, batches = predictor.head.start(rows, *solved), Batches(rows.cpu(), labels, pool=pool)
         return _Solved(predictor, batches, outcome, partition, factors, solved=(*solved, ridge))
@@ -95,22 +98,25 @@ class FrozenRegressor(Method):
         """Teach a head that was fitted behind the `alignment` to do without it, or else give a bridge."""
         generator, device = torch.Generator().manual_seed(self.seed), device_of(predictor)
         kept, own = sample(domains.labels, generator), len(known.weights)
-        source = read(domains.source, kept, device)
+        source, counted = read(domains.source, kept, device).to_dense(), known.weights[kept].to(device)
+        source = source.clamp(*ordinary_limits(source))
         target = read(domains.target, domains.target_sample(generator), device).to_dense()
         model, bridge = nn.Sequential(predictor.body, predictor.head), Bridge().span(alignment, target)
         guesses = model(source), model(alignment(target))
-        error = (guesses[0] - domains.labels[kept].to(device)).square().mean() + 1e-12
+        error = (counted * (guesses[0] - known.labels[kept].to(source)).square()).mean() + 1e-12
 
         def misfit(*first: nn.Module) -> Tensor:
-            found = map(nn.Sequential(*first, model), (source, target))
-            return torch.stack([*map(mse_loss, found, guesses)]) / error
+            whole = nn.Sequential(*first, model)
+            gaps = counted * (whole(source) - guesses[0]).square(), (whole(target) - guesses[1]).square()
+            return torch.stack([x.mean() for x in gaps]) / error
 
         bridged, others = misfit(bridge), [x for x in (target, domains.labelled) if x is not None]
         rows = torch.cat([map_rows(predictor.body, x, device) for x in others]).clamp(-FARTHEST, FARTHEST)
         labels = torch.cat([known.labels[:own], guesses[1].to(known.labels), known.labels[own:]])
         weights = pad(known.weights, (0, len(target)), value=HeadDesign.target_weight * own / len(target))
         both = Known(torch.cat([known.rows[:own], rows]), labels, weights / weights.mean())
-        return self._fit(predictor, both), bridge if needs_bridge(misfit(), lambda: bridged) else None
+        training = self._fit(predictor, both, guessed=len(target))
+        return training, bridge if needs_bridge(misfit(), lambda: bridged) else None
 
     @torch.no_grad()
     def _drift(self, domains: Domains, device: torch.device) -> tuple[GainOffset, tuple[Finding, ...]]:
@@ -156,8 +162,10 @@ class FrozenRegressor(Method):
         return Known(rows, labels, weights / weights.mean())
 
     @torch.no_grad()
-    def weigh(self, body: Components, rows: Tensor, weights: Tensor, target: Matrix) -> Weighting:
-        """Place regions among the `body`'s `rows`. Those beyond the `weights` are the target's."""
+    def weigh(
+        self, body: Components, rows: Tensor, weights: Tensor, target: Matrix, guessed: int
+    ) -> Weighting:
+        """Place regions among the `rows`. Those beyond the `weights` are labelled target rows."""
         weights, device = weights.to(rows.device), rows.device
         left, leading = rows[:, :_REGION_COMPONENTS], lambda x: body(x)[:, :_REGION_COMPONENTS].clone()
         right = left[:0] if target is None else map_rows(leading, target, device)
@@ -165,7 +173,7 @@ class FrozenRegressor(Method):
         if len(right) and not found.outcome.adapted:  # the regions too must be those of the source alone
             found = self._weigh(left, weights, right[:0])._replace(outcome=found.outcome)
         if few := len(rows) - len(weights):
-            share = few / (few + min(len(weights), _ROWS_PER_COEFFICIENT * (rows.shape[1] + 1)))
+            share = few / (few + min(len(weights) - guessed, _ROWS_PER_COEFFICIENT * (rows.shape[1] + 1)))
             found.weights.mul_((1 - share) * len(rows) / len(weights))[-1] = share * len(rows) / few
             findings = (*found.outcome.findings, finding("labelled_weight", rows=few, share=share))
             found = found._replace(outcome=found.outcome._replace(findings=findings))

@@ -35,8 +35,9 @@ class Components(Scaling):
         *,
         most: int = _COMPONENTS,
         classes: int = 0,
+        labelled: int = 0,
     ) -> Self:
-        """Fit on dense or sparse `rows`, the source's first. `y` holds a regression's labels.
+        """Fit on dense or sparse `rows`, the source's first. `y` and `labelled` are as in `fit_scale`.
 
         A regression gets every axis, so it must `narrow` them before they are stored. Two for each of the
         `classes` are kept in any case, which matters only where those are too small for a run.
@@ -44,7 +45,7 @@ class Components(Scaling):
         counts = varying_counts(rows)
         sparse = counts.sum() < MOSTLY_ZERO * len(rows) * counts.count_nonzero()
         self.columns = commonest_columns(counts, _SPARSE_COLUMNS if sparse else len(counts))
-        self.fit_scale(rows, num_source, geometry, counts > 0, self.columns, y)
+        self.fit_scale(rows, num_source, geometry, counts > 0, self.columns, y, labelled=labelled)
         rows = self._kept(self.scaled(rows)[0])
         most = min(most, _SPARSE_COMPONENTS) if sparse else most
         if y is None:
@@ -57,9 +58,12 @@ class Components(Scaling):
             self.centre = rows.sum(0).to_dense() / len(rows) @ self.basis
         return self
 
-    def narrow(self, rows: Tensor, slopes: Tensor) -> Tensor:
-        """Keep the leading axes that may be stored, and the `slopes`. Give these projected `rows` anew."""
-        most = most_axes(len(rows), len(self.columns))
+    def narrow(self, rows: Tensor, slopes: Tensor, fitted: int) -> Tensor:
+        """Keep the `slopes`, and the leading axes that may be stored after a fit on `fitted` rows.
+
+        It gives these projected `rows` anew.
+        """
+        most = most_axes(fitted, len(self.columns))
         if most >= rows.shape[1]:
             return rows
         kept = torch.block_diag(torch.eye(most).to(rows), normalize(slopes[most:, None], dim=0))

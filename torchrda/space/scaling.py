@@ -50,10 +50,13 @@ class Scaling(DataSizedModule):
         y: Any = None,
         *,
         bend: bool = True,
+        labelled: int = 0,
     ) -> Self:
         """Fit on `rows`, the source's first. `y` is for regression.
 
-        Only the columns that the mask `varying` marks count, and of a table only these `columns`.
+        Only the columns that the mask `varying` marks count, and of a table only these `columns`. So many
+        `labelled` target rows follow the source. They scale only a column that is constant in it. Else an
+        offset would drown the classes.
         """
         geometry = "table" if geometry == "signals" else geometry
         bend = bend and y is None  # a regression stays linear in its columns
@@ -69,10 +72,15 @@ class Scaling(DataSizedModule):
             self.unit = mean_near(values, values.median()[None])[0].nan_to_num(1).clamp(max=1)
             self.scale *= 1 + ((1 + len(rows)) / (1 + filled(rows))).log()
         elif geometry == "table":
-            blocks = (rows.index_select(1, block).to_dense()[:num_source] for block in columns.split(256))
+
+            def statistics(block: Tensor) -> Tensor:
+                values = rows.index_select(1, block).to_dense()[: num_source + labelled]
+                own = _column_statistics(values[:num_source], y, bend)
+                return own.where(own[0] > 0, _column_statistics(values, y, bend)) if labelled else own
+
             found = self.scale.new_zeros(8, len(self.scale))
             found[7] = 1
-            found[:, columns] = torch.cat([_column_statistics(block, y, bend) for block in blocks], 1)
+            found[:, columns] = torch.cat([*map(statistics, columns.split(256))], 1)
             spread, self.centre, self.limits, self.clip = found[0], found[1], found[2:4], found[4:6] > 0
             self.bend = found[6:] if bend else found[0, :0]
             self.scale = torch.where(spread > 0, 1 / (spread * spread.count_nonzero().sqrt()), 0)

@@ -42,7 +42,8 @@ class Space(DataSizedModule):
         """The first of the dense or sparse `rows` have `labels`. The first of those are the source's."""
         count = len(weights)
         self.geometry = choose_geometry(rows, labels[:count]) if geometry == "auto" else geometry
-        self.components.fit(rows, count, self.geometry, generator, classes=int(labels.max()) + 1)
+        classes, few = int(labels.max()) + 1, len(labels) - count
+        self.components.fit(rows, count, self.geometry, generator, classes=classes, labelled=few)
         reduced, self.cosine, self.C = self.components(rows), 1.0, _C
         if not self.components.cosine:
             self.kernel, self.C = choose_flexibility(reduced[:count], labels[:count], weights, generator)
