@@ -1,7 +1,7 @@
-"""The default beside scikit-learn's models on the three tables, all trained on the whole source."""
+"""The default beside scikit-learn's models on three tables, all trained on the whole source."""
 
 import numpy as np
-from datasets import LABELS, REGRESSION, tasks
+from datasets import tasks
 from measure import estimator, fit_once, print_head, print_row
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -28,7 +28,7 @@ def scores(fit, task):
 
 if __name__ == "__main__":
     print_head("data", "model", "accuracy", "worst pair", "balanced", "AUC")
-    for dataset in (name for name in LABELS if name not in REGRESSION):
+    for dataset in "heart", "weather", "defects":
         for name, fit in MODELS.items():
             found = 100 * np.array([scores(fit, task) for task in tasks(dataset)])
             means = found.mean(0)
