@@ -12,10 +12,10 @@ from torchrda.methods.frozen_classifier import FrozenClassifier
 REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data": "inexact" for kind in ("dense", "sparse")}
 
 
-def domains(names=("cat", "dog", "owl"), count=240):
+def domains(names=("cat", "dog", "owl"), count=240, move=0.4, offset=1):
     rng = np.random.default_rng(0)
     means, index = 0.7 * rng.normal(size=(len(names), 70)), np.arange(count) % len(names)
-    moved = means + 0.25 * (np.roll(means, 1, 0) - means) + 2 * rng.normal(size=70)
+    moved = means + move * (np.roll(means, 1, 0) - means) + offset * rng.normal(size=70)
     source, target = (centres[index] + rng.normal(size=(count, 70)) for centres in (means, moved))
     return source, np.array(names)[index], target
 
@@ -30,12 +30,19 @@ def test_scikit_learns_checks(monkeypatch):
 
 def test_it_adapts_and_predicts_unseen_rows():
     source, labels, target = domains()
-    model = LambdaShiftClassifier().fit(source, labels, X_target=target[:180])
+    model = LambdaShiftClassifier(geometry="embedding").fit(source, labels, X_target=target[:180])
     model = pickle.loads(pickle.dumps(model))
     unseen = target[180:], labels[180:]
-    assert model.score(*unseen) > 0.9 > 0.8 > LambdaShiftClassifier().fit(source, labels).score(*unseen)
+    assert model.score(*unseen) > LambdaShiftClassifier().fit(source, labels).score(*unseen) + 0.05
     assert model.decisions_
     assert 0 <= model.lam_ <= 0.2
+
+
+def test_the_head_follows_its_regions_under_a_large_offset():
+    source, labels, target = domains(move=0.25, offset=2)
+    model = LambdaShiftClassifier().fit(source, labels, X_target=target[:180])
+    unseen = target[180:], labels[180:]
+    assert model.score(*unseen) > 0.9 > 0.8 > LambdaShiftClassifier().fit(source, labels).score(*unseen)
 
 
 @pytest.mark.slow

@@ -149,7 +149,7 @@ def test_labelled_rows_under_a_huge_offset_do_no_harm(count, seed):
     source, labels, target, truth = domains(drift=0, seed=seed)
     few = {"X_labelled": target[:count] + 1000, "y_labelled": truth[:count]}
     model = LambdaShiftClassifier().fit(source, labels, target[count:] + 1000, **few)
-    assert min(model.score(target[count:] + 1000, truth[count:]), model.score(source, labels)) > 0.9
+    assert min(model.score(target[count:] + 1000, truth[count:]), model.score(source, labels)) > 0.93
 
 
 def test_where_one_domains_class_lies_on_the_others_the_domain_can_be_told():

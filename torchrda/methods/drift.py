@@ -12,10 +12,10 @@ from torchrda._pooling import levelled
 from torchrda.losses.heads import RidgeHead
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.gain_offset import GainOffset
+from torchrda.shift.measuring import DECISIVE
 from torchrda.space.components import Components
 
 _EVEN_RATIO, _STEEPNESS = 2.2, 8.0  # both readings count equally where aligning divides the distance by 2.2
-_SURE = 3.5  # log odds beyond which the other reading is dropped
 _COMPONENTS = 64
 _LARGEST_TILT = 1.5  # in standard deviations of the predictions
 
@@ -62,8 +62,8 @@ def weigh_drift(
         least = (head(rows) - labels).square().mean() + 1e-12
         variances = errors.clamp(min=least).minimum(least * errors.new_tensor([torch.inf, 9]))
         odds -= len(few) / 2 * (errors / variances + variances.log()).diff()[0]
-    weight = 1.0 if always or odds > _SURE else float(odds.sigmoid())
-    if odds < -_SURE and not always:
+    weight = 1.0 if always or odds > DECISIVE else float(odds.sigmoid())
+    if odds < -DECISIVE and not always:
         return GainOffset().to(source.device), ()
     alignment.gain = 1 + weight * (alignment.gain - 1)
     alignment.offset = alignment.centre.lerp(alignment.offset, weight)

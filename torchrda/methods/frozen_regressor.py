@@ -102,12 +102,12 @@ class FrozenRegressor(Method):
         source = source.clamp(*ordinary_limits(source))
         target = read(domains.target, domains.target_sample(generator), device).to_dense()
         model, bridge = nn.Sequential(predictor.body, predictor.head), Bridge().span(alignment, target)
-        guesses = model(source), model(alignment(target))
+        guesses = [map_rows(model, x, device) for x in (source, alignment(target))]
         error = (counted * (guesses[0] - known.labels[kept].to(source)).square()).mean() + 1e-12
 
         def misfit(*first: nn.Module) -> Tensor:
-            whole = nn.Sequential(*first, model)
-            gaps = counted * (whole(source) - guesses[0]).square(), (whole(target) - guesses[1]).square()
+            left, right = (map_rows(nn.Sequential(*first, model), x, device) for x in (source, target))
+            gaps = counted * (left - guesses[0]).square(), (right - guesses[1]).square()
             return torch.stack([x.mean() for x in gaps]) / error
 
         bridged, others = misfit(bridge), [x for x in (target, domains.labelled) if x is not None]
@@ -118,7 +118,6 @@ class FrozenRegressor(Method):
         training = self._fit(predictor, both, guessed=len(target))
         return training, bridge if needs_bridge(misfit(), lambda: bridged) else None
 
-    @torch.no_grad()
     def _drift(self, domains: Domains, device: torch.device) -> tuple[GainOffset, tuple[Finding, ...]]:
         """The built-in alignment. It has a finding if it counts."""
         always, unused = self.alignment == "always", (GainOffset(), ())
@@ -139,7 +138,6 @@ class FrozenRegressor(Method):
         with torch.autocast(device.type, enabled=False):
             return weigh_drift(source, *known, target, few, generator, always=always)
 
-    @torch.no_grad()
     def _project(self, body: Components, domains: Domains) -> Known:
         """Fit `body`. Give the components and labels of all labelled rows, and the weights of the source's.
 
@@ -161,7 +159,6 @@ class FrozenRegressor(Method):
         weights = domains.source_weights().cpu() * kept
         return Known(rows, labels, weights / weights.mean())
 
-    @torch.no_grad()
     def weigh(
         self, body: Components, rows: Tensor, weights: Tensor, target: Matrix, guessed: int
     ) -> Weighting:

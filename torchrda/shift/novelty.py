@@ -16,11 +16,10 @@ from torchrda._pooling import mean_near
 from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, thinned, unit_rows
 from torchrda.shift.bridge import Bridge
-from torchrda.shift.measuring import Shift
+from torchrda.shift.measuring import DECISIVE, Shift
 from torchrda.space import Space
 
 STRAYS = 0.015  # the share of known rows that may be taken for new ones
-_POSSIBLE = -3.5  # the log odds of the aligned reading from which the screen tries it too
 _COMPONENTS = 64
 _DOUBTFUL, _NEW, _REMOTE = 0.2, 0.43, 0.6  # degrees of remoteness
 _TAIL = 0.5  # the remote rows that a shift brings with each doubtful one
@@ -103,7 +102,7 @@ class ScreenedSpace(Space):
     def watch(self, shift: Shift, target: Tensor) -> Tensor:
         """Fit the screen to the `target`'s features. Give a mask of its rows in groups of new ones."""
         known, bridges = shift.plain.known, [Bridge().to(target.device)]
-        if shift.alignment and shift.odds > _POSSIBLE:
+        if shift.alignment and shift.odds > -DECISIVE:
             bridges.append(Bridge().span(shift.alignment, target.to_dense()))
         views, kept = [self.components(x(target)) for x in bridges], known.weights > 0
         source = known.rows[kept, : views[0].shape[1]], known.labels[kept]
