@@ -19,7 +19,7 @@ from torchrda.regions.clusters import LearnedRegions, RegionLearner
 from torchrda.shift.bridge import Bridge, needs_bridge
 from torchrda.shift.class_shares import class_factors
 from torchrda.shift.measuring import Gauge, Reading, Shift
-from torchrda.shift.novelty import ScreenedSpace
+from torchrda.shift.novelty import Screen, ScreenedSpace
 from torchrda.solvers.anchored import AnchoredSVM
 from torchrda.space import Space
 from torchrda.space.geometry import Geometry
@@ -49,6 +49,7 @@ class FrozenClassifier(Classifier):
 
     name, steps, batch_size, aligns = "frozen classifier", 100, 1024, True
     gauge: ClassVar = Gauge()
+    screen: ClassVar = Screen()
     learner: ClassVar = RegionLearner()
     design: ClassVar = HeadDesign()
     bridges: ClassVar = True  # whether an alignment may stay in the predictor
@@ -108,11 +109,11 @@ class FrozenClassifier(Classifier):
         align = {"auto": None if self.guard else False, "always": True}.get(str(self.alignment), False)
         shift = self.gauge.measure(space, rows, labels, weights, generator, align=align)
         target = pick(rows, torch.arange(len(labels), len(rows)).to(labels))
-        new = space.watch(shift, target)
+        new = space.watch(self.screen, shift, target)
         if self.unknown is not None and new.any():
             kept = torch.cat([new.new_ones(len(labels)), ~new]).nonzero()[:, 0]
             shift = self.gauge.measure(space, pick(rows, kept), labels, weights, generator, align=align)
-            new = space.watch(shift, target)
+            new = space.watch(self.screen, shift, target)
         if not self.guard and len(shift.plain.target):
             even = torch.ones_like(shift.plain.shares) / len(shift.plain.shares)
             plain = shift.plain._replace(shares=even)

@@ -83,9 +83,10 @@ class Gauge:
         em_steps: Of the estimate of the shares. At convergence, it would take every error of the source model
             for a change of shares.
         mimicry: An offset can pass for a change of shares whose square is this many times its own.
-        nearness, offset_odds, overlap_odds, signal_odds: The log odds of the aligned reading are
-            −nearness · log distance + offset_odds · log offset − overlap_odds · overlap, plus `signal_odds`
-            for signals, since sensors differ in gain and offset far more often than other sources of data.
+        nearness, offset_odds, overlap_odds: The log odds of the aligned reading are −nearness · log distance
+            + offset_odds · log offset − overlap_odds · overlap + log(differ · (1 − trust) · spread).
+        signal_odds: Added for signals, since sensors differ in gain and offset far more often than other
+            sources of data do.
     """
 
     neighbours: int = 5
@@ -93,10 +94,10 @@ class Gauge:
     prior_rows: float = 60.0
     em_steps: int = 2
     mimicry: float = 1.5
-    nearness: float = 20.0
-    offset_odds: float = 0.8
+    nearness: float = 10.0
+    offset_odds: float = 0.5
     overlap_odds: float = 8.0
-    signal_odds: float = 9.0
+    signal_odds: float = 8.0
 
     def measure(
         self,
@@ -132,7 +133,7 @@ class Gauge:
             return Shift(plain, overlap=overlap)
 
         points, others = space.points(source.rows), space.points(target)
-        differ, offset = domains_differ(points, others, generator), _offset(points, own, others)
+        differ, (offset, spread) = domains_differ(points, others, generator), _moves(points, own, others)
         seen = estimate_class_shares(plain.model.logits(target), before, steps=self.em_steps)
         change = float((seen - before).abs().sum() / 2) ** 2
         trust = differ * (1 - overlap) * change**2 / (change**2 + (self.mimicry * offset) ** 2 + 1e-12)
@@ -155,15 +156,27 @@ class Gauge:
         )
         odds = self.nearness * log(far / near) + self.offset_odds * log(offset + 0.01)
         odds += self.signal_odds * (space.geometry == "signals") - self.overlap_odds * overlap
-        odds += log(differ * (1 - trust) + 1e-9)  # the domains differ, and not by their class shares
+        # The domains differ, but not by their class shares, and the target holds several classes.
+        odds += log(differ * (1 - trust) * spread + 1e-9)
         odds = torch.inf if align else odds + aligned.likelihood - plain.likelihood
         graph = space.neighbours(source.rows[marks], min(self.neighbours, len(marks) - 1), generator)
         shift = shift._replace(aligned=aligned, alignment=alignment, modularity=modularity(own[marks], graph))
         return shift._replace(distance=near / far, odds=odds)
 
 
-def _offset(source: Tensor, labels: Tensor, target: Tensor) -> float:
+def _moves(source: Tensor, labels: Tensor, target: Tensor) -> tuple[float, float]:
+    """The offset, and the spread.
+
+    The spread is the share of the target's variance that lies along the gaps between the source's classes,
+    over that share within a class. It is about 1 for a target of one class, wherever that has moved.
+    """
     centre, sizes = source.mean(0), labels.bincount()
-    means = sum_by(labels, source, len(sizes)) / sizes[:, None] - centre
-    rest = beyond_span((target.mean(0) - centre).double(), means.double())
-    return float(rest.square().sum() / source.var(0, correction=0).sum().clamp(min=1e-12))
+    means = sum_by(labels, source, len(sizes)) / sizes[:, None]
+    rest = beyond_span((target.mean(0) - centre).double(), (means - centre).double())
+    axes = torch.linalg.svd(means - means.mean(0), full_matrices=False).Vh[: len(sizes) - 1]
+    between, within = (
+        ((x @ axes.T).square().sum() + 1e-12) / (x.square().sum() + 1e-12)
+        for x in (target - target.mean(0), source - means[labels])
+    )
+    total = source.var(0, correction=0).sum().clamp(min=1e-12)
+    return float(rest.square().sum() / total), float(between / within)

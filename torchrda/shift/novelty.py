@@ -5,6 +5,7 @@ scale where 0 is a typical row of that class and 1 is as far as the other classe
 known rows out, so that there are fewer the more remote they are. New classes form a second heap instead.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -14,24 +15,15 @@ from torchrda._modules import DataSizedModule, exporting
 from torchrda._neighbours import averaged_sample
 from torchrda._pooling import mean_near
 from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, thinned, unit_rows
+from torchrda._statistics import kmeans, nearest_centre, sum_by, thinned, unit_rows
 from torchrda.shift.bridge import Bridge
 from torchrda.shift.measuring import DECISIVE, Shift
 from torchrda.space import Space
 
 STRAYS = 0.015  # the share of known rows that may be taken for new ones
 _COMPONENTS = 64
-_DOUBTFUL, _NEW, _REMOTE = 0.2, 0.43, 0.6  # degrees of remoteness
-_TAIL = 0.5  # the remote rows that a shift brings with each doubtful one
-_LEAST_SHARE, _LEAST_ROWS = 0.02, 2  # of remote rows beyond those
-_USUAL = 0.7, 0.9  # quantiles of the source's rows' distances
-_MARGIN, _WIDE = 0.1, 0.65  # a new row lies so far beyond the first, and the second is at most so remote
-_CLEAR, _OVERLAP = 0.02, 6.0  # the overlap up to which classes are clear, and the weight of any more
-_SHIFTED = 0.1  # the remoteness of a typical target row from which there is a shift
-_ROUNDS, _CORE = 2, 1 / 3
-_NEAREST, _REACH = 0.1, 0.4  # core rows lie at most so far beyond this nearest share of all rows
+_NEAREST = 0.1  # this share of the rows, the nearest to the classes, shows how far a shift has moved all
 _ROWS_A_CENTRE, _MOST_CENTRES = 8, 192
-_SAME_GROUP = 0.6  # the remoteness between two new clusters up to which they are one group
 _SHARPNESS = 30.0  # remoteness → logit
 
 
@@ -92,6 +84,114 @@ class Novelty(DataSizedModule):
         return (_distances(points, self.classes).square() + self.cosine * lack).sqrt()
 
 
+class _Placed(NamedTuple):
+    """The rows of one domain among the classes."""
+
+    rows: Tensor  # a sample of them
+    centres: Tensor  # of the classes, moved toward their rows
+    distances: Tensor  # from each averaged row to the nearest of them
+    typical: Tensor  # that of a row which surely belongs to its class
+    others: Tensor  # the mean distance from a row to the other classes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Screen:
+    """Looks for a second heap of remote rows, and fits a `Novelty` to it.
+
+    Args:
+        doubtful, new, remote: Degrees of remoteness. Clusters of new rows that are `remote` from each other
+            are separate groups.
+        tail: The remote rows that a shift brings with each doubtful one.
+        least_share: Of the rows, that a second heap holds beyond that tail.
+        usual: This share of the source's own rows is at most `remote`, however wide its classes are.
+        clear, overlap_weight: The overlap up to which classes are clear, and the weight of any more. The more
+            they overlap, the more it takes to show a new class.
+        reach: Rows surely belong to a class up to this remoteness, counted from the nearest ones.
+        shifted: The remoteness of a typical target row from which there is a shift.
+    """
+
+    doubtful: float = 0.2
+    new: float = 0.43
+    remote: float = 0.6
+    tail: float = 0.5
+    least_share: float = 0.02
+    usual: float = 0.9
+    clear: float = 0.02
+    overlap_weight: float = 6.0
+    reach: float = 0.4
+    shifted: float = 0.1
+
+    def fit(
+        self, source: Tensor, labels: Tensor, views: list[Tensor], *, cosine: float, overlap: float
+    ) -> tuple[Novelty, int]:
+        """From the components of labelled rows, and `views` of the target: as it is, and maybe aligned.
+
+        It also gives the view that decided, which is the one that brings the classes' own rows closest to
+        them. `cosine` is as in `Space`, and `overlap` as in `SourceModel`.
+        """
+        generator, sizes, shown = torch.Generator().manual_seed(0), labels.bincount(), len(views[0]) > 1
+        anchors = unit_rows(sum_by(labels, _points(source, cosine), len(sizes)) / sizes[:, None], cosine)
+        own = self._place(source, anchors, cosine, generator)
+        placed = [self._place(rows, anchors, cosine, generator) for rows in views] if shown else [own]
+        judged = [self._judge(each, own, overlap) for each in placed]
+        # An alignment can hide new rows among the classes. Without a shift to undo, it must not overrule them.
+        stands = judged[0][0].any() and placed[0].typical < own.typical.lerp(own.others, self.shifted)
+        view = int(not stands and placed[-1].typical < placed[0].typical)
+        target, (new, span) = placed[view], judged[view]
+        new &= shown
+
+        novelty = Novelty().to(source.device)
+        # Centres that moved toward the source's own rows could be solved for a few of them.
+        novelty.classes, novelty.span = torch.cat([anchors, target.centres if shown else anchors]), span
+        novelty.cosine.fill_(cosine)
+        near = (reach := novelty.reach(target.rows[~new])).amin(1)
+        others = (len(sizes) * reach.mean() - near.mean()) / (len(sizes) - 1)
+        novelty.inner, middle, far = mean_near(
+            near, near.quantile(near.new_tensor([_NEAREST, 0.5, 1 - STRAYS]))
+        )
+        novelty.radius = far.maximum(middle.lerp(others, self.new))  # a few rows cannot show the tail
+        if new.sum() >= SUMMARY_ROWS <= (~new).sum():
+            (known, _), (unknown, sizes) = (
+                _clusters(_points(target.rows[x], cosine), generator) for x in (~new, new)
+            )
+            groups = _groups(unit_rows(unknown, cosine), sizes, float(target.typical + self.remote * span))
+            novelty.centres = torch.cat([known, unknown])
+            novelty.groups = torch.cat([groups.new_full((len(known),), -1), groups])
+        return novelty, view
+
+    def _place(self, rows: Tensor, anchors: Tensor, cosine: float, generator: Generator) -> _Placed:
+        """Each class moves halfway to the rows that surely belong to it."""
+        points = _points(rows, cosine)
+        kept, averaged = averaged_sample(points, points, len(anchors), generator)
+        averaged = unit_rows(averaged, cosine)
+
+        def among(centres: Tensor) -> tuple[_Placed, Tensor, Tensor]:
+            distances = torch.cdist(averaged, centres)
+            near, labels = distances.min(1)
+            inner, others = near.quantile(_NEAREST), (distances.sum(1) - near).mean() / (len(centres) - 1)
+            sure = near <= inner.lerp(others.maximum(inner), self.reach)
+            return (
+                _Placed(rows[kept], centres, near, near[sure].median(), others),
+                labels[sure],
+                averaged[sure],
+            )
+
+        _, labels, sure = among(anchors)
+        sizes = labels.bincount(minlength=len(anchors))[:, None]
+        means = (sum_by(labels, sure, len(anchors)) / sizes).where(sizes > 0, anchors)
+        return among(unit_rows((anchors + means) / 2, cosine))[0]
+
+    def _judge(self, target: _Placed, source: _Placed, overlap: float) -> tuple[Tensor, Tensor]:
+        """Which rows of the `target` are new, and the distance that one unit of remoteness stands for."""
+        wide = (source.distances.quantile(self.usual) - source.typical) / self.remote
+        span = (target.others - target.typical).maximum(wide).clamp(min=1e-6)
+        remoteness = (target.distances - target.typical) / span
+        shown = remoteness / (1 + self.overlap_weight * max(overlap - self.clear, 0))
+        remote = int((shown > self.remote).sum())
+        doubtful = int((shown > self.doubtful).sum()) - remote
+        return (remoteness > self.new) & (remote - self.tail * doubtful > self.least_share * len(shown)), span
+
+
 class ScreenedSpace(Space):
     """A space that also tells rows of no known class. It may judge them behind a `bridge`."""
 
@@ -99,17 +199,15 @@ class ScreenedSpace(Space):
         super().__init__()
         self.novelty, self.bridge = Novelty(), Bridge()
 
-    def watch(self, shift: Shift, target: Tensor) -> Tensor:
+    def watch(self, screen: Screen, shift: Shift, target: Tensor) -> Tensor:
         """Fit the screen to the `target`'s features. Give a mask of its rows in groups of new ones."""
         known, bridges = shift.plain.known, [Bridge().to(target.device)]
         if shift.alignment and shift.odds > -DECISIVE:
             bridges.append(Bridge().span(shift.alignment, target.to_dense()))
         views, kept = [self.components(x(target)) for x in bridges], known.weights > 0
         source = known.rows[kept, : views[0].shape[1]], known.labels[kept]
-        cosine = (
-            0.0 if self.geometry == "signals" else self.cosine
-        )  # else a new sensor looks like new classes
-        novelty, view = fit_novelty(*source, views, cosine=cosine, overlap=shift.plain.model.overlap)
+        cosine = self.cosine * (self.geometry != "signals")  # else a new sensor looks like new classes
+        novelty, view = screen.fit(*source, views, cosine=cosine, overlap=shift.plain.model.overlap)
         if len(novelty.groups) or not len(self.novelty.groups):  # a second look must not lose what was found
             self.novelty, self.bridge = novelty, bridges[view]
         return (self.screen(target)[0] > 0) & bool(len(self.novelty.groups))
@@ -117,82 +215,6 @@ class ScreenedSpace(Space):
     def screen(self, features: Tensor, domain: str = "target") -> tuple[Tensor, Tensor]:
         """The log odds that each row is of no known class, and its group among such rows or −1."""
         return self.novelty(self.components(self.bridge(features) if domain == "target" else features))
-
-
-class _Placed(NamedTuple):
-    """The rows of one domain among the classes."""
-
-    rows: Tensor  # a sample of them
-    centres: Tensor  # of the classes, moved toward their rows
-    distances: Tensor  # from each averaged row to the nearest of them
-    core: Tensor  # the rows that surely belong to that class
-    others: Tensor  # the mean distance from such a row to the other classes
-
-    @property
-    def typical(self) -> Tensor:
-        return self.distances[self.core].median()
-
-
-def fit_novelty(
-    source: Tensor, labels: Tensor, views: list[Tensor], *, cosine: float, overlap: float
-) -> tuple[Novelty, int]:
-    """From the principal components of labelled rows, and `views` of the target: as it is, and maybe aligned.
-
-    It also gives the view that decided, which is the one that brings the classes' own rows closest to them.
-
-    Args:
-        cosine: As in `Space`.
-        overlap: As in `SourceModel`. The more the classes overlap, the more it takes to show a new one.
-    """
-    generator, count = torch.Generator().manual_seed(0), int(labels.max()) + 1
-    anchors = unit_rows(sum_by(labels, _points(source, cosine), count) / labels.bincount()[:, None], cosine)
-    own, shown = _place(source, anchors, cosine, generator), len(views[0]) > 1
-    placed = [_place(rows, anchors, cosine, generator) for rows in views] if shown else [own]
-    view = int(placed[-1].typical < placed[0].typical)
-    # An alignment can hide new rows among the classes. Without a shift to undo, it must not overrule them.
-    if (
-        placed[0].typical < own.typical.lerp(own.others, _SHIFTED)
-        and _judge(placed[0], own, overlap)[0].any()
-    ):
-        view = 0
-    target = placed[view]
-    new, span = _judge(target, own, overlap)
-    new &= shown
-
-    novelty = Novelty().to(source.device)
-    # Centres that moved toward the source's own rows could be solved for a few of them.
-    novelty.classes, novelty.span = torch.cat([anchors, target.centres if shown else anchors]), span
-    novelty.cosine.fill_(cosine)
-    reach = novelty.reach(target.rows[~new])
-    near = reach.amin(1)
-    others = (count * reach.mean() - near.mean()) / (count - 1)
-    novelty.inner, typical, far = mean_near(near, near.quantile(near.new_tensor([_NEAREST, 0.5, 1 - STRAYS])))
-    novelty.radius = far.maximum(typical.lerp(others, _NEW))
-    if new.sum() >= SUMMARY_ROWS <= (~new).sum():
-        (known, _), (unknown, sizes) = (
-            _clusters(_points(target.rows[x], cosine), generator) for x in (~new, new)
-        )
-        groups = _groups(unit_rows(unknown, cosine), sizes, float(target.typical + _SAME_GROUP * span))
-        novelty.centres = torch.cat([known, unknown])
-        novelty.groups = torch.cat([groups.new_full((len(known),), -1), groups])
-    return novelty, view
-
-
-def _judge(target: _Placed, source: _Placed, overlap: float) -> tuple[Tensor, Tensor]:
-    """Which rows of the `target` are new, and the distance that one unit of remoteness stands for."""
-    # However wide a class is, its own source rows must seldom count as new, let alone as remote.
-    usual, wide = source.distances.quantile(source.distances.new_tensor(_USUAL)) - source.typical
-    span = (target.others - target.typical).maximum(wide / _WIDE).clamp(min=1e-6)
-    remoteness = (target.distances - target.typical) / span
-    found = _second_heap(remoteness / (1 + _OVERLAP * max(overlap - _CLEAR, 0)))
-    return (remoteness > max(_NEW, _MARGIN + float(usual / span))) & found, span
-
-
-def _second_heap(remoteness: Tensor) -> bool:
-    """Whether more rows are remote than the tail of the known ones can explain."""
-    remote = int((remoteness > _REMOTE).sum())
-    doubtful = int((remoteness > _DOUBTFUL).sum()) - remote
-    return remote - _TAIL * doubtful > max(_LEAST_SHARE * len(remoteness), _LEAST_ROWS)
 
 
 def _distances(points: Tensor, centres: Tensor) -> Tensor:
@@ -204,24 +226,6 @@ def _distances(points: Tensor, centres: Tensor) -> Tensor:
 
 def _points(rows: Tensor, cosine: float | Tensor) -> Tensor:
     return unit_rows(rows[:, :_COMPONENTS], cosine)
-
-
-def _place(rows: Tensor, anchors: Tensor, cosine: float, generator: Generator) -> _Placed:
-    """Each class moves halfway to the nearest third of its rows, as far as those are near at all."""
-    points = _points(rows, cosine)
-    kept, averaged = averaged_sample(points, points, len(anchors), generator)
-    averaged, centres = unit_rows(averaged, cosine), anchors
-    for done in range(_ROUNDS + 1):
-        distances = torch.cdist(averaged, centres)
-        near, labels = distances.min(1)
-        core = ranks_within(labels, -near) < _CORE * labels.bincount()[labels]
-        others = (distances.sum(1) - near)[core].mean() / (len(anchors) - 1)
-        core &= near <= near.quantile(_NEAREST).lerp(others.maximum(near.quantile(_NEAREST)), _REACH)
-        if done < _ROUNDS:
-            sizes = labels[core].bincount(minlength=len(anchors))[:, None]
-            means = (sum_by(labels[core], averaged[core], len(anchors)) + 2 * anchors) / (sizes + 2)
-            centres = unit_rows((anchors + means) / 2, cosine)
-    return _Placed(rows[kept], centres, near, core, others)
 
 
 def _clusters(points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
