@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from datasets import DEVELOPED, FEW, HELD_OUT, PAIRS, REGRESSION, Task, split_tasks, tasks
+from datasets import DEVELOPED, FEW, HELD_OUT, REGRESSION, Task, split_tasks, tasks
 from measure import (
     arguments,
     calibration_error,
@@ -41,8 +41,12 @@ def other_rows(dataset: str, seed: int) -> Iterator[list[float]]:
         yield found + [np.nan if dataset in REGRESSION else calibration_error(x, *parts[0]) for x in models]
 
 
+def some(pairs: list) -> list:
+    return pairs[:: -(-len(pairs) // PAIRS_EACH)]
+
+
 def some_tasks(dataset: str, condition: str, seed: int) -> list[Task]:
-    return list(tasks(dataset, condition, seed))[:: -(-len(PAIRS[dataset]) // PAIRS_EACH)]
+    return some(list(tasks(dataset, condition, seed)))
 
 
 def few_class_tasks(dataset: str, condition: str, seed: int) -> list[Task]:

@@ -12,8 +12,8 @@ from torchrda.methods.frozen_classifier import FrozenClassifier
 REPEATS = {f"check_sample_weight_equivalence_on_{kind}_data": "inexact" for kind in ("dense", "sparse")}
 
 
-def domains(names=("cat", "dog", "owl"), count=240, move=0.4, offset=1):
-    rng = np.random.default_rng(0)
+def domains(names=("cat", "dog", "owl"), count=240, move=0.4, offset=1, seed=0):
+    rng = np.random.default_rng(seed)
     means, index = 0.7 * rng.normal(size=(len(names), 70)), np.arange(count) % len(names)
     moved = means + move * (np.roll(means, 1, 0) - means) + offset * rng.normal(size=70)
     source, target = (centres[index] + rng.normal(size=(count, 70)) for centres in (means, moved))
@@ -28,9 +28,10 @@ def test_scikit_learns_checks(monkeypatch):
     check_estimator(LambdaShiftClassifier(), on_skip=None, expected_failed_checks=REPEATS)
 
 
-def test_it_adapts_and_predicts_unseen_rows():
-    source, labels, target = domains()
-    model = LambdaShiftClassifier(geometry="embedding").fit(source, labels, X_target=target[:180])
+@pytest.mark.parametrize("seed", range(5))
+def test_it_adapts_and_predicts_unseen_rows(seed):
+    source, labels, target = domains(seed=seed)
+    model = LambdaShiftClassifier().fit(source, labels, X_target=target[:180])
     model = pickle.loads(pickle.dumps(model))
     unseen = target[180:], labels[180:]
     assert model.score(*unseen) > LambdaShiftClassifier().fit(source, labels).score(*unseen) + 0.05

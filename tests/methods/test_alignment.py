@@ -6,6 +6,7 @@ import torch
 
 from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 from torchrda.shift.gain_offset import GainOffset
+from torchrda.shift.measuring import _moves
 
 
 def domains(shares=(1 / 3, 1 / 3, 1 / 3), drift=1.0, gap=1.2, seed=0):
@@ -64,6 +65,15 @@ def test_new_class_shares_alone_are_followed():
         gains.append(adapted.score(target, truth) - plain.score(target, truth))
     assert np.mean(gains) > 0.01
     assert min(gains) > -0.03
+
+
+@pytest.mark.parametrize("offset", [0, 5])
+def test_the_spread_tells_one_class_from_all_wherever_they_have_moved(offset):
+    labels, centres = torch.arange(3000) % 3, 3 * torch.eye(20)[:3]
+    source, target = centres[labels] + torch.randn(2, 3000, 20, generator=torch.Generator().manual_seed(0))
+    one, every = (_moves(source, labels, x + offset)[1] for x in (target[labels == 0], target))
+    # The class means add a variance of 6 to the 2 of their plane, and to the 20 of all columns.
+    assert one == pytest.approx(1, abs=0.1) and every == pytest.approx((8 / 26) / (2 / 20), rel=0.1)
 
 
 def test_a_single_row_is_predicted_as_in_a_batch():

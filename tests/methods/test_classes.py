@@ -45,6 +45,16 @@ def test_new_classes_are_found_under_an_offset(shift):
     assert model.score(*rows(range(5), 2, shift=0)) > 0.9
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_of_two_distant_clusters_is_not_new(seed):
+    corners = 6 * np.array([[1, 1, 0], [-1, -1, 0], [1, -1, 0], [-1, 1, 0], [0, 0, 2], [0, 0, -6]])
+    rng, labels = np.random.default_rng(seed), np.array([0, 0, 1, 1, 2, -1])
+    first, second = np.arange(600) % 5, np.arange(600) % 6
+    source, target = (corners[x] + rng.normal(size=(600, 3)) for x in (first, second))
+    model = LambdaShiftClassifier(unknown=-1, geometry="table").fit(source, labels[first], 1.1 * target)
+    assert model.score(1.1 * target, labels[second]) > 0.8
+
+
 def test_without_the_label_predictions_stay_known_and_a_decision_says_so():
     model, target, _ = fit(range(8))
     assert set(model.predict(target)) == set(range(5))

@@ -30,6 +30,22 @@ def test_curved_boundaries_are_found_as_boosting_finds_them():
     assert LambdaShiftClassifier().fit(source, labels).score(*test) > boosting - 0.02
 
 
+def test_a_straight_boundary_stays_straight_beyond_the_source():
+    rng = np.random.default_rng(0)
+    source, later = rng.normal(size=(2, 1000, 6))
+    later += 2 * np.array([1, -1, 1, -1, 1, -1])
+    labels, truth = (x.sum(1) + rng.normal(size=1000) > 0 for x in (source, later))
+    model = LambdaShiftClassifier().fit(source, labels)
+    assert not len(model.predictor_.body.kernel.landmarks) and model.score(later, truth) > 0.78
+
+
+def test_two_columns_that_were_equal_may_differ_a_little_later():
+    (source, labels), (target, truth) = rare(300, 0.5, 1.2), rare(300, 0.5, 1.2, seed=1)
+    source, target = (np.c_[x, x[:, 0]] for x in (source, target + 0.5))
+    model, noise = LambdaShiftClassifier().fit(source, labels, target), np.random.default_rng(2).normal
+    assert model.score(target + noise(0, 0.05, target.shape), truth) > model.score(target, truth) - 0.03
+
+
 def test_many_overlapping_classes_are_as_good_as_with_a_logistic_regression():
     rows, labels = make_blobs(2400, n_features=8, centers=30, cluster_std=6, random_state=0)
     target = rows[1200:] + 2

@@ -103,7 +103,8 @@ class Screen:
             are separate groups.
         tail: The remote rows that a shift brings with each doubtful one.
         least_share: Of the rows, that a second heap holds beyond that tail.
-        usual: This share of the source's own rows is at most `remote`, however wide its classes are.
+        usual, margin: However wide the source's classes are, this share of its own rows is not remote, and
+            a new row lies this much beyond them.
         clear, overlap_weight: The overlap up to which classes are clear, and the weight of any more. The more
             they overlap, the more it takes to show a new class.
         reach: Rows surely belong to a class up to this remoteness, counted from the nearest ones.
@@ -115,7 +116,8 @@ class Screen:
     remote: float = 0.6
     tail: float = 0.5
     least_share: float = 0.02
-    usual: float = 0.9
+    usual: float = 0.8
+    margin: float = 0.1
     clear: float = 0.02
     overlap_weight: float = 6.0
     reach: float = 0.4
@@ -134,7 +136,7 @@ class Screen:
         own = self._place(source, anchors, cosine, generator)
         placed = [self._place(rows, anchors, cosine, generator) for rows in views] if shown else [own]
         judged = [self._judge(each, own, overlap) for each in placed]
-        # An alignment can hide new rows among the classes. Without a shift to undo, it must not overrule them.
+        # An alignment can hide new rows among the classes. Without a shift, it must not overrule them.
         stands = judged[0][0].any() and placed[0].typical < own.typical.lerp(own.others, self.shifted)
         view = int(not stands and placed[-1].typical < placed[0].typical)
         target, (new, span) = placed[view], judged[view]
@@ -183,13 +185,14 @@ class Screen:
 
     def _judge(self, target: _Placed, source: _Placed, overlap: float) -> tuple[Tensor, Tensor]:
         """Which rows of the `target` are new, and the distance that one unit of remoteness stands for."""
-        wide = (source.distances.quantile(self.usual) - source.typical) / self.remote
-        span = (target.others - target.typical).maximum(wide).clamp(min=1e-6)
+        usual = source.distances.quantile(self.usual) - source.typical
+        span = (target.others - target.typical).maximum(usual / self.remote).clamp(min=1e-6)
         remoteness = (target.distances - target.typical) / span
         shown = remoteness / (1 + self.overlap_weight * max(overlap - self.clear, 0))
         remote = int((shown > self.remote).sum())
         doubtful = int((shown > self.doubtful).sum()) - remote
-        return (remoteness > self.new) & (remote - self.tail * doubtful > self.least_share * len(shown)), span
+        found = remote - self.tail * doubtful > self.least_share * len(shown)
+        return (remoteness > (usual / span + self.margin).clamp(min=self.new)) & found, span
 
 
 class ScreenedSpace(Space):
