@@ -26,6 +26,7 @@ RULES = {
     "the allowance for overlap": {"overlap_weight": 0},
     "the overlap that counts as clear": {"clear": 0},
     "the limit on the rows that move a class": {"reach": 9},
+    "the rows that hold a class in place": {"prior_rows": 1e-6},
     "the right of new rows to stand against an alignment": {"shifted": -9},
 }
 

@@ -108,6 +108,7 @@ class Screen:
         clear, overlap_weight: The overlap up to which classes are clear, and the weight of any more. The more
             they overlap, the more it takes to show a new class.
         reach: Rows surely belong to a class up to this remoteness, counted from the nearest ones.
+        prior_rows: A class's centre in the source counts as this many rows, so one row cannot move it far.
         shifted: The remoteness of a typical target row from which there is a shift.
     """
 
@@ -121,6 +122,7 @@ class Screen:
     clear: float = 0.02
     overlap_weight: float = 6.0
     reach: float = 0.4
+    prior_rows: float = 2.0
     shifted: float = 0.1
 
     def fit(
@@ -180,7 +182,7 @@ class Screen:
 
         _, labels, sure = among(anchors)
         sizes = labels.bincount(minlength=len(anchors))[:, None]
-        means = (sum_by(labels, sure, len(anchors)) / sizes).where(sizes > 0, anchors)
+        means = (sum_by(labels, sure, len(anchors)) + self.prior_rows * anchors) / (sizes + self.prior_rows)
         return among(unit_rows((anchors + means) / 2, cosine))[0]
 
     def _judge(self, target: _Placed, source: _Placed, overlap: float) -> tuple[Tensor, Tensor]:
