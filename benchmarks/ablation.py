@@ -17,14 +17,14 @@ from measure import arguments, customary, customary_weights, estimator, print_he
 from serving import LOSS, some, some_tasks
 
 from torchrda.methods.frozen_classifier import FrozenClassifier
-from torchrda.methods.head import HeadDesign
+from torchrda.regions.clusters import RegionLearner
 from torchrda.shift import measuring
 from torchrda.shift.gain_offset import GainOffset
 from torchrda.space import space
 from torchrda.space.flexibility import KernelFeatures, choose_flexibility
 from torchrda.space.scaling import Scaling
 
-POSE, MOVES = HeadDesign.pose, measuring._moves
+POSE, MOVES = FrozenClassifier._pose, measuring._moves
 
 
 def setting(part: str, **values):
@@ -32,8 +32,8 @@ def setting(part: str, **values):
 
 
 def unanchored(*given):
-    program = POSE(*given)
-    return program._replace(anchor=0 * program.anchor)
+    program, strained = POSE(*given)
+    return program._replace(anchor=0 * program.anchor), strained
 
 
 PARTS = {  # a patch, or settings of the estimator
@@ -53,7 +53,8 @@ PARTS = {  # a patch, or settings of the estimator
     "its odds from the spread": patch.object(measuring, "_moves", lambda *x: (MOVES(*x)[0], 1)),
     "its odds from the overlap": setting("gauge", overlap_odds=0),
     "its odds for signals": setting("gauge", signal_odds=0),
-    "the test that refutes it": setting("learner", fewest_clusters=0),
+    "the test that refutes it": patch.object(RegionLearner, "_refuted", lambda *_: False),
+    "that test's allowance for chance": patch.object(measuring, "_chance", lambda *_: 0),
     "the shrinking of gains and offsets": patch.object(
         GainOffset, "match", partialmethod(GainOffset.match, shrink=False)
     ),
@@ -65,7 +66,7 @@ PARTS = {  # a patch, or settings of the estimator
     "the neighbours": setting("learner", vote=0),
     "the damping of noise": setting("learner", noise_ridge=0),
     "the source model's least part": setting("learner", least_lean=0),
-    "the anchor": patch.object(HeadDesign, "pose", unanchored),
+    "the anchor": patch.object(FrozenClassifier, "_pose", unanchored),
     "the alignment that may stay in the model": patch.object(FrozenClassifier, "bridges", False),
 }
 

@@ -76,6 +76,17 @@ def test_the_spread_tells_one_class_from_all_wherever_they_have_moved(offset):
     assert one == pytest.approx(1, abs=0.1) and every == pytest.approx((8 / 26) / (2 / 20), rel=0.1)
 
 
+def test_one_of_three_classes_under_a_large_offset_is_seldom_spread_over_all():
+    scores, labels = [], np.arange(300) % 3
+    for rng in map(np.random.default_rng, range(20)):
+        centres = 1.5 * rng.normal(size=(3, 20))
+        source = centres[labels] + rng.normal(size=(300, 20))
+        target = centres[0] + 2 * rng.normal(size=20) + rng.normal(size=(150, 20))
+        models = (LambdaShiftClassifier().fit(source, labels, x) for x in (None, target))
+        scores.append([np.mean(x.predict(target) == 0) for x in models])
+    assert sum(plain - adapted > 0.1 for plain, adapted in scores) <= 3
+
+
 def test_a_single_row_is_predicted_as_in_a_batch():
     source, labels, target, _ = domains()
     model = LambdaShiftClassifier().fit(source, labels, target)

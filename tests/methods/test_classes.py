@@ -55,6 +55,13 @@ def test_a_class_of_two_distant_clusters_is_not_new(seed):
     assert model.score(1.1 * target, labels[second]) > 0.8
 
 
+@pytest.mark.parametrize("distinct", [1, 3])
+def test_a_target_of_repeated_rows_leaves_other_known_rows_known(distinct):
+    target = rows(range(distinct), 1, count=1)[0].repeat(30, 0)
+    model = LambdaShiftClassifier(unknown=-1).fit(*rows(range(5), 0, shift=0), target)
+    assert np.mean(model.predict(rows(range(5), 2, count=200, shift=0)[0]) == -1) < 0.1
+
+
 def test_without_the_label_predictions_stay_known_and_a_decision_says_so():
     model, target, _ = fit(range(8))
     assert set(model.predict(target)) == set(range(5))

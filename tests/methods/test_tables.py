@@ -96,3 +96,10 @@ def test_the_loss_matches_a_plain_loop():
     losses = [float(-logits[labels == v].log_softmax(1)[:, v].mean()) for v in range(3)]
     expected = 0.7 * np.dot(losses, shares) + 0.3 * max(losses)
     assert float(ClassShiftLoss(0.3)(logits, labels, shares)) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("mean", [10, 100])
+def test_a_wide_table_far_from_zero_is_not_taken_for_an_embedding(mean):
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    rows = mean + rng.normal(size=(2, 120))[labels] + rng.normal(size=(300, 120))
+    assert LambdaShiftClassifier().fit(rows, labels).outcome_.geometry == "table"

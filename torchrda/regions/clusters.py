@@ -64,7 +64,7 @@ class RegionLearner:
         vote: The part of a target row, and of the beliefs about it, that comes from its neighbours.
         possible: A rival label can occur in a row if it is at least this likely, relative to the leading one.
         fewest_clusters: The aligned reading takes every class to be there. It is refuted if it finds fewer
-            than this share of the clusters that the source's classes form.
+            than this share of the clusters that the source's classes form, beyond those that chance gives.
     """
 
     rounds: int = 5
@@ -74,7 +74,7 @@ class RegionLearner:
     sharpness: float = 2.0
     vote: float = 0.5
     possible: float = 0.2
-    fewest_clusters: float = 0.45
+    fewest_clusters: float = 0.14
 
     def learn(self, space: Space, shift: Shift, costs: Tensor) -> LearnedRegions:
         """`costs`, (2, V), are logarithms that join the scores of the known rows, and of the target's."""
@@ -95,7 +95,10 @@ class RegionLearner:
 
     def _refuted(self, shift: Shift, parted: float | None) -> bool:
         """Aligning spreads a target of few classes over all, so that its regions cut through clusters."""
-        return parted is not None and _clusters(parted) < self.fewest_clusters * _clusters(shift.modularity)
+        if parted is None:
+            return False
+        found, chance, usual = map(_clusters, (parted, shift.chance, shift.modularity))
+        return found - chance < self.fewest_clusters * (usual - chance)
 
     def _follow(self, space: Space, shift: Shift, reading: Reading, costs: Tensor) -> _Found:
         (known, labels, weights), target, graph, model, _, shares = reading

@@ -110,7 +110,7 @@ def trainer_options(settings: Config) -> dict[str, Any]:
     """The `trainer` section, checked against the Trainer's types, with its loggers and callbacks made."""
     given = settings["trainer"]
     parser = ArgumentParser(exit_on_error=False)
-    parser.add_class_arguments(Trainer, "trainer", skip=_TRAINER - set(given), instantiate=False)
+    parser.add_class_arguments(Trainer, "trainer", skip={*_TRAINER - set(given)}, instantiate=False)
     parsed = parse(parser, {f"trainer.{name}": value for name, value in given.items()})
     return dict(parser.instantiate(parsed).get("trainer", Namespace()).as_dict())
 

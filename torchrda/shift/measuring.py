@@ -54,6 +54,7 @@ class Shift(NamedTuple):
         offset: The squared gap between their means that no class shares explain, over the source's variance.
         overlap: How far the source's classes overlap: 0 for clusters, and 1 if they are none.
         modularity: How well the classes part the graph of the source's neighbours.
+        chance: How well they would part the aligned target if it were one cloud with no clusters.
         trust: How far the plain reading follows the shares that the source model sees, from 0 to 1.
         distance: The target's distance from the source when it is aligned, over that when it is not.
         odds: The log odds of the aligned reading. It is preferred if they are above 0.
@@ -66,6 +67,7 @@ class Shift(NamedTuple):
     offset: float = 0.0
     overlap: float = 0.0
     modularity: float = 0.0
+    chance: float = 0.0
     trust: float = 0.0
     distance: float = 1.0
     odds: float = -torch.inf
@@ -161,14 +163,27 @@ class Gauge:
         odds = torch.inf if align else odds + aligned.likelihood - plain.likelihood
         graph = space.neighbours(source.rows[marks], min(self.neighbours, len(marks) - 1), generator)
         shift = shift._replace(aligned=aligned, alignment=alignment, modularity=modularity(own[marks], graph))
+        if odds > 0 and aligned.graph:
+            means = sum_by(own, source.rows, len(sizes := own.bincount())) / sizes[:, None]
+            links = aligned.graph.nearest.shape[1]
+            shift = shift._replace(chance=_chance(space, aligned.target[some], means, links, generator))
         return shift._replace(distance=near / far, odds=odds)
+
+
+def _chance(space: Space, rows: Tensor, means: Tensor, links: int, generator: Generator) -> float:
+    """The modularity that the class `means` give a Gaussian cloud with the covariance of the `rows`."""
+    centre, count = rows.mean(0), len(rows)
+    cloud = torch.randn(count, count, generator=generator).to(rows) @ (rows - centre) / count**0.5
+    labels = (cloud @ (means - means.mean(0)).T).argmax(1)
+    return modularity(labels, space.neighbours(cloud + centre, links, generator))
 
 
 def _moves(source: Tensor, labels: Tensor, target: Tensor) -> tuple[float, float]:
     """The offset, and the spread.
 
     The spread is the share of the target's variance that lies along the gaps between the source's classes,
-    over that share within a class. It is about 1 for a target of one class, wherever that has moved.
+    over that share within a class. It is about 1 for a target of one class, wherever that has moved. It is 1
+    for any target if there are fewer columns than classes, as the gaps then span them all.
     """
     centre, sizes = source.mean(0), labels.bincount()
     means = sum_by(labels, source, len(sizes)) / sizes[:, None]

@@ -150,9 +150,9 @@ class Screen:
         novelty.cosine.fill_(cosine)
         near = (reach := novelty.reach(target.rows[~new])).amin(1)
         others = (len(sizes) * reach.mean() - near.mean()) / (len(sizes) - 1)
-        novelty.inner, middle, far = mean_near(
-            near, near.quantile(near.new_tensor([_NEAREST, 0.5, 1 - STRAYS]))
-        )
+        novelty.inner, middle = mean_near(near, near.quantile(near.new_tensor([_NEAREST, 0.5])))
+        both = torch.cat([near, novelty.reach(own.rows).amin(1)])  # the target alone may be few or alike
+        far = mean_near(both, both.quantile(1 - STRAYS)[None])[0]
         novelty.radius = far.maximum(middle.lerp(others, self.new))  # a few rows cannot show the tail
         if new.sum() >= SUMMARY_ROWS <= (~new).sum():
             (known, _), (unknown, sizes) = (

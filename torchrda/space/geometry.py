@@ -58,6 +58,6 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     best = max(gains, key=lambda name: float(gains[name][0].mean()))
     gain, noise = gains[best].mean(1), 2 * gains[best].std(1) / len(rows) ** 0.5
     radii = (rows - rows.mean(0)).norm(dim=1)
-    sphere = radii.std() < _EVEN_RADII * radii.mean()
+    sphere = radii.std() < _EVEN_RADII * radii.mean() and rows.mean(0).norm() < 3 * radii.mean()
     better = gain[0] > (-noise[0] if sphere and rows.shape[1] >= _SPHERE_COLUMNS else noise[0] + _CLEAR_GAIN)
     return best if better and gain[1] > -noise[1] - _CLEAR_LOSS else "table"
