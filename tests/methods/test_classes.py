@@ -57,9 +57,10 @@ def test_a_class_of_two_distant_clusters_is_not_new(seed):
 
 @pytest.mark.parametrize("distinct", [1, 3])
 def test_a_target_of_repeated_rows_leaves_other_known_rows_known(distinct):
-    target = rows(range(distinct), 1, count=1)[0].repeat(30, 0)
-    model = LambdaShiftClassifier(unknown=-1).fit(*rows(range(5), 0, shift=0), target)
-    assert np.mean(model.predict(rows(range(5), 2, count=200, shift=0)[0]) == -1) < 0.1
+    rng, labels = np.random.default_rng(0), np.arange(900) % 3
+    source, later = rng.normal(size=(3, 30))[labels] + rng.normal(size=(2, 900, 30))
+    model = LambdaShiftClassifier(unknown=-1).fit(source[:300], labels[:300], later[:distinct].repeat(30, 0))
+    assert np.mean(model.predict(later) == -1) < 0.07
 
 
 def test_without_the_label_predictions_stay_known_and_a_decision_says_so():

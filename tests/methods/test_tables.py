@@ -101,5 +101,5 @@ def test_the_loss_matches_a_plain_loop():
 @pytest.mark.parametrize("mean", [10, 100])
 def test_a_wide_table_far_from_zero_is_not_taken_for_an_embedding(mean):
     rng, labels = np.random.default_rng(0), np.arange(300) % 2
-    rows = mean + rng.normal(size=(2, 120))[labels] + rng.normal(size=(300, 120))
+    rows = mean + 0.25 * rng.normal(size=(2, 120))[labels] + rng.normal(size=(300, 120))
     assert LambdaShiftClassifier().fit(rows, labels).outcome_.geometry == "table"
