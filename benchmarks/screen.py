@@ -25,7 +25,8 @@ RULES = {
     "the margin beyond the source's own rows": {"margin": -9},
     "the allowance for overlap": {"overlap_weight": 0},
     "the overlap that counts as clear": {"clear": 0},
-    "the limit on the rows that move a class": {"reach": 9},
+    "the choice of each class's nearest third": {"core": 1},
+    "the limit on the remoteness of that third": {"reach": 9},
     "the rows that hold a class in place": {"prior_rows": 1e-6},
     "the right of new rows to stand against an alignment": {"shifted": -9},
 }
@@ -33,11 +34,11 @@ RULES = {
 
 def suites() -> Iterator[tuple[str, Task]]:
     yield "pancreas", pancreas()
-    for suite in "open", "random", "both":
+    for suite in "open", "random", "both", "closed":
         yield from ((suite, task) for _, task in splits(suite, "office31", 0))
     for data in "pacs_resnet18", "surf", "gas", "bearings", "activity":
         yield from ((data, task) for _, task in list(splits("random", data, 0))[::3])
-    for data in (x for x in DEVELOPED if x not in REGRESSION):
+    for data in (x for x in DEVELOPED if x not in {*REGRESSION, "office31"}):
         yield from (("closed", task) for x in ("as-is", "thinned") for task in some_tasks(data, x, 0))
 
 

@@ -175,6 +175,7 @@ def test_office(real_data):
     kept = (truth < 10) | (truth >= 20)
     model = LambdaShiftClassifier(unknown=-1).fit(X[y < 10], y[y < 10], target[kept])
     assert model.score(target[kept], np.where(truth < 10, truth, -1)[kept]) > 0.88
+    assert np.mean(LambdaShiftClassifier(unknown=-1).fit(X, y, target).predict(target) == -1) < 0.04
     model = LambdaShiftClassifier().fit(target, truth, X[y < 10])
     plain = LambdaShiftClassifier().fit(target, truth)
     assert model.score(X[y < 10], y[y < 10]) > plain.score(X[y < 10], y[y < 10]) - 0.03

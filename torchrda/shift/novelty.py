@@ -15,7 +15,7 @@ from torchrda._modules import DataSizedModule, exporting
 from torchrda._neighbours import averaged_sample
 from torchrda._pooling import mean_near
 from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import kmeans, nearest_centre, sum_by, thinned, unit_rows
+from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, thinned, unit_rows
 from torchrda.shift.bridge import Bridge
 from torchrda.shift.measuring import DECISIVE, Shift
 from torchrda.space import Space
@@ -91,7 +91,7 @@ class _Placed(NamedTuple):
     centres: Tensor  # of the classes, moved toward their rows
     distances: Tensor  # from each averaged row to the nearest of them
     typical: Tensor  # that of a row which surely belongs to its class
-    others: Tensor  # the mean distance from a row to the other classes
+    others: Tensor  # the mean distance from such a row to the other classes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +107,8 @@ class Screen:
             a new row lies this much beyond them.
         clear, overlap_weight: The overlap up to which classes are clear, and the weight of any more. The more
             they overlap, the more it takes to show a new class.
-        reach: Rows surely belong to a class up to this remoteness, counted from the nearest ones.
+        core, reach: This share of a class's rows, the nearest, surely belong to it. But none does beyond this
+            remoteness, counted from the nearest rows of all.
         prior_rows: A class's centre in the source counts as this many rows, so one row cannot move it far.
         shifted: The remoteness of a typical target row from which there is a shift.
     """
@@ -121,6 +122,7 @@ class Screen:
     margin: float = 0.1
     clear: float = 0.02
     overlap_weight: float = 6.0
+    core: float = 1 / 3
     reach: float = 0.4
     prior_rows: float = 2.0
     shifted: float = 0.1
@@ -172,8 +174,9 @@ class Screen:
         def among(centres: Tensor) -> tuple[_Placed, Tensor, Tensor]:
             distances = torch.cdist(averaged, centres)
             near, labels = distances.min(1)
-            inner, others = near.quantile(_NEAREST), (distances.sum(1) - near).mean() / (len(centres) - 1)
-            sure = near <= inner.lerp(others.maximum(inner), self.reach)
+            sure = ranks_within(labels, -near) < self.core * labels.bincount()[labels]
+            others = (distances.sum(1) - near)[sure].mean() / (len(centres) - 1)
+            sure &= near <= (inner := near.quantile(_NEAREST)).lerp(others.maximum(inner), self.reach)
             return (
                 _Placed(rows[kept], centres, near, near[sure].median(), others),
                 labels[sure],
