@@ -39,8 +39,9 @@ def test_a_straight_boundary_stays_straight_beyond_the_source():
     assert not len(model.predictor_.body.kernel.landmarks) and model.score(later, truth) > 0.78
 
 
-def test_two_columns_that_were_equal_may_differ_a_little_later():
-    (source, labels), (target, truth) = rare(300, 0.5, 1.2), rare(300, 0.5, 1.2, seed=1)
+@pytest.mark.parametrize("seed", range(3))
+def test_two_columns_that_were_equal_may_differ_a_little_later(seed):
+    (source, labels), (target, truth) = (rare(300, 0.5, 1.2, seed=x) for x in (seed, 10 + seed))
     source, target = (np.c_[x, x[:, 0]] for x in (source, target + 0.5))
     model, noise = LambdaShiftClassifier().fit(source, labels, target), np.random.default_rng(2).normal
     assert model.score(target + noise(0, 0.05, target.shape), truth) > model.score(target, truth) - 0.03
