@@ -242,3 +242,12 @@ def test_tablets(real_data):
     test = source["split"] == "test"
     model = LambdaShiftRegressor().fit(source["X"][~test], source["y"][~test], target["X"][test])
     assert np.sqrt(np.mean((model.predict(target["X"][test]) - target["y"][test]) ** 2)) < 5
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_drifted_target_with_a_rare_class_is_not_taken_for_one_class(seed):
+    rng = np.random.default_rng(seed)
+    labels, truth = rng.random((2, 600)) < 0.2
+    source, target = (rng.normal(size=(600, 4)) + 2 * x[:, None] for x in (labels, truth))
+    target = 1.8 * target + 32
+    assert LambdaShiftClassifier().fit(source, labels, target).score(target, truth) > 0.93

@@ -98,7 +98,7 @@ class RegionLearner:
         if parted is None:
             return False
         found, chance, usual = map(_clusters, (parted, shift.chance, shift.modularity))
-        return found - chance < self.fewest_clusters * (usual - chance)
+        return chance < usual and found - chance < self.fewest_clusters * (usual - chance)
 
     def _follow(self, space: Space, shift: Shift, reading: Reading, costs: Tensor) -> _Found:
         (known, labels, weights), target, graph, model, _, shares = reading

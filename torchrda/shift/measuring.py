@@ -13,7 +13,7 @@ import torch
 from torch import Generator, Tensor
 
 from torchrda._neighbours import Neighbours
-from torchrda._statistics import beyond_span, shuffled, sum_by
+from torchrda._statistics import beyond_span, bias_toward, shuffled, sum_by
 from torchrda.shift.class_shares import estimate_class_shares
 from torchrda.shift.evidence import domains_differ, kappa, modularity
 from torchrda.shift.gain_offset import GainOffset
@@ -164,17 +164,23 @@ class Gauge:
         graph = space.neighbours(source.rows[marks], min(self.neighbours, len(marks) - 1), generator)
         shift = shift._replace(aligned=aligned, alignment=alignment, modularity=modularity(own[marks], graph))
         if odds > 0 and aligned.graph:
-            means = sum_by(own, source.rows, len(sizes := own.bincount())) / sizes[:, None]
-            links = aligned.graph.nearest.shape[1]
-            shift = shift._replace(chance=_chance(space, aligned.target[some], means, links, generator))
+            given = aligned.target[some], source.rows, own, aligned.graph.nearest.shape[1]
+            shift = shift._replace(chance=_chance(space, *given, generator))
         return shift._replace(distance=near / far, odds=odds)
 
 
-def _chance(space: Space, rows: Tensor, means: Tensor, links: int, generator: Generator) -> float:
-    """The modularity that the class `means` give a Gaussian cloud with the covariance of the `rows`."""
-    centre, count = rows.mean(0), len(rows)
+def _chance(
+    space: Space, rows: Tensor, source: Tensor, own: Tensor, links: int, generator: Generator
+) -> float:
+    """The modularity of the source's classes, at their shares, in a Gaussian cloud shaped like the `rows`."""
+    centre, count, sizes = rows.mean(0), len(rows), own.bincount()
+    means = sum_by(own, source, len(sizes)) / sizes[:, None]
     cloud = torch.randn(count, count, generator=generator).to(rows) @ (rows - centre) / count**0.5
-    labels = (cloud @ (means - means.mean(0)).T).argmax(1)
+    scores = cloud @ (means - means.mean(0)).T
+    scores /= scores.std().clamp(min=1e-12)
+    for _ in range(5):  # sharpened step by step, until the labels and not only their chances have the shares
+        scores = 2 * (scores + bias_toward(scores, sizes / sizes.sum()))
+    labels = scores.argmax(1)
     return modularity(labels, space.neighbours(cloud + centre, links, generator))
 
 
