@@ -144,9 +144,13 @@ class FrozenClassifier(Classifier):
             return self.design.pose(space, known, rows.target, regions, strength, lam, self.C)
 
         def misfit(program: AnchoredSVM) -> Tensor:
-            """The share of each domain's rows on which the anchor departs from the regions' own rule."""
-            wrong = ((program.rows @ program.anchor.T).argmax(1) != regions.scores.argmax(1)).float()
-            return torch.stack([x.mean() for x in wrong.tensor_split([len(weights)])])
+            """The share of each domain that the anchor gives to other classes than the regions' rule does.
+
+            It compares probabilities, since an anchor that is right by a hair leaves the head free to err.
+            """
+            found = (self.design.margin * program.rows @ program.anchor.T).softmax(1)
+            moved = (found - regions.scores.softmax(1)).abs().sum(1) / 2
+            return torch.stack([x.mean() for x in moved.tensor_split([len(weights)])])
 
         program = pose(shift.plain)
         return program, regions.aligned and needs_bridge(misfit(program), lambda: misfit(pose(reading)))
