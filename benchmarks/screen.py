@@ -20,7 +20,6 @@ from torchrda.shift.novelty import Screen
 RULES = {
     "nothing": {},
     "the tail of the known rows": {"tail": 0},
-    "the least share of a second heap": {"least_share": 0},
     "the allowance for wide classes": {"usual": 0},
     "the margin beyond the source's own rows": {"margin": -9},
     "the allowance for overlap": {"overlap_weight": 0},

@@ -15,6 +15,12 @@ def sum_by(index: Tensor, values: Tensor, size: int) -> Tensor:
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
 
 
+def mean_by(index: Tensor, values: Tensor) -> Tensor:
+    """The mean of the rows of `values` for each `index` from 0 to the largest. Each must occur."""
+    sizes = index.bincount()
+    return sum_by(index, values, len(sizes)) / sizes.view(-1, *[1] * (values.dim() - 1))
+
+
 def smoothed_shares(labels: Tensor, count: int) -> Tensor:
     """The share of each of `count` classes, with half a row added to each so that none is 0. On the CPU."""
     return (labels.bincount(minlength=count).cpu().double() + 0.5) / (len(labels) + count / 2)

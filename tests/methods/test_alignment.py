@@ -244,6 +244,17 @@ def test_tablets(real_data):
     assert np.sqrt(np.mean((model.predict(target["X"][test]) - target["y"][test]) ** 2)) < 5
 
 
+@pytest.mark.parametrize("offset", [8, 16, 24, 32, 64])
+@pytest.mark.parametrize("seed", [17, 18, 30])
+def test_no_size_of_offset_falls_between_one_head_and_a_bridge(offset, seed):
+    rng = np.random.default_rng(seed)
+    labels, truth = rng.random((2, 600)) < 0.5
+    source, target = (rng.normal(size=(600, 4)) + 2 * x[:, None] for x in (labels, truth))
+    target = 1.8 * target + offset
+    model = LambdaShiftClassifier().fit(source[:450], labels[:450], target)
+    assert model.score(target, truth) > 0.93 and model.score(source[450:], labels[450:]) > 0.85
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_a_drifted_target_with_a_rare_class_is_not_taken_for_one_class(seed):
     rng = np.random.default_rng(seed)

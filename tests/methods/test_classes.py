@@ -180,3 +180,8 @@ def test_office(real_data):
     plain = LambdaShiftClassifier().fit(target, truth)
     assert model.score(X[y < 10], y[y < 10]) > plain.score(X[y < 10], y[y < 10]) - 0.03
     assert min(findings(model)["missing_classes"]["labels"]) >= 10
+
+
+def test_rows_equal_to_a_constant_source_are_not_new():
+    same = np.full((60, 5), 3.0)
+    assert -1 not in LambdaShiftClassifier(unknown=-1).fit(same, np.arange(60) % 2, same).predict(same)

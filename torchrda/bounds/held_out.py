@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import sum_by
+from torchrda._statistics import mean_by
 from torchrda.bounds.estimate import Calibration
 from torchrda.bounds.groups import Groups
 
@@ -51,7 +51,7 @@ class HeldOut(NamedTuple):
         scores, pools = map(torch.from_numpy, _pool(scores[order].numpy()))
         losses = self.losses.cpu()[order]
         if losses.is_floating_point():
-            losses = sum_by(pools, losses, int(pools.max()) + 1)[pools] / pools.bincount()[pools]
+            losses = mean_by(pools, losses)[pools]
         rows = (x if x is None else x.cpu()[order] for x in (self.groups, self.labels, self.predicted))
         groups, labels, predicted = rows
         calibration = self.calibration and self.calibration.rounded()

@@ -15,7 +15,7 @@ from torchrda._pooling import (
     without_lone_values,
 )
 from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import principal_axes, ranks_within, sum_by
+from torchrda._statistics import mean_by, principal_axes, ranks_within, sum_by
 from torchrda.methods.base import Domains, sample
 from torchrda.methods.predictor import Predictor
 from torchrda.methods.released import ReleasedMixture
@@ -79,7 +79,7 @@ class Summary(NamedTuple):
         sizes = groups.bincount()
         means = group_means(groups, points)
         points, axes = _within(groups, points, generator)
-        spreads = (sum_by(groups, points.square().mean(1), len(sizes)) / sizes).sqrt()
+        spreads = mean_by(groups, points.square().mean(1)).sqrt()
         if regression and axes.shape[1] < len(axes):
             # A fit to the drawn rows would lean on any direction between the groups that lacked its noise.
             axes = torch.linalg.qr(torch.cat([axes, means.T, torch.eye(len(axes))[:, -1:]], 1))[0]
@@ -91,7 +91,7 @@ class Summary(NamedTuple):
             source.source.shape[1],
             columns,
             sizes,
-            sum_by(groups, source.source_weights(kept), len(sizes)) / sizes,
+            mean_by(groups, source.source_weights(kept)),
             spreads,
             None if regression else torch.zeros_like(sizes).scatter(0, groups, labels),
             centre + unit * means,
@@ -121,7 +121,7 @@ class Summary(NamedTuple):
         """Their means, and their covariance along the axes, are exactly the source's."""
         noise = torch.randn(len(groups), len(self.axes) + len(self.rest), generator=generator)
         noise *= normalize(self.spreads[groups], dim=0)[:, None]
-        noise -= (sum_by(groups, noise, len(self.sizes)) / self.sizes[:, None])[groups]
+        noise -= mean_by(groups, noise)[groups]
         along, rest = noise.tensor_split([len(self.axes)], 1)
         noise = torch.linalg.qr(along)[0] @ self.axes + rest * self.rest
         return self.means[groups] + len(groups) ** 0.5 * noise
@@ -173,7 +173,7 @@ def _steps(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     stepped = (ordered[lag:] == ordered[:-lag]).any(0).nonzero()[:, 0]
     levels = (1 - torch.linspace(0, torch.pi, _LEVELS).cos()) / 2
     pools = torch.arange(len(rows)) * max(len(rows) // SUMMARY_ROWS, 1) // len(rows)
-    means = sum_by(pools, ordered[:, stepped].double(), int(pools[-1]) + 1) / pools.bincount()[:, None]
+    means = mean_by(pools, ordered[:, stepped].double())
     quantiles = means[pools[(levels * (len(rows) - 1)).round().long()]].float()
     return stepped, quantiles, (rows == rows.round()).all(0)[stepped]
 
@@ -185,7 +185,7 @@ def _split(points: Tensor, groups: Tensor) -> Tensor:
         groups = groups.unique(return_inverse=True)[1]
         if not (large := (sizes := groups.bincount()) >= 2 * least).any():
             return groups
-        centred = points - (sum_by(groups, points, len(sizes)) / sizes[:, None])[groups]
+        centred = points - mean_by(groups, points)[groups]
         along = centred.sum(1)
         for _ in range(6):  # the power method
             along = (centred * normalize(sum_by(groups, centred * along[:, None], len(sizes)))[groups]).sum(1)

@@ -13,7 +13,7 @@ import torch
 from torch import Generator, Tensor
 
 from torchrda._neighbours import Neighbours
-from torchrda._statistics import beyond_span, bias_toward, shuffled, sum_by
+from torchrda._statistics import beyond_span, bias_toward, mean_by, shuffled
 from torchrda.shift.class_shares import estimate_class_shares
 from torchrda.shift.evidence import domains_differ, kappa, modularity
 from torchrda.shift.gain_offset import GainOffset
@@ -163,7 +163,7 @@ class Gauge:
         odds = torch.inf if align else odds + aligned.likelihood - plain.likelihood
         graph = space.neighbours(source.rows[marks], min(self.neighbours, len(marks) - 1), generator)
         shift = shift._replace(aligned=aligned, alignment=alignment, modularity=modularity(own[marks], graph))
-        if odds > 0 and aligned.graph:
+        if 0 < odds < torch.inf and aligned.graph:
             given = aligned.target[some], source.rows, own, aligned.graph.nearest.shape[1]
             shift = shift._replace(chance=_chance(space, *given, generator))
         return shift._replace(distance=near / far, odds=odds)
@@ -173,15 +173,13 @@ def _chance(
     space: Space, rows: Tensor, source: Tensor, own: Tensor, links: int, generator: Generator
 ) -> float:
     """The modularity of the source's classes, at their shares, in a Gaussian cloud shaped like the `rows`."""
-    centre, count, sizes = rows.mean(0), len(rows), own.bincount()
-    means = sum_by(own, source, len(sizes)) / sizes[:, None]
+    centre, count, means = rows.mean(0), len(rows), mean_by(own, source)
     cloud = torch.randn(count, count, generator=generator).to(rows) @ (rows - centre) / count**0.5
     scores = cloud @ (means - means.mean(0)).T
     scores /= scores.std().clamp(min=1e-12)
     for _ in range(5):  # sharpened step by step, until the labels and not only their chances have the shares
-        scores = 2 * (scores + bias_toward(scores, sizes / sizes.sum()))
-    labels = scores.argmax(1)
-    return modularity(labels, space.neighbours(cloud + centre, links, generator))
+        scores = 2 * (scores + bias_toward(scores, own.bincount() / len(own)))
+    return modularity(scores.argmax(1), space.neighbours(cloud + centre, links, generator))
 
 
 def _moves(source: Tensor, labels: Tensor, target: Tensor) -> tuple[float, float]:
@@ -191,10 +189,9 @@ def _moves(source: Tensor, labels: Tensor, target: Tensor) -> tuple[float, float
     over that share within a class. It is about 1 for a target of one class, wherever that has moved. It is 1
     for any target if there are fewer columns than classes, as the gaps then span them all.
     """
-    centre, sizes = source.mean(0), labels.bincount()
-    means = sum_by(labels, source, len(sizes)) / sizes[:, None]
+    centre, means = source.mean(0), mean_by(labels, source)
     rest = beyond_span((target.mean(0) - centre).double(), (means - centre).double())
-    axes = torch.linalg.svd(means - means.mean(0), full_matrices=False).Vh[: len(sizes) - 1]
+    axes = torch.linalg.svd(means - means.mean(0), full_matrices=False).Vh[: len(means) - 1]
     between, within = (
         ((x @ axes.T).square().sum() + 1e-12) / (x.square().sum() + 1e-12)
         for x in (target - target.mean(0), source - means[labels])

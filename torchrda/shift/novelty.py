@@ -15,7 +15,7 @@ from torchrda._modules import DataSizedModule, exporting
 from torchrda._neighbours import averaged_sample
 from torchrda._pooling import mean_near
 from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import kmeans, nearest_centre, ranks_within, sum_by, thinned, unit_rows
+from torchrda._statistics import kmeans, mean_by, nearest_centre, ranks_within, sum_by, thinned, unit_rows
 from torchrda.shift.bridge import Bridge
 from torchrda.shift.measuring import DECISIVE, Shift
 from torchrda.space import Space
@@ -102,7 +102,6 @@ class Screen:
         doubtful, new, remote: Degrees of remoteness. Clusters of new rows that are `remote` from each other
             are separate groups.
         tail: The remote rows that a shift brings with each doubtful one.
-        least_share: Of the rows, that a second heap holds beyond that tail.
         usual, margin: However wide the source's classes are, this share of its own rows is not remote, and
             a new row lies this much beyond them.
         clear, overlap_weight: The overlap up to which classes are clear, and the weight of any more. The more
@@ -117,7 +116,6 @@ class Screen:
     new: float = 0.43
     remote: float = 0.6
     tail: float = 0.5
-    least_share: float = 0.02
     usual: float = 0.8
     margin: float = 0.1
     clear: float = 0.02
@@ -135,8 +133,8 @@ class Screen:
         It also gives the view that decided, which is the one that brings the classes' own rows closest to
         them. `cosine` is as in `Space`, and `overlap` as in `SourceModel`.
         """
-        generator, sizes, shown = torch.Generator().manual_seed(0), labels.bincount(), len(views[0]) > 1
-        anchors = unit_rows(sum_by(labels, _points(source, cosine), len(sizes)) / sizes[:, None], cosine)
+        generator, shown = torch.Generator().manual_seed(0), len(views[0]) > 1
+        anchors = unit_rows(mean_by(labels, _points(source, cosine)), cosine)
         own = self._place(source, anchors, cosine, generator)
         placed = [self._place(rows, anchors, cosine, generator) for rows in views] if shown else [own]
         judged = [self._judge(each, own, overlap) for each in placed]
@@ -151,10 +149,11 @@ class Screen:
         novelty.classes, novelty.span = torch.cat([anchors, target.centres if shown else anchors]), span
         novelty.cosine.fill_(cosine)
         near = (reach := novelty.reach(target.rows[~new])).amin(1)
-        others = (len(sizes) * reach.mean() - near.mean()) / (len(sizes) - 1)
+        others = (len(anchors) * reach.mean() - near.mean()) / (len(anchors) - 1)
         novelty.inner, middle = mean_near(near, near.quantile(near.new_tensor([_NEAREST, 0.5])))
-        both = torch.cat([near, novelty.reach(own.rows).amin(1)])  # the target alone may be few or alike
-        far = mean_near(both, both.quantile(1 - STRAYS)[None])[0]
+        if shown:  # the target's rows alone may be few or alike
+            near = torch.cat([near, novelty.reach(own.rows).amin(1)])
+        far = mean_near(near, near.quantile(1 - STRAYS)[None])[0] + 1e-5  # equal rows stay within it
         novelty.radius = far.maximum(middle.lerp(others, self.new))  # a few rows cannot show the tail
         if new.sum() >= SUMMARY_ROWS <= (~new).sum():
             (known, _), (unknown, sizes) = (
@@ -196,7 +195,7 @@ class Screen:
         shown = remoteness / (1 + self.overlap_weight * max(overlap - self.clear, 0))
         remote = int((shown > self.remote).sum())
         doubtful = int((shown > self.doubtful).sum()) - remote
-        found = remote - self.tail * doubtful > self.least_share * len(shown)
+        found = remote > self.tail * doubtful
         return (remoteness > (usual / span + self.margin).clamp(min=self.new)) & found, span
 
 
@@ -242,7 +241,7 @@ def _clusters(points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
     while True:
         nearest = nearest_centre(points, centres)
         if (sizes := nearest.bincount(minlength=len(centres))).min() >= SUMMARY_ROWS:
-            return sum_by(nearest, points, len(sizes)) / sizes[:, None], sizes
+            return mean_by(nearest, points), sizes
         centres = centres[sizes.argsort(stable=True)[1:]]
 
 
