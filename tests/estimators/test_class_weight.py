@@ -38,3 +38,9 @@ def test_an_absent_class_beside_one_without_a_weight_is_a_slip(weights):
         LogisticRegression(class_weight=weights).fit(X, Y)
     with pytest.raises(ValueError, match=r"names 2.*a weight for every class"):
         LambdaShiftClassifier(class_weight=weights).fit(X, Y)
+
+
+def test_weight_only_for_a_class_whose_rows_count_for_nothing_is_refused():
+    X, y = np.random.default_rng(0).normal(size=(60, 4)), np.arange(60) % 3
+    with pytest.raises(ValueError, match="0 for every class with rows"):
+        LambdaShiftClassifier(class_weight={0: 0, 1: 0, 2: 1}).fit(X, y, sample_weight=1.0 * (y != 2))

@@ -103,6 +103,8 @@ def test_lam_acts_only_where_there_is_a_shift():
     assert LambdaShiftClassifier().fit(source, labels, target).lam_ == 0.1
     assert LambdaShiftClassifier().fit(source[:300], labels[:300], source[300:]).lam_ == 0
     assert LambdaShiftClassifier(0.5).fit(source, labels).lam_ == 0
+    bridged = LambdaShiftClassifier().fit(source, labels, source + 1000)
+    assert "bridged" in dict(bridged.outcome_.findings) and bridged.lam_ == 0.1
 
 
 @pytest.mark.parametrize("adapted", [False, True])

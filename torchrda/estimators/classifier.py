@@ -19,7 +19,8 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
     Args:
         lam: λ, from 0 to 1: the share of a region's rows that may have its worst label. "auto" is 0.1,
             or 0 if the domains cannot be told apart.
-        guard: Whether to heed the evidence on the shift. If not, the regions always follow the clusters.
+        guard: Whether to heed the evidence on the shift. If not, the regions always follow the clusters,
+            and `alignment="auto"` never aligns.
         random_state: Fixes every random choice. A whole number means the same as a run's `seed`.
         geometry: What `X` holds: the columns of a "table", an "embedding", "counts", or measures of
             "signals". "auto" takes the one of the first three in which source rows lie nearest to others of

@@ -124,7 +124,7 @@ class FrozenClassifier(Classifier):
     def _factors(self, names: list[Any], classes: Tensor, shift: Shift) -> Tensor:
         """`class_weight` for each class that has rows, in the source and in the target; (2, V)."""
         shares = torch.stack([shift.plain.model.class_shares, shift.plain.shares])
-        every = shares.new_ones(2, len(names)).index_copy(1, classes, shares)
+        every = shares.new_zeros(2, len(names)).index_copy(1, classes, shares)
         return torch.stack([class_factors(self.class_weight, names, each)[classes] for each in every])
 
     def _learn(self, space: Space, shift: Shift, factors: Tensor) -> LearnedRegions:
@@ -136,7 +136,7 @@ class FrozenClassifier(Classifier):
     ) -> tuple[AnchoredSVM, bool]:
         """The head's program on the rows as they are, and whether it needs a bridge to serve both domains."""
         reading, strength = regions.reading, max(shift.differ, regions.aligned)
-        lam = self.lam_or(round(_LAM * shift.differ, 3)) if len(regions.of_rows) else 0.0
+        lam = self.lam_or(round(_LAM * strength, 3)) if len(regions.of_rows) else 0.0
         weights = reading.known.weights * factors[0, reading.known.labels]
 
         def pose(rows: Reading) -> AnchoredSVM:

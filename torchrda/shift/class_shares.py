@@ -41,6 +41,6 @@ def class_factors(class_weight: Any, classes: list[Any], shares: Tensor) -> Tens
             f"`class_weight` names {others[0]!r}, which is none of the classes {classes[:20]}. Correct it "
             "or, if these rows merely lack that class, give a weight for every class."
         )
-    if not factors.any():
-        raise ValueError("`class_weight` is 0 for every class. Give at least one a weight above 0.")
+    if not factors[shares > 0].any():
+        raise ValueError("`class_weight` is 0 for every class with rows. Give at least one a weight above 0.")
     return factors

@@ -21,7 +21,7 @@ from torchrda.shift.labelled import Known, join_labelled
 from torchrda.shift.source_model import SourceModel, fit_source_model
 from torchrda.space import Space
 
-DECISIVE = 3.5  # log odds that leave the other reading a chance of 3%, which is not worth its time
+DECISIVE = 3.5  # log odds that leave the other reading a chance of 3%
 _NEAR_ROWS, _MOMENT_ROWS = 1000, 10_000  # of each domain; more would change little and cost time
 
 
