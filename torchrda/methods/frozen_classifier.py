@@ -144,12 +144,12 @@ class FrozenClassifier(Classifier):
             return self.design.pose(space, known, rows.target, regions, strength, lam, self.C)
 
         def misfit(program: AnchoredSVM) -> Tensor:
-            """The share of each domain that the anchor gives to other classes than the regions' rule does.
+            """For each domain, half the squared distance of the anchor's probabilities from the regions'.
 
-            It compares probabilities, since an anchor that is right by a hair leaves the head free to err.
+            A row of another class counts 1. One that is right by a hair counts ¼, as the head may lose it.
             """
             found = (self.design.margin * program.rows @ program.anchor.T).softmax(1)
-            moved = (found - regions.scores.softmax(1)).abs().sum(1) / 2
+            moved = (found - regions.scores.softmax(1)).square().sum(1) / 2
             return torch.stack([x.mean() for x in moved.tensor_split([len(weights)])])
 
         program = pose(shift.plain)

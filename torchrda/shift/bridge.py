@@ -17,7 +17,7 @@ _SURE = 4.0  # standard deviations
 def needs_bridge(alone: Tensor, bridged: Callable[[], Tensor]) -> bool:
     """Whether one head `alone` serves the worse of the domains clearly less well than a `bridged` one.
 
-    Each gives a misfit in both domains, (2,): a share of the rows, or of a regression's squared error.
+    Each gives a misfit in both domains, (2,): about a share of the rows, or of a regression's squared error.
     """
     return bool(alone.max() > _MISFIT and alone.max() > bridged().max() + _MISFIT)
 
