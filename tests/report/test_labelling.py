@@ -144,7 +144,8 @@ def test_two_tabs_lose_nothing(reviews, tab, tmp_path):
     for page in first, second:
         page.focus("#save")
         assert saved_labels(page, "Enter") == ["café", "", "007"]
-    assert "torchrda fit --config run/config.yaml --data.labelled_target teach.csv" in first.inner_text("nav")
+    command = "torchrda fit --config run/config.yaml --model.source_only false --data.labelled_target"
+    assert f"{command} teach.csv" in first.inner_text("nav")
 
 
 def test_labels_stay_with_their_sheet(reviews, tab, tmp_path):

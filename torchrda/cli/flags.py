@@ -29,7 +29,7 @@ def make_parser() -> argparse.ArgumentParser:
     export = add("export", help="write a run's model as ONNX")
 
     fit.add_argument("--config", "-c", help="a YAML file, or the name of a shipped config, such as demo.yaml")
-    fit.add_argument("--source-only", action="store_true", help="train without the target")
+    fit.add_argument("--source-only", action="store_true", help="train on the source alone; needs no target")
     fit.add_argument("--resume", action="store_true", help="go on with an interrupted run")
     fit.add_argument("--help", "-h", action="store_true", help="list these flags and every setting")
     fit.set_defaults(parser=fit)
@@ -50,7 +50,7 @@ def make_parser() -> argparse.ArgumentParser:
     for command in predict, certify, ask, audit, adapt, export:
         command.add_argument("run", metavar="RUN", help="the run's folder")
     for command in predict, certify, adapt:
-        command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's target")
+        command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's data")
     for command in fit, predict, certify, ask, audit, adapt, export:
         command.add_argument("--plugin", action="append", help="a Python file with your alignment or regions")
     for command, name in (predict, "predictions.csv"), (export, "model.onnx"):

@@ -4,7 +4,7 @@ import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torchrda.report.advice import amount, concerns, next_step
+from torchrda.report.advice import amount, concerns, measure_of, next_step
 
 if TYPE_CHECKING:
     from torchrda.bounds import Certificate
@@ -16,14 +16,17 @@ _MOST_CLASSES = 12
 def of_run(metrics: dict[str, Any], folder: Path) -> str:
     """The summary of a finished run."""
     bound, oracle, assessed = metrics["bound"], metrics.get("oracle"), metrics["method"]["name"] == "assessed"
-    held_out = f"{amount(metrics['source_error'], bound)} on {metrics['rows']['held_out']:,} held-out rows"
-    guessing = f"always guessing gives {amount(metrics['held_out']['guess_error'], bound)}"
+    measure = measure_of(metrics)
+    held_out = f"{amount(metrics['source_error'], measure)} on {metrics['rows']['held_out']:,} held-out rows"
+    held_out = held_out if bound else f"{measure['loss']} {held_out}"
+    guessing = f"always guessing gives {amount(metrics['held_out']['guess_error'], measure)}"
     lines = [
         ("Source error", f"{held_out}; {guessing}"),
         *(("Weak point", each) for each in concerns(metrics)),
     ]
     method = [metrics["method"]["name"], *([f"{x} geometry"] if (x := metrics["method"]["geometry"]) else [])]
-    lines += _bound_lines(bound)
+    no_target = "none yet, so no predictions and no bound. On other data the error may be higher."
+    lines += _bound_lines(bound) if bound else [("Target", no_target)]
     if (new := metrics.get("new_rows")) and new["bound_on_others"] is not None:
         others = f"For the others the bound is {amount(new['bound_on_others'], bound, 'up')}."
         lines.append(
@@ -66,7 +69,7 @@ def of_alarms(alarms: list[dict[str, str]]) -> str:
 
 def of_audit(audit: dict[str, Any], metrics: dict[str, Any]) -> str:
     """`metrics` are the run's, and the `audit` may be of a later batch."""
-    bound, metrics = metrics["bound"], metrics | {"audit": audit}
+    bound, metrics = measure_of(metrics), metrics | {"audit": audit}
     span = f"{amount(audit['low'], bound, 'down')} to {amount(audit['high'], bound, 'up')}"
     confidence = f"each limit with {100 * (1 - audit['delta']):g}% confidence, and no assumption"
     measured = f"{amount(audit['error'], bound)} on {audit['rows']:,} of the {audit['population']:,} rows"

@@ -37,7 +37,8 @@ class DomainDataModule(LightningDataModule):
         source: The labelled rows: class folders, a table, an image list, an .npz or svmlight file, or a data
             set's name. From Python also a pair (X, y), or a Dataset whose rows are (input, label),
             ((a, b), label) or dicts with the key "labels" or "label". A list is several source domains.
-        target: The unlabelled rows of one domain, in the same form. Images may lie in one flat folder.
+        target: The unlabelled rows of one domain, in the same form. Images may lie in one flat folder. A
+            `source_only` model needs none.
         labelled_target: A few target rows with labels. They are used in training, and never scored.
         task: Whether the labels are classes or numbers.
         holdout: The share of the source that is kept out of training, to certify the model. If rows come in
@@ -58,7 +59,7 @@ class DomainDataModule(LightningDataModule):
     def __init__(
         self,
         source: Any,
-        target: Any,
+        target: Any = None,
         *,
         labelled_target: Any = None,
         task: Literal["classification", "regression"] = "classification",
@@ -74,6 +75,8 @@ class DomainDataModule(LightningDataModule):
             raise ValueError(f"holdout is a share of the source, from 0 to below 1, but is {holdout}.")
         if any(size is not None and size < 2 for size in (batch_size, target_batch_size)):
             raise ValueError("batch_size and target_batch_size must be at least 2.")
+        if target is None and labelled_target is not None:
+            raise ValueError("labelled_target needs a target. Give one, or leave the labelled rows out.")
         self.task, self.seed, self.num_workers = task, seed, num_workers
         self.batch_size, self.target_batch_size = batch_size, target_batch_size
         self._signals = bool(options and options.signals)
@@ -86,7 +89,10 @@ class DomainDataModule(LightningDataModule):
         self.classes = every and self._learnt(every, whole)
         self._origin = 0.0 if every else (origin_of(np.asarray(whole.labels, float)[:, None]) or [0.0])[0]
         read = partial(read_domain, options=options, task=task, schema=whole.schema)
-        self.target = align(whole, in_form_of(whole, read(target, labelled=False).unlabelled(), "the target"))
+        self.target: Domain | None = None
+        if target is not None:
+            unlabelled = read(target, labelled=False).unlabelled()
+            self.target = align(whole, in_form_of(whole, unlabelled, "the target"))
         self.labelled_target: Domain | None = None
         if labelled_target is not None:
             few = in_form_of(whole, read(labelled_target, labelled=True), "`labelled_target`")
@@ -139,7 +145,7 @@ class DomainDataModule(LightningDataModule):
             return self.labels(domain) if self.classes else (self.labels(domain) - self._origin).float()
 
         domains = Domains(self.source.inputs, labels(self.source), groups=torch.from_numpy(self.groups))
-        if source_only:
+        if source_only or self.target is None:
             return domains
         if (few := self.labelled_target) is not None:
             domains = domains._replace(labelled=few.inputs, labelled_labels=labels(few))
@@ -158,6 +164,8 @@ class DomainDataModule(LightningDataModule):
         """The target rows, in order."""
         if self.trainer is None:
             raise TypeError("A DomainDataModule serves a LambdaShiftModule: pass both to Trainer.predict.")
+        if self.target is None:
+            raise ValueError("There is no target to predict. Give one, or pass rows to the model's predict.")
         encoder: Any = self.trainer.lightning_module.encoder
         rows, collate = encoder.dataset(self.target.inputs), Centred.of if encoder.origin else None
         return DataLoader(rows, batch_size=64, num_workers=self.num_workers, collate_fn=collate)

@@ -74,8 +74,11 @@ class LambdaShiftModule(LightningModule):
 
     def build(self, data: DomainDataModule) -> None:
         """Make the encoder and the head for `data`, unless that is done. `Trainer.fit` calls it."""
+        if data.target is None and not self.settings["source_only"]:
+            raise ValueError("The data have no target. Give one, or set `source_only` to train without it.")
         if not hasattr(self, "predictor"):
-            inputs = data.source.inputs, None if self.settings["source_only"] else data.target.inputs
+            target = None if self.settings["source_only"] else data.target
+            inputs = data.source.inputs, None if target is None else target.inputs
             numbers, size = None if data.classes else data.labels(data.source), self.settings["image_size"]
             if self._aside["encoder"] == "auto" and data.source.kind == "text":  # TF-IDF has nothing to train
                 trains = self.settings["freeze"] is False or self.settings["fine_tune"]

@@ -20,6 +20,11 @@ def amount(value: float, bound: Mapping[str, Any], side: str | None = None) -> s
     return f"{float(Context(3, rounding).plus(exact)):,g}"
 
 
+def measure_of(metrics: Mapping[str, Any]) -> Mapping[str, Any]:
+    """What has the `loss`, `delta` and `groups` of a run's figures. Without a target there is no bound."""
+    return metrics["bound"] or metrics["held_out"]
+
+
 def is_poor(recall: Mapping[str, Any]) -> bool:
     """Whether the model misses most rows of a class."""
     return recall["value"] is not None and recall["value"] < _POOR_RECALL
@@ -27,7 +32,7 @@ def is_poor(recall: Mapping[str, Any]) -> bool:
 
 def concerns(metrics: Mapping[str, Any]) -> list[str]:
     """What a low error can hide: by the audit, and where that is silent by the held-out source rows."""
-    audit, bound = metrics.get("audit"), metrics["bound"]
+    audit, bound = metrics.get("audit"), measure_of(metrics)
     if not (measured := audit or metrics.get("held_out")):
         return []
     where, found = "the audited rows" if audit else _HELD_OUT, []
@@ -59,7 +64,18 @@ def _missed(classes: Any, where: str) -> list[str]:
 
 def next_step(metrics: Mapping[str, Any]) -> str:
     """What to do now. Commands stand in backticks."""
-    audit, bound = metrics.get("audit"), metrics["bound"]
+    audit, bound = metrics.get("audit"), measure_of(metrics)
+    if audit is None and metrics["bound"] is None:
+        step = "`torchrda adapt` makes a model for it, and needs no source rows."
+        if not metrics["can_adapt"]:
+            step = (
+                "fit again with it as the target and `source_only` off. This kind of model cannot adapt "
+                "without the source's rows, so keep them."
+            )
+        return (
+            f"When the first batch comes, {step} To use this model as it is, `torchrda predict` labels a "
+            "batch, and `torchrda certify` bounds the error on it."
+        )
     if audit is None:
         if bound.get("alarms") or bound["vacuous"]:
             return f"Label 60 target rows before you rely on this model. {_ASK}"

@@ -15,7 +15,7 @@ class ReportData:
         metrics: As in `metrics.json`. `bound` is `Certificate.to_dict()`, and `source_error` the held-out
             loss. `oracle`, if there, maps names to figures from target labels, where `source_only_NAME` is
             the figure that stands beside `NAME`. A run adds `held_out`, `audit`, `batch_audits`,
-            `missing_classes`, `new_rows` and `history`.
+            `missing_classes`, `new_rows` and `history`. If it has no target yet, its `bound` is None.
         source_name, target_name: What to call the domains.
         classes: The names of the classes, by index.
         adapted: False for a model that was trained on the source alone.
@@ -33,7 +33,7 @@ class ReportData:
 
     metrics: Mapping[str, Any]
     source_name: str = "source"
-    target_name: str = "target"
+    target_name: str | None = "target"
     classes: Sequence[Any] = ()
     adapted: bool = True
     decisions: Sequence[str] = ()

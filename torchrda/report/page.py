@@ -29,21 +29,22 @@ def render_page(data: ReportData, kept: Mapping[str, str]) -> str:
     metrics = data.metrics
     if "bound" not in metrics:
         raise ValueError("metrics has no 'bound'; put the result of Certificate.to_dict() there.")
-    bound = metrics["bound"]
-    classification = bound["loss"] == "error rate"
+    bound, measure = metrics["bound"], advice.measure_of(metrics)
+    classification = measure["loss"] == "error rate"
     reason, rows = doubtful_rows(data, classification=classification)
     mapped = all(x is not None and x.shape[0] for x in (data.source_features, data.target_features))
     curves = [(name, points) for name, points in data.curves.items() if len(points[0])][:_MOST_CURVES]
-    split = [region for region in bound["regions"] if region["predicted"] is not None]
+    regions = bound["regions"] if bound else []
+    split = [region for region in regions if region["predicted"] is not None]
     if history := metrics.get("history"):
         history = [*history[:-1], history[-1] | {"audit": metrics.get("audit")}]
     return fill(
         "report.html",
-        lambda value, side=None: advice.amount(value, bound, side),
+        lambda value, side=None: advice.amount(value, measure, side),
         tone=_tone(metrics),
         next_step=advice.next_step(metrics),
         concerns=advice.concerns(metrics),
-        alarms=bound.get("alarms"),
+        alarms=bound and bound.get("alarms"),
         audit=metrics.get("audit"),
         batches=list(metrics.get("batch_audits", {}).values()),
         held_out=metrics.get("held_out"),
@@ -55,11 +56,11 @@ def render_page(data: ReportData, kept: Mapping[str, str]) -> str:
         bound=bound,
         classification=classification,
         source_error=metrics.get("source_error"),
-        line=figures.bound_line(bound, percent=classification),
+        line=bound and figures.bound_line(bound, percent=classification),
         history=history,
         batch_lines=history and figures.batch_lines(history, bound["max_loss"], percent=classification),
-        tolerances=_tolerances(bound),
-        ranges=_pooled(bound["regions"], "region"),
+        tolerances=bound and _tolerances(bound),
+        ranges=_pooled(regions, "region"),
         predicted=_pooled(sorted(split, key=itemgetter("predicted")), "predicted"),
         map=figures.domain_map(data.source_features, data.target_features) if mapped else None,
         curves={name: figures.curve(*points) for name, points in curves},
@@ -90,7 +91,8 @@ def fill(template: str, amount: Any = None, **values: Any) -> str:
 def _tone(metrics: Mapping[str, Any]) -> str:
     """Only labels can show that a model is good."""
     if not (audit := metrics.get("audit")):
-        return "bad" if metrics["bound"].get("alarms") or metrics["bound"]["vacuous"] else "plain"
+        bound = metrics["bound"]
+        return "bad" if bound and (bound.get("alarms") or bound["vacuous"]) else "plain"
     if audit["verdict"] == "holds" and audit["high"] < audit["guess_error"] and not advice.concerns(metrics):
         return "good"
     return "bad" if audit["verdict"] == "fails" else "plain"

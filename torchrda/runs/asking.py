@@ -99,6 +99,8 @@ def _typical(scorer: Scorer, domain: Domain, pool: np.ndarray, rows: int) -> np.
 def _own_target(saved: Saved, options: dict[str, Any]) -> Domain:
     """A checkpoint alone knows only the file's name, so that is sought in the working folder."""
     path, name = target_path(saved.folder) if saved.target is None else saved.target, saved.record.target_name
+    if name is None:
+        raise ValueError("This run has no target yet. Give the batch of rows to ask about.")
     try:
         return saved.record.scorer.read(name if path is None else path, options, whole=True)
     except FileNotFoundError as error:

@@ -28,7 +28,7 @@ def certify(
         logits, new = as_logits(known.model, "The model's output"), new_rows(record.scorer, outputs)
         settings["decided"] = known.decided
         found = certify_classifier(source, logits, known.reference, groups, unknown_rows=new, **settings)
-    found = replace(found, _by_reference=bool(record.earlier))
+    found = replace(found, _by_reference=record.from_summary)
     if record.scorer.unknown is not None and outputs.odds is not None and outputs.groups is not None:
         # The guess credits the label in the groups that the fit found. Other rows may just be broken.
         right = float((outputs.odds.sigmoid() * (outputs.groups >= 0)).double().mean())

@@ -27,7 +27,7 @@ _TRAINER = set(inspect.signature(Trainer).parameters)
 _OTHERS = {  # settings that no constructor declares: the type, the default and the help
     "seed": (int, 0, "The seed of everything random."),
     "data.source": (list[str] | str | None, None, "The labelled rows: a path or name, or a list [a, b]."),
-    "data.target": (str | None, None, "The unlabelled rows: a path or a name."),
+    "data.target": (str | None, None, "The unlabelled rows: a path or name. A source-only fit needs none."),
     "data.labelled_target": (str | None, None, "A few target rows with labels, for training only."),
     "model.encoder": (str, "auto", f"{', '.join(OWN_NAMES)}, or a timm or hub model's name."),
     "bound.lam": (float, DEFAULT_LAM, "The share of target rows that the bound allows to behave in any way."),
@@ -148,10 +148,20 @@ def _is_list(path: Any) -> bool:
 
 
 def _check(settings: Config) -> None:
-    for name in ("source", "target"):
-        if not settings["data"][name]:
-            raise ValueError(f"The {name} is not set. Give its path as `data.{name}`.")
-    if not settings["data"]["holdout"] > 0:
+    data = settings["data"]
+    if not data["source"]:
+        raise ValueError("The source is not set. Give its path as `data.source`.")
+    if data["target"] is None and data["labelled_target"]:
+        raise ValueError(
+            "`data.labelled_target` needs a target. Give its path as `data.target`, or leave the labelled "
+            "rows out. To train on them without a target, add them to `data.source`."
+        )
+    if data["target"] is None and not settings["model"]["source_only"]:
+        raise ValueError(
+            "The target is not set. Give its path as `data.target`. If there is none yet, train on the "
+            "source alone with `model.source_only` true."
+        )
+    if not data["holdout"] > 0:
         raise ValueError("`data.holdout` must be above 0, as the bound needs rows that did not train.")
     if settings["checkpoint_every"] < 1 or not 0 <= settings["seed"] < 2**32:
         raise ValueError("`checkpoint_every` must be at least 1, and `seed` from 0 to 2³² − 1.")

@@ -18,7 +18,7 @@ from torchrda.runs.folder import data_files
 from torchrda.runs.inputs import Inputs
 from torchrda.runs.names import short_name, without_paths
 from torchrda.runs.record import Bound, Record, Saved, StandIn, held_out_of
-from torchrda.runs.results import write_results
+from torchrda.runs.results import write_results, write_without_target
 from torchrda.runs.scorer import ModelScorer, Outputs, used_schema
 from torchrda.runs.seen import Seen, batch_code, roughly
 from torchrda.runs.taught import taught_places
@@ -58,7 +58,7 @@ def make_record(
         held_out=held_out_of(data.held_out, outputs, data.classes, bound),
         bound=bound,
         source_name=short_name(data.source.name),
-        target_name=short_name(inputs.target.name),
+        target_name=None if inputs.target is None else short_name(inputs.target.name),
         seen=_seen(scorer, inputs),
         watch=Watch.of(predictor, data.source, data.labels(data.source), data.held_out, data.target),
         stand_in=stand_in,
@@ -68,7 +68,7 @@ def make_record(
 def _seen(scorer: ModelScorer, inputs: Inputs) -> Seen:
     data, target, _, places = inputs
     taught = []
-    if labelled := data.labelled_target:
+    if target and data.target and (labelled := data.labelled_target):
         places = places or taught_places(scorer, labelled, data.target)
         taught = [labelled, roughly(labelled), target.take(places)]
 
@@ -77,9 +77,9 @@ def _seen(scorer: ModelScorer, inputs: Inputs) -> Seen:
 
     return Seen(
         source=hashes(data.source, data.held_out),
-        target=hashes() if scorer.settings["source_only"] else hashes(target),
+        target=hashes() if target is None or scorer.settings["source_only"] else hashes(target),
         labelled=hashes(*taught),
-        batch=batch_code(target),
+        batch="" if target is None else batch_code(target),
         places=places,
     )
 
@@ -107,15 +107,16 @@ def write_fit(
 ) -> Saved:
     assert isinstance(record.scorer, ModelScorer)
     data, predictor = inputs.data, record.scorer.predictor
-    rows = {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target)}
+    rows = {"source": len(data.source), "held_out": len(data.held_out), "target": len(data.target or ())}
     findings = list(predictor.outcome.findings)  # type: ignore[union-attr]
     if record.scorer.reference and predictor.tuned:
         findings.insert(1, finding("frozen_reference"))
-    source, target = (
-        predictor.encoder.encode(x.take(some_rows(x)).inputs) for x in (data.source, data.target)
-    )
-    shown = {"source_features": source, "target_features": target, "curves": curves}
-    names = [data.source.name, data.target.name, *map(str, data_files(settings))]
+    domains = [each for each in (data.source, data.target) if each is not None]
+    names = [*(each.name for each in domains), *map(str, data_files(settings))]
     facts = fit_facts(predictor, findings, rows, [without_paths(each, names) for each in notes])
+    if inputs.target is None:
+        return write_without_target(record, folder, facts, settings, curves)
+    source, target = (predictor.encoder.encode(x.take(some_rows(x)).inputs) for x in domains)
+    shown = {"source_features": source, "target_features": target, "curves": curves}
     shown["probabilities"] = settings["probabilities"]
     return write_results(record, folder, inputs.target, facts, settings, **shown)

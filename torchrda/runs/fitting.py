@@ -34,6 +34,8 @@ def fit(
 ) -> Run:
     """Train a source-only reference and the adapted model, certify it, and write the run's folder.
 
+    With "model.source_only" it trains the reference alone, and then the target may be left out.
+
     Args:
         config: A YAML file, or the name of a shipped config.
         overrides: Settings that replace the config's, such as {"data.target": "photos/", "model.lam": 0.2}.

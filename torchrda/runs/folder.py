@@ -137,6 +137,8 @@ def _check_free(folder: Path, *, overwrite: bool, resume: bool) -> None:
             folder / name for name in (*CHECKPOINTS, AUDITS, *([CONFIG] if _has_metrics(folder) else RESULTS))
         ]
         others = [path for path in paths if path.exists() and not _is_ours(path)]
+        if _has_metrics(folder) and (saved_metrics(folder) or {})["bound"] is None:
+            others += folder.glob(PREDICTIONS)  # a run without a target wrote none
     else:
         harmless = {*_partials(folder), *(folder / name for name in CLUTTER)}
         harmless |= set(folder.glob(f"{UNFINISHED}/"))

@@ -67,9 +67,9 @@ def next_command(
     if not isinstance(saved.record.scorer, ModelScorer):  # the user's own model learns elsewhere
         return None
     config = saved.folder / CONFIG
-    known = config.exists() and not saved.record.earlier
+    known = config.exists() and not saved.record.from_summary
     words = ["torchrda", "fit", "--config", spell(config) if known else "CONFIG_OF_THE_FIT"]
-    if new is None and saved.record.earlier:
+    if new is None and saved.record.from_summary:
         new = (
             saved.target
             if saved.target is not None
@@ -77,6 +77,8 @@ def next_command(
         )
     if new is not None:
         words += ["--data.target", spell(new) if isinstance(new, str | os.PathLike) else "FILE_OF_THE_BATCH"]
+    if saved.record.scorer.settings["source_only"] or saved.record.from_summary:
+        words += ["--model.source_only", "false"]  # a source-only fit would not learn from the sheet
     return shlex.join([*words, "--data.labelled_target", sheet])
 
 

@@ -16,6 +16,8 @@ def batch_entry(name: str, rows: int, certificate: Certificate) -> dict[str, Any
 
 def audited_history(saved: Saved) -> tuple[dict[str, Any], ...]:
     """A run's batches. Its own has the limits of any audit, which only its `metrics.json` knows."""
+    if (batch := saved.record.batch) is None:
+        return ()
     audit = (own_metrics(saved) or {}).get("audit")
     limits = audit and {"low": audit["low"], "high": audit["high"]}
-    return *saved.record.earlier, (saved.record.batch or {}) | {"audit": limits}
+    return *(saved.record.earlier or ()), batch | {"audit": limits}

@@ -56,12 +56,12 @@ class Inputs(NamedTuple):
     """What a fit has read.
 
     Attributes:
-        target: With any labels that it has, which `data` lacks.
+        target: With any labels that it has, which `data` lacks. None if there is no target yet.
         places: Where the labelled target rows stand in it, if a sheet named them.
     """
 
     data: DomainDataModule
-    target: Domain
+    target: Domain | None
     options: ReadOptions
     places: list[int]
 
@@ -71,7 +71,8 @@ def read_inputs(settings: Config) -> Inputs:
     options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
     sources = read_sources(as_list(arguments.pop("source")), options, task := arguments["task"])
     schema = joint_schema(sources)
-    target = read_domain(arguments.pop("target"), options, labelled=False, task=task, schema=schema)
+    if (target := arguments.pop("target")) is not None:
+        target = read_domain(target, options, labelled=False, task=task, schema=schema)
     places: list[int] = []
     if path := arguments["labelled_target"]:
         labels = dict.fromkeys(x for each in sources for x in np.asarray(each.labels).tolist())
@@ -82,7 +83,8 @@ def read_inputs(settings: Config) -> Inputs:
         elif question.classes is not None:
             few = read_domain(path, options, labelled=True, schema=schema)
             arguments["labelled_target"] = with_restored_classes(few, question) if _is_table(few) else few
-    data = _RunData(sources, target.unlabelled(), seed=settings["seed"], options=options, **arguments)
+    unlabelled = None if target is None else target.unlabelled()
+    data = _RunData(sources, unlabelled, seed=settings["seed"], options=options, **arguments)
     if len(data.source) < 2 * SUMMARY_ROWS:  # as two classes have
         estimator = "LambdaShiftClassifier" if data.classes else "LambdaShiftRegressor"
         raise ValueError(
@@ -99,8 +101,9 @@ def read_inputs(settings: Config) -> Inputs:
             warnings.warn(f"`{name}` has no effect, because no input is a table.", stacklevel=1)
     if data.classes is not None and settings["bound"]["max_loss"] is not None:
         warnings.warn("`bound.max_loss` has no effect, because the task is not regression.", stacklevel=1)
-    if data.classes is None and settings["probabilities"]:
-        warnings.warn("`probabilities` has no effect, because the task is regression.", stacklevel=1)
+    if settings["probabilities"] and (data.classes is None or target is None):
+        cause = "there is no target to predict" if data.classes else "the task is regression"
+        warnings.warn(f"`probabilities` has no effect, because {cause}.", stacklevel=1)
     return Inputs(data, target, options, places)
 
 

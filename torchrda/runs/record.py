@@ -46,11 +46,11 @@ class Record:
 
     Attributes:
         held_out: The model's results on the source rows that it never saw.
-        source_name, target_name: What the report calls the domains.
+        source_name, target_name: What the report calls the domains. A source-only fit may have no target.
         seen: Which rows the run has seen. None in format 1.
         watch: What the alarms compare new rows with. None in format 1, and after `assess`.
         stand_in: None if the run cannot adapt again.
-        earlier: The figures of the batches before its target, if it was adapted from another run.
+        earlier: The figures of the batches before its target, which may be none. None unless `adapt` made it.
         batch: Those of its target, once it is written.
     """
 
@@ -58,12 +58,17 @@ class Record:
     held_out: HeldOut
     bound: Bound
     source_name: str
-    target_name: str
+    target_name: str | None
     seen: Seen | None
     watch: Watch | None = None
     stand_in: StandIn | None = None
-    earlier: tuple[dict[str, Any], ...] = ()
+    earlier: tuple[dict[str, Any], ...] | None = None
     batch: dict[str, Any] | None = None
+
+    @property
+    def from_summary(self) -> bool:
+        """Whether it was adapted from another run, and so never saw the source's rows."""
+        return self.earlier is not None
 
 
 class Saved(NamedTuple):

@@ -10,7 +10,7 @@ from torchrda.bounds.auditing import share_interval
 from torchrda.data import Domain
 from torchrda.data.predictions import write_predictions
 from torchrda.methods.saving import FORMAT_VERSION
-from torchrda.report import render_report
+from torchrda.report import ReportData, render_report
 from torchrda.report.labelling import picture_of
 from torchrda.runs import folder as folders
 from torchrda.runs import oracle
@@ -21,7 +21,7 @@ from torchrda.runs.history import batch_entry
 from torchrda.runs.names import short_name
 from torchrda.runs.new_rows import describe_new_rows
 from torchrda.runs.record import Record, Saved
-from torchrda.runs.reporting import report_data
+from torchrda.runs.reporting import loss_of, report_data
 from torchrda.runs.scorer import ModelScorer, Outputs
 from torchrda.runs.storing import save
 
@@ -47,7 +47,7 @@ def write_results(
     outputs = scorer.outputs(target.unlabelled())
     certificate = certify(record, target.unlabelled(), outputs)
     columns = scorer.columns(target, outputs, probabilities)
-    record = replace(record, batch=batch_entry(record.target_name, len(target), certificate))
+    record = replace(record, batch=batch_entry(short_name(target.name), len(target), certificate))
     ids = target.ids
     if target.kind == "images":  # a list may name them by their whole paths
         ids = np.array([short_name(each) if Path(each).is_absolute() else each for each in ids])
@@ -60,7 +60,7 @@ def write_results(
         "held_out": _held_out(record),
         "bound": certificate.to_dict(),
     }
-    if record.earlier:
+    if record.earlier is not None:
         metrics["history"] = [*record.earlier, record.batch]
     if (new := new_rows(scorer, outputs)) is not None:
         nearest = np.array(scorer.classes, object)[scorer.known(outputs).model.argmax(1).numpy()]
@@ -84,12 +84,43 @@ def write_results(
         excerpts=target.inputs if target.kind == "text" else None,
         **pictures,
     )
+    return _write(record, folder, report, columns, settings)
+
+
+def write_without_target(
+    record: Record, folder: Path, facts: dict[str, Any], settings: dict[str, Any], curves: Any
+) -> Saved:
+    """The same for a source-only fit that has no target yet, and so no predictions and no bound."""
+    source = record.held_out
+    groups = None if source.groups is None else {"held_out": len(source.groups.unique())}
+    measure = {"loss": loss_of(record), "delta": record.bound.delta, "groups": groups}
+    metrics = {
+        "format_version": FORMAT_VERSION,
+        **facts,
+        "source_error": float(source.losses.double().mean()),
+        "estimated_target_error": None,
+        "alarms": [],
+        "held_out": _held_out(record) | measure,
+        "bound": None,
+        "can_adapt": record.stand_in is not None,
+    }
+    return _write(record, folder, report_data(record, metrics, curves=curves), None, settings)
+
+
+def _write(
+    record: Record,
+    folder: Path,
+    report: ReportData,
+    predictions: dict[str, Any] | None,
+    settings: dict[str, Any] | None,
+) -> Saved:
     page = render_report(report)
     with folders.replacing(folder) as new_folder:
         save(record, new_folder / folders.MODEL)
-        write_predictions(new_folder / folders.PREDICTIONS, columns)
+        if predictions is not None:
+            write_predictions(new_folder / folders.PREDICTIONS, predictions)
         folders.write_text(new_folder / folders.REPORT, page)
-        folders.write_json(new_folder / folders.METRICS, metrics)
+        folders.write_json(new_folder / folders.METRICS, report.metrics)
         if settings:
             folders.write_settings(new_folder, settings)
     return Saved(record, path := folder / folders.MODEL, checkpoint_id(path))

@@ -113,7 +113,7 @@ class Run:
         """A sheet of rows to label: their `id`, an empty `label`, and what a person needs to judge them.
 
         Args:
-            new: The rows to draw from. By default they are the run's target.
+            new: The rows to draw from. By default they are the run's target, if it has one.
             rows: How many. By default 60 for an audit, and 3 for each class, but at least 20, for training.
             purpose: An "audit" draws at random, and goes on where the last audited sheet ended. For
                 "training", each row is the most typical one of a cluster.

@@ -47,7 +47,7 @@ class Seen(NamedTuple):
         source: All its rows, the held-out ones too.
         target: Its rows, if they shaped the model.
         labelled: The target rows that were handed over with labels, also `roughly`. They are never scored.
-        batch: The `batch_code` of the target.
+        batch: The `batch_code` of the target, or "" without one.
         places: Where those labelled rows stand in the target.
     """
 

@@ -67,7 +67,7 @@ def open_run(folder: str | Path, encoder: nn.Module | None = None) -> Saved:
         seen=run["seen"] and Seen.from_dict(run["seen"]),
         watch=run["watch"] and Watch.from_dict(run["watch"]),
         stand_in=stand_in,
-        earlier=tuple(run["earlier"] or ()),
+        earlier=run["earlier"],
         batch=run["batch"],
     )
     return Saved(record, path, model_id, run.get("target"))

@@ -100,7 +100,7 @@ def identity_of(settings: Config, data: DomainDataModule) -> Config:
     domains = [data.source, data.held_out, data.target, data.labelled_target]
     content = digest(each for each in domains if each is not None)
     named = {name: settings[name] for name in ("seed", "data", "model")}
-    return named | {"rows": [len(data.source), len(data.target)], "content": content}
+    return named | {"rows": [len(data.source), len(data.target or ())], "content": content}
 
 
 def resumed(path: Path) -> Config:

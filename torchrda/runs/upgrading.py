@@ -82,5 +82,6 @@ def _from_format_8(run: dict[str, Any]) -> None:
         run["stand_in"] = {"summary": summary, "seed": run["seed"], "held_out": alone}
     run["label_unit"] = (run.get("whole_schema") or {}).get("label_unit")
     run |= {f"{part}_name": short_name(name) for part, name in run.pop("names").items()}
+    run["earlier"] = tuple(run["earlier"] or ()) or None
     for batch in filter(None, [run["batch"], *(run["earlier"] or ())]):
         batch["batch"] = short_name(batch["batch"])

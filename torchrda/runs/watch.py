@@ -37,8 +37,9 @@ class Watch(NamedTuple):
 
     @classmethod
     def of(
-        cls, model: Predictor, source: Domain, labels: Tensor, held_out: Domain, target: Domain
+        cls, model: Predictor, source: Domain, labels: Tensor, held_out: Domain, target: Domain | None
     ) -> "Watch":
+        """Only a `target` shows whether the held-out rows have more near-duplicates than new rows do."""
         kept, judged = some_rows(source, _SOURCE_ROWS), 0 < len(model.classes or ()) <= FEW_CLASSES
         source, classes = source.take(kept), labels[kept] if judged else torch.zeros(len(kept)).long()
         numbers = (table_spec(model.encoder.spec()) or {}).get("numbers", {})
@@ -48,11 +49,15 @@ class Watch(NamedTuple):
         if is_sparse(features):
             counts = varying_counts(read(features, slice(None), _CPU))
             columns = commonest_columns(counts, _SPARSE_COLUMNS).tolist()
-        others = (_features(model, each.take(some_rows(each)), columns) for each in (held_out, target))
-        trained, held, new = (_dense(each, columns) for each in (features, *others))
-        few = some_rows(source, 4 * _ROWS)
+
+        def sample(domain: Domain) -> Tensor:
+            return _dense(_features(model, domain.take(some_rows(domain)), columns), columns)
+
+        trained, held, few = _dense(features, columns), sample(held_out), some_rows(source, 4 * _ROWS)
         profile = Profile.of(trained[few], classes[few], held)
-        points = profile.points(trained)
+        if target is None:
+            return cls(profile, columns, [])
+        points, new = profile.points(trained), sample(target)
         inside, outside = (
             have_twins(profile.points(each), points, len(model.classes or [0])).float()
             for each in (held, new)
