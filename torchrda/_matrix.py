@@ -38,11 +38,16 @@ def read(rows: Matrix, index: slice | Tensor, device: torch.device) -> Tensor:
 
 
 @torch.no_grad()
-def map_rows(function: Callable[[Tensor], Tensor], rows: Matrix, device: torch.device) -> Tensor:
-    """`function` of all the `rows`, chunk by chunk and in full precision."""
+def map_rows(
+    function: Callable[..., Tensor], rows: Matrix, device: torch.device, beside: Tensor | None = None
+) -> Tensor:
+    """`function` of all the `rows`, and of any rows `beside` them, chunk by chunk and in full precision."""
+    every = [rows] if beside is None else [rows, beside]
     starts = progress(range(0, max(rows.shape[0], 1), CHUNK), "Reading rows", leave=False)
     with torch.autocast(device.type, enabled=False):
-        return torch.cat([function(read(rows, slice(start, start + CHUNK), device)) for start in starts])
+        return torch.cat(
+            [function(*(read(x, slice(at, at + CHUNK), device) for x in every)) for at in starts]
+        )
 
 
 def pick(rows: Tensor, index: Tensor) -> Tensor:

@@ -9,13 +9,14 @@ from torch import Generator, Tensor
 
 from torchrda._matrix import filled, pick, with_values
 from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import principal_axes, ranks_within, sum_by
+from torchrda._statistics import kmeans, mean_by, nearest_centre, principal_axes, ranks_within, sum_by
 from torchrda.functional import ordinary_limits
 
 _FEW = SUMMARY_ROWS - 1
 _CHANCE = 5.0  # standard deviations, within which a value stands out only because there are few rows
 _ROUNDING = 1e-4  # of the largest score; an axis without variance has smaller ones
 _ROUNDS = 3
+_ROWS_A_CENTRE, _MOST_CENTRES = 8, 192
 
 
 def lone_limits(rows: Tensor) -> Tensor:
@@ -157,6 +158,31 @@ def neighbour_means(rows: Tensor, order: Tensor, most: int) -> Tensor:
         taken[near] = torch.inf
         means.append(weights @ rows[near])
     return torch.cat(means)
+
+
+def cluster_means(points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+    """The means of small clusters, and their sizes. One that is too small to store joins its neighbours."""
+    centres = kmeans(points, min(1 + len(points) // _ROWS_A_CENTRE, _MOST_CENTRES), generator)
+    while True:
+        nearest = nearest_centre(points, centres)
+        if (sizes := nearest.bincount(minlength=len(centres))).min() >= SUMMARY_ROWS:
+            return mean_by(nearest, points), sizes
+        centres = centres[sizes.argsort(stable=True)[1:]]
+
+
+def pooled_edges(columns: Tensor, most: int) -> Tensor:
+    """Edges that cut each of the `columns`, (D, N), into at `most` so many bins of about one size.
+
+    Each lies between two means of five or more values. Spare ones are infinite.
+
+    >>> pooled_edges(torch.tensor([[0.0] * 10 + [1, 2, 3, 4, 5]]), 3).tolist()
+    [[1.5, inf]]
+    """
+    count = columns.shape[1]
+    pools = torch.arange(count, device=columns.device) * min(max(count // SUMMARY_ROWS, 2), most) // count
+    means = mean_by(pools, columns.sort(1).values.T.double()).T.to(columns)
+    edges = means[:, 1:].lerp(means[:, :-1], 0.5).where(means[:, 1:] > means[:, :-1], torch.inf)
+    return edges.sort(1).values.contiguous()
 
 
 def group_means(groups: Tensor, rows: Tensor) -> Tensor:

@@ -83,6 +83,7 @@ class MethodEstimator(SparseEstimator):
     alignment: str | None = "auto"
     regions: str = "learned"
     num_regions: int = 64
+    trees: bool = True
 
     def _labels(self, y: np.ndarray, *, reset: bool) -> torch.Tensor:
         raise NotImplementedError

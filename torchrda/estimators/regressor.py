@@ -64,7 +64,7 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         """The prediction for each row of `X`. The `domain` "source" turns off any alignment."""
         check_is_fitted(self, "coef_")
         check_choice("domain", domain, "source", "target")
-        if self.predictor_.alignment is not None:
+        if self.predictor_.alignment is not None or self.predictor_.flexible is not None:
             return self._scores(X, domain).numpy() * self._unit + self._level
         rows = self._rows(X)
         return (

@@ -231,7 +231,7 @@ class LambdaShiftModule(LightningModule):
             self._aside["resumed"] = checkpoint.get("criterion")
             if checkpoint.get("outdated_body"):
                 # A frozen method has just fitted its body anew, and its batches are in that body's terms.
-                parts = "predictor.alignment.", _BODY, _HEAD
+                parts = "predictor.alignment.", "predictor.flexible.", _BODY, _HEAD
                 for part in parts:
                     take(state, part)
                 state.update({name: x for name, x in self.state_dict().items() if name.startswith(parts)})

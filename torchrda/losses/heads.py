@@ -94,8 +94,9 @@ class RidgeHead(DataSizedModule):
         self.weight, self.bias = nn.Parameter(torch.empty(0)), nn.Parameter(torch.zeros(()))
 
     def forward(self, rows: Tensor) -> Tensor:
-        """(N, D) → (N,), in the unit of the labels."""
-        return (rows - self.mean) @ self.slopes() + self.bias
+        """(N, D) → (N,), in the unit of the labels. One more column, a flexible model's, is added as it is."""
+        found = (rows[:, : len(self.mean)] - self.mean) @ self.slopes() + self.bias
+        return found + rows[:, -1] if rows.shape[1] > len(self.mean) else found
 
     def slopes(self) -> Tensor:
         return self.whitening @ self.weight

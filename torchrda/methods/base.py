@@ -17,6 +17,7 @@ from torchrda.functional import Cell
 from torchrda.losses.qp_head import QPHead
 from torchrda.losses.terms import RowLoss
 from torchrda.methods.batches import Batch, Batches
+from torchrda.methods.flexible import Flexible
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.shift.alignment import Alignment
 from torchrda.shift.bridge import Bridge
@@ -39,6 +40,12 @@ class Domains(NamedTuple):
     labelled: Any = None  # a few target rows with labels
     labelled_labels: Any = None
     sample_weight: Tensor | None = None  # of each source row, above 0
+    flexible: Flexible | None = None  # one that has learned from the source already
+    scores: dict[str, Tensor] | None = None  # a user's own model's, by part; the source's are out of fold
+
+    def given(self, part: str, rows: Tensor | slice, device: torch.device) -> Tensor | None:
+        """The `scores` for some `rows` of a `part`, if there are any."""
+        return None if self.scores is None else read(self.scores[part], rows, device)
 
     def map(self, function: Callable[[Any], Any], parts: Sequence[str] = PARTS) -> Self:
         """With `function` applied to the rows of those `parts` that there are."""

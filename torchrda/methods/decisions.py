@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torchrda.methods.flexible import Flexible
 from torchrda.regions.clusters import LearnedRegions
 from torchrda.shift.findings import Finding, finding
 from torchrda.shift.labelled import Known
@@ -19,6 +20,14 @@ def labelled_findings(known: Known, own: int) -> list[Finding]:
     if not few:
         return []
     return [finding("labelled_weight", rows=few, share=share) if share < 1 else finding("source_overruled")]
+
+
+def flexible_findings(flexible: Flexible, weight: float, nearness: float) -> list[Finding]:
+    """How much it counts, and why. The `nearness` is the target's."""
+    found = [finding("own_model" if flexible.own else "trees", merit=flexible.merit)]
+    if weight < flexible.merit and nearness < 1:
+        found.append(finding("far_target", distance=1 / nearness, weight=weight))
+    return found
 
 
 def alignment_findings(shift: Shift, regions: LearnedRegions) -> list[Finding]:

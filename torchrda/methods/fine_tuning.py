@@ -54,7 +54,7 @@ class FineTuning(EndToEndClassifier):
 
     def used(self, predictor: Predictor) -> set[str]:
         own = {"pretrained_lr", "augment", "row_loss", "target_term", "batch_size", "target_batch_size"}
-        return self.frozen.used(predictor) | own
+        return (self.frozen.used(predictor) | own) - {"trees"}
 
     def predictor(self, encoder: Encoder, classes: list[Any] | None, *, frozen: bool) -> Predictor:
         top = self.frozen.predictor(Identity([encoder.out_features]), classes, frozen=True)
@@ -81,9 +81,8 @@ class FineTuning(EndToEndClassifier):
 
     def _solve(self, predictor: Predictor, features: Domains, geometry: Any) -> Outcome:
         """Give `predictor` the frozen classifier of these `features`."""
-        method = _Top(
-            **vars(self.frozen) | ({"geometry": geometry} if self.frozen.geometry == "auto" else {})
-        )
+        geometry = geometry if self.frozen.geometry == "auto" else self.frozen.geometry
+        method = _Top(**vars(self.frozen) | {"geometry": geometry, "trees": False})
         top = method.predictor(Identity([predictor.encoder.out_features]), predictor.classes, frozen=True)
         outcome = method.fit(top, features)
         device, dtype = device_of(predictor), predictor.head.bias.dtype

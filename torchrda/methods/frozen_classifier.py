@@ -12,14 +12,24 @@ from torchrda.encoders.base import Encoder
 from torchrda.losses.heads import LinearHead
 from torchrda.methods.base import Classifier, Domains, Training, sample
 from torchrda.methods.batches import Batch, Batches, weighted_rows
-from torchrda.methods.decisions import alignment_findings, labelled_findings, shift_findings
+from torchrda.methods.decisions import (
+    alignment_findings,
+    flexible_findings,
+    labelled_findings,
+    shift_findings,
+)
+from torchrda.methods.flexible import Flexible
 from torchrda.methods.head import HeadDesign, HeadLoss
+from torchrda.methods.opinions import with_opinions
 from torchrda.methods.predictor import Outcome, Predictor
+from torchrda.methods.trial import flexible_model
 from torchrda.regions.clusters import LearnedRegions, RegionLearner
 from torchrda.shift.bridge import Bridge, needs_bridge
 from torchrda.shift.class_shares import class_factors
+from torchrda.shift.labelled import Known
 from torchrda.shift.measuring import Gauge, Reading, Shift
 from torchrda.shift.novelty import Screen, ScreenedSpace
+from torchrda.shift.source_model import logistic_scores
 from torchrda.solvers.anchored import AnchoredSVM
 from torchrda.space import Space
 from torchrda.space.geometry import Geometry
@@ -45,6 +55,7 @@ class FrozenClassifier(Classifier):
             "balanced" to make all classes count equally.
         unknown: The label for rows that belong to none of the source's classes. Without it, every row gets
             one of those.
+        trees: Whether boosted trees may join the smooth model of a table, in a regression too.
     """
 
     name, steps, batch_size, aligns = "frozen classifier", 100, 1024, True
@@ -57,6 +68,7 @@ class FrozenClassifier(Classifier):
     geometry: Geometry = "auto"
     class_weight: Literal["balanced"] | dict[Any, float] | None = None
     unknown: int | str | None = None
+    trees: bool = True
 
     def used(self, predictor: Predictor) -> set[str]:
         idle = {"target_term", "target_batch_size", "cell", "backend", *["row_loss"] * (self.head == "qp")}
@@ -75,40 +87,68 @@ class FrozenClassifier(Classifier):
         names: Any = predictor.classes
         class_factors(self.class_weight, names, torch.ones(len(names)))  # refuses a wrong one early
         home, generator = device_of(predictor), torch.Generator().manual_seed(self.seed)
-        rows, labels, weights = _sampled(domains, generator, device := float64_device(home))
+        rows, labels, weights, places, given = _sampled(domains, generator, device := float64_device(home))
         classes, labels = labels.unique(return_inverse=True)
         geometry = predictor.encoder.geometry if self.geometry == "auto" else self.geometry
 
         with torch.autocast(device.type, enabled=False):
             space = ScreenedSpace().to(device).fit(rows, labels, weights, geometry, generator)
-            shift, new = self._measure(space, rows, labels, weights, generator)
+            flexible = self._flexible(space, domains, places, rows, labels, weights)
+            shift, new, kept = self._measure(space, rows, labels, weights, generator)
+            if flexible:
+                shift = with_opinions(
+                    shift, flexible, pick(rows, kept), given if given is None else given[kept], len(weights)
+                )
             factors = self._factors(names, classes, shift)
             regions = self._learn(space, shift, factors)
             program, strained = self._pose(space, shift, regions, factors)
             if strained and shift.alignment and self.bridges and predictor.alignment is None:
                 bridge = Bridge().span(shift.alignment, rows.to_dense()[len(weights) :]).to(home)
                 why = alignment_findings(shift, regions)
-                return replace(self, alignment="always")._bridged(predictor, domains, bridge, why)
+                behind = replace(self, alignment="always", trees=flexible is not None)
+                return behind._bridged(predictor, domains._replace(flexible=flexible), bridge, why)
 
-        predictor.body, predictor.head = space.to(home), LinearHead(len(names), len(space.mean)).to(home)
+        predictor.body, predictor.flexible = space.to(home), flexible and flexible.to(home)
+        predictor.head = LinearHead(len(names), program.rows.shape[1] - 1).to(home)
         predictor.head.start(program.anchor, classes)
         findings = labelled_findings(regions.reading.known, len(weights))
         findings += shift_findings(
             shift, regions, classes, new, reject=self.unknown is not None, guard=self.guard
         )
+        if flexible and (opinion := regions.reading.opinion):
+            findings += flexible_findings(flexible, opinion.weight, opinion.nearness)
         outcome = Outcome(self.name, domains.target is not None, program.lam, space.geometry, tuple(findings))
         batches = Batches(program.rows.cpu(), program.labels[:, 0], pool=weighted_rows(program.weights))
         beliefs = regions.beliefs if len(regions.of_rows) else regions.scores.softmax(1)
         judged = program.rows[-len(beliefs) :, :-1], beliefs
         return _Fitting(predictor, batches, outcome, program=program, classes=classes.to(home), judged=judged)
 
+    def _flexible(
+        self, space: Space, domains: Domains, places: Tensor, rows: Tensor, labels: Tensor, weights: Tensor
+    ) -> Flexible | None:
+        """It learns from the source alone, whose rows come first and are those at these `places`."""
+        rows, own = pick(rows, torch.arange(len(weights)).to(labels)), labels[: len(weights)]
+        if not own.bincount(minlength=int(labels.max()) + 1).all():
+            return None
+
+        def smooth(learnt: Tensor, tested: Tensor) -> Tensor:
+            first, second = (space.project(pick(rows, x)) for x in (learnt, tested))
+            return logistic_scores(first, own[learnt], weights[learnt], second, C=space.C)
+
+        trees = self.trees and space.geometry == "table"
+        return flexible_model(domains, places, Known(rows, own, weights), smooth, self.seed, trees=trees)
+
     def _measure(
         self, space: ScreenedSpace, rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator
-    ) -> tuple[Shift, float]:
-        """The shift, and the share of the target in groups of no known class, which `unknown` leaves out."""
+    ) -> tuple[Shift, float, Tensor]:
+        """The shift, the share of the target in groups of no known class, and the places of the rows that count.
+
+        `unknown` leaves those groups out.
+        """
         align = {"auto": None if self.guard else False, "always": True}.get(str(self.alignment), False)
         shift = self.gauge.measure(space, rows, labels, weights, generator, align=align)
-        target = pick(rows, torch.arange(len(labels), len(rows)).to(labels))
+        kept = torch.arange(len(rows)).to(labels)
+        target = pick(rows, kept[len(labels) :])
         new = space.watch(self.screen, shift, target)
         if self.unknown is not None and new.any():
             kept = torch.cat([new.new_ones(len(labels)), ~new]).nonzero()[:, 0]
@@ -119,7 +159,7 @@ class FrozenClassifier(Classifier):
             plain = shift.plain._replace(shares=even)
             aligned = shift.aligned and shift.aligned._replace(shares=even)
             shift = shift._replace(plain=plain, aligned=aligned, differ=1.0, overlap=0.0, trust=0.0)
-        return shift, float(new.sum() / max(len(new), 1))
+        return shift, float(new.sum() / max(len(new), 1)), kept
 
     def _factors(self, names: list[Any], classes: Tensor, shift: Shift) -> Tensor:
         """`class_weight` for each class that has rows, in the source and in the target; (2, V)."""
@@ -140,8 +180,8 @@ class FrozenClassifier(Classifier):
         weights = reading.known.weights * factors[0, reading.known.labels]
 
         def pose(rows: Reading) -> AnchoredSVM:
-            known = rows.known._replace(weights=weights)
-            return self.design.pose(space, known, rows.target, regions, strength, lam, self.C)
+            rows = rows._replace(known=rows.known._replace(weights=weights))
+            return self.design.pose(space, rows, regions, strength, lam, self.C)
 
         def misfit(program: AnchoredSVM) -> Tensor:
             """For each domain, half the squared distance of the anchor's probabilities from the regions'.
@@ -177,15 +217,21 @@ class FrozenClassifier(Classifier):
         head.calibrate(*training.judged, training.classes)
 
 
-def _sampled(domains: Domains, generator: Generator, device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows, labels and weights that `Space.fit` takes."""
+def _sampled(domains: Domains, generator: Generator, device: torch.device) -> tuple[Any, ...]:
+    """The rows, labels and weights that `Space.fit` takes, the source rows' places, and any given scores."""
     kept = sample(domains.labels, generator)
-    blocks, labels = [read(domains.source, kept, device)], [domains.labels[kept]]
+    parts: dict[str, Any] = {"source": kept}
+    labels = [domains.labels[kept]]
     if len(labels[0].unique()) < 2:
         raise ValueError("The source has only one class: give rows of at least two.")
     if domains.labelled is not None:
-        blocks.append(read(domains.labelled, slice(None), device))
+        parts["labelled"] = slice(None)
         labels.append(domains.labelled_labels)
     if domains.target is not None:
-        blocks.append(read(domains.target, domains.target_sample(generator), device))
-    return stack(blocks), torch.cat([x.to(device) for x in labels]), domains.source_weights(kept).to(device)
+        parts["target"] = domains.target_sample(generator)
+    rows = stack([read(getattr(domains, part), places, device) for part, places in parts.items()])
+    given = domains.scores and torch.cat([domains.scores[x][places] for x, places in parts.items()]).to(
+        device
+    )
+    weights = domains.source_weights(kept).to(device)
+    return rows, torch.cat([x.to(device) for x in labels]), weights, kept, given

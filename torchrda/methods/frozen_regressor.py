@@ -1,7 +1,7 @@
 """The default regressor: a ridge head on frozen features, with the source reweighted toward the target."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +16,12 @@ from torchrda.losses.heads import RidgeHead
 from torchrda.losses.regression import REGRESSION_LAM, LambdaShiftRegressionLoss
 from torchrda.methods.base import Domains, Method, Training, sample
 from torchrda.methods.batches import Batch, Batches, weighted_rows
+from torchrda.methods.decisions import flexible_findings
 from torchrda.methods.drift import weigh_drift
+from torchrda.methods.flexible import Flexible
 from torchrda.methods.head import HeadDesign
 from torchrda.methods.predictor import Outcome, Predictor
+from torchrda.methods.trial import flexible_model
 from torchrda.regions import KMeansRegions
 from torchrda.regions.base import Partition
 from torchrda.shift.bridge import Bridge, needs_bridge
@@ -50,9 +53,15 @@ class _Solved(Training):
 
 @dataclass(frozen=True, kw_only=True)
 class FrozenRegressor(Method):
-    """Weighted ridge regression. That solves λ = 0 exactly, and gradient descent accounts for a larger λ."""
+    """Weighted ridge regression. That solves λ = 0 exactly, and gradient descent accounts for a larger λ.
+
+    A flexible model's predictions, times its weight, are the last column of the head's rows. The ridge
+    regression fits what that leaves of the labels, and so is a smooth model with the rest of the weight.
+    """
 
     name, steps, batch_size, aligns = "frozen regressor", 100, 1024, True
+
+    trees: bool = True
 
     def used(self, predictor: Predictor) -> set[str]:
         return super().used(predictor) - {"target_batch_size"}
@@ -67,29 +76,85 @@ class FrozenRegressor(Method):
         alignment, drift = self._drift(domains, device)
         aligned = domains.aligned(alignment.to(device), device) if drift else domains
         known = self._project(body, aligned)
+        predictor.flexible = flexible = self._flexible(predictor, aligned, known)
+        if flexible:
+            domains, nearness = (
+                domains._replace(flexible=flexible),
+                self._weigh_flexible(flexible, domains, aligned),
+            )
+            parts = [x for x in ("source", "labelled") if getattr(aligned, x) is not None]
+            added = [
+                map_rows(flexible, getattr(aligned, x), device, aligned.given(x, slice(None), device))
+                for x in parts
+            ]
+            known = known._replace(rows=torch.cat([known.rows, torch.cat(added)], 1))
         training = self._fit(predictor, known, aligned.target)
+        outcome = training.outcome.behind(drift) if drift else training.outcome
         if drift:
-            outcome = training.outcome.behind(drift)
             training, bridge = self._fit_both(predictor, known, domains, alignment)
             if bridge:
-                return replace(self, alignment=None)._bridged(predictor, domains, bridge, drift)
-            training.outcome = outcome
-        rows = training.batches.source.to(device)
+                behind = replace(self, alignment=None, trees=flexible is not None)
+                return behind._bridged(predictor, domains, bridge, drift)
+        if flexible:
+            why = flexible_findings(flexible, float(flexible.gain), nearness)
+            outcome = (
+                outcome.behind(why) if len(why) > 1 else outcome._replace(findings=(*why, *outcome.findings))
+            )
+        rows, added = training.batches.source.to(device).tensor_split([body.basis.shape[1]], 1)
         if (narrow := body.narrow(rows, head.slopes(), len(known.rows))) is not rows:
             head.start(narrow, *training.solved)  # the same solution
-            training.batches.source = narrow.cpu()
+            training.batches.source = torch.cat([narrow, added], 1).cpu()
+        training.outcome = outcome
         return training
+
+    def _flexible(self, predictor: Predictor, domains: Domains, known: Known) -> Flexible | None:
+        """It learns from those source rows that may train the head."""
+        generator, device = (
+            torch.Generator().manual_seed(self.seed),
+            float64_device(home := device_of(predictor)),
+        )
+        places = known.weights.nonzero()[:, 0]
+        places = places[sample(known.labels[places].cpu(), generator)]
+        points, labels, weights = (x[places].to(device, torch.float32) for x in known)
+
+        def smooth(learnt: Tensor, tested: Tensor) -> Tensor:
+            (head := RidgeHead().to(device)).start(
+                points[learnt], labels[learnt], weights[learnt] / weights[learnt].mean()
+            )
+            return head(points[tested])[:, None]
+
+        trees = self.trees and predictor.encoder.geometry in ("table", "auto")
+        with torch.autocast(device.type, enabled=False):
+            rows = stack([read(domains.source, places, device)])
+            found = flexible_model(
+                domains, places, Known(rows, labels, weights), smooth, self.seed, trees=trees
+            )
+        return found and found.to(home)
+
+    def _weigh_flexible(self, flexible: Flexible, domains: Domains, aligned: Domains) -> float:
+        """Set its weight, and give the target's nearness. A squared error grows as the squared distance."""
+        target, nearness = (domains if flexible.own else aligned).target, 1.0
+        if target is not None and self.guard:
+            some = domains.target_sample(torch.Generator().manual_seed(self.seed))
+            with torch.autocast(flexible.gain.device.type, enabled=False):
+                nearness = flexible.reach.nearness(read(target, some, flexible.gain.device))
+        flexible.gain = flexible.merit * nearness**2
+        return nearness
 
     def _fit(
         self, predictor: Predictor, known: Known, target: Matrix | None = None, guessed: int = 0
     ) -> _Solved:
         """Solve the head. The `known` rows are the source's, `guessed` ones, and any without weights."""
-        rows, labels, weights = known
+        (rows, added), (_, labels, weights) = (
+            known.rows.tensor_split([predictor.body.basis.shape[1]], 1),
+            known,
+        )
         pool, few = weighted_rows(weights), torch.arange(len(weights), len(labels))
         pool = torch.cat([pool, few.repeat(round(len(pool) / len(weights)))])
         partition, factors, outcome = self.weigh(predictor.body, rows, weights, target, guessed)
-        solved = labels.to(rows), pad(weights, (0, len(few)), value=1).to(rows) * factors[partition.source]
-        ridge, batches = predictor.head.start(rows, *solved), Batches(rows.cpu(), labels, pool=pool)
+        weights = pad(weights, (0, len(few)), value=1).to(rows) * factors[partition.source]
+        solved = labels.to(rows) - added.sum(1), weights
+        ridge, batches = predictor.head.start(rows, *solved), Batches(known.rows.cpu(), labels, pool=pool)
         return _Solved(predictor, batches, outcome, partition, factors, solved=(*solved, ridge))
 
     def _fit_both(
@@ -97,26 +162,45 @@ class FrozenRegressor(Method):
     ) -> tuple[_Solved, Bridge | None]:
         """Teach a head that was fitted behind the `alignment` to do without it, or else give a bridge."""
         generator, device = torch.Generator().manual_seed(self.seed), device_of(predictor)
-        kept, own = sample(domains.labels, generator), len(known.weights)
+        kept, some, own = (
+            sample(domains.labels, generator),
+            domains.target_sample(generator),
+            len(known.weights),
+        )
         source, counted = read(domains.source, kept, device).to_dense(), known.weights[kept].to(device)
         source = source.clamp(*ordinary_limits(source))
-        target = read(domains.target, domains.target_sample(generator), device).to_dense()
-        model, bridge = nn.Sequential(predictor.body, predictor.head), Bridge().span(alignment, target)
-        guesses = [map_rows(model, x, device) for x in (source, alignment(target))]
+        target = read(domains.target, some, device).to_dense()
+        given = domains.given("source", kept, device), domains.given("target", some, device)
+
+        def embed(rows: Matrix, scores: Tensor | None, first: Any = nn.Identity()) -> Tensor:  # noqa: B008
+            return map_rows(lambda x, *own: predictor.embed(first(x), "target", *own), rows, device, scores)
+
+        def predict(*firsts: nn.Module) -> list[Tensor]:
+            return [
+                map_rows(predictor.head, embed(*x), device)
+                for x in zip((source, target), given, firsts, strict=True)
+            ]
+
+        bridge, guesses = Bridge().span(alignment, target), predict(nn.Identity(), alignment)
         error = (counted * (guesses[0] - known.labels[kept].to(source)).square()).mean() + 1e-12
 
-        def misfit(*first: nn.Module) -> Tensor:
-            left, right = (map_rows(nn.Sequential(*first, model), x, device) for x in (source, target))
+        def misfit(first: nn.Module) -> Tensor:
+            left, right = predict(first, first)
             gaps = counted * (left - guesses[0]).square(), (right - guesses[1]).square()
             return torch.stack([x.mean() for x in gaps]) / error
 
-        bridged, others = misfit(bridge), [x for x in (target, domains.labelled) if x is not None]
-        rows = torch.cat([map_rows(predictor.body, x, device) for x in others]).clamp(-FARTHEST, FARTHEST)
+        bridged, rows = misfit(bridge), [known.rows[:own], embed(target, given[1])]
+        rows += (
+            []
+            if domains.labelled is None
+            else [embed(domains.labelled, domains.given("labelled", slice(None), device))]
+        )
         labels = torch.cat([known.labels[:own], guesses[1].to(known.labels), known.labels[own:]])
         weights = pad(known.weights, (0, len(target)), value=HeadDesign.target_weight * own / len(target))
-        both = Known(torch.cat([known.rows[:own], rows]), labels, weights / weights.mean())
+        both = Known(torch.cat(rows), labels, weights / weights.mean())
+        both.rows[:, : known.rows.shape[1] - (predictor.flexible is not None)].clamp_(-FARTHEST, FARTHEST)
         training = self._fit(predictor, both, guessed=len(target))
-        return training, bridge if needs_bridge(misfit(), lambda: bridged) else None
+        return training, bridge if needs_bridge(misfit(nn.Identity()), lambda: bridged) else None
 
     def _drift(self, domains: Domains, device: torch.device) -> tuple[GainOffset, tuple[Finding, ...]]:
         """The built-in alignment. It has a finding if it counts."""

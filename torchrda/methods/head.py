@@ -8,9 +8,11 @@ from torch.nn.functional import pad
 
 from torchrda.losses.terms import ROW_LOSSES
 from torchrda.regions.clusters import LearnedRegions
-from torchrda.shift.labelled import Known
+from torchrda.shift.measuring import Reading
 from torchrda.solvers.anchored import AnchoredSVM
 from torchrda.space import Space
+
+_TINY = 1e-4  # the ridge for a flexible model's logits, which add up to 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,25 +36,29 @@ class HeadDesign:
     def pose(
         self,
         space: Space,
-        known: Known,
-        target: Tensor,
+        reading: Reading,
         regions: LearnedRegions,
         strength: float,
         lam: float,
         C: float,
     ) -> AnchoredSVM:
-        """The rows are projected. The target has this `strength`, from 0 to 1, times its weight."""
-        rows, variances = (
-            pad(space.whiten(torch.cat([known.rows, target])), (0, 1), value=1.0),
-            space.deviation**2,
+        """On the rows of this `reading`. The target has this `strength`, from 0 to 1, times its weight."""
+        known, target, variances = reading.known, reading.target, space.deviation**2
+        rows, ridge = (
+            space.whiten(torch.cat([known.rows, target])),
+            self.anchor_ridge * variances.mean() / variances,
         )
+        if reading.opinion:
+            rows = torch.cat([rows, reading.opinion.columns], 1)
+            ridge = pad(ridge, (0, reading.opinion.columns.shape[1]), value=_TINY)
+        rows = pad(rows, (0, 1), value=1.0)
         others = target.new_full(target.shape[:1], strength * self.target_weight / max(len(target), 1))
         weights = torch.cat([known.weights / known.weights.sum(), others])
         weights /= weights.sum()
         labels = torch.cat([known.labels[:, None].expand(-1, 2), regions.labels[regions.of_rows]])
         shares = torch.cat([rows.new_full((len(known.rows), 2), 0.5), regions.label_shares[regions.of_rows]])
 
-        weighted, ridge = rows.T * weights, pad(self.anchor_ridge * variances.mean() / variances, (0, 1))
+        weighted, ridge = rows.T * weights, pad(ridge, (0, 1))
         scores = (regions.scores - regions.scores.mean(1, keepdim=True)) / self.margin
         anchor = torch.linalg.solve((weighted @ rows).double() + ridge.diag(), (weighted @ scores).double())
         return AnchoredSVM(rows, labels, shares, weights, anchor.T.float(), lam, C)

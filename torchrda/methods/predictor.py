@@ -14,6 +14,7 @@ from torchrda.encoders.base import Encoder
 from torchrda.encoders.origin import centred
 from torchrda.encoders.tensor_forms import from_named
 from torchrda.functional import check_choice
+from torchrda.methods.flexible import Flexible
 from torchrda.methods.released import ReleasedMixture
 from torchrda.shift.alignment import Alignment
 from torchrda.shift.findings import Finding
@@ -48,6 +49,7 @@ class Predictor(FullPrecision):
     Attributes:
         alignment: A map from the target's features to the source's, or None.
         body: What lies between the features and the linear head, such as principal components.
+        flexible: Trees or a user's own model, whose scores the head reads beside the body's output; or None.
         classes: The labels as the user wrote them, in the order of the logits. None for regression.
         unknown: The label for rows of no known class, or None. If there is one, its logit comes last.
         frozen: Whether the encoder stays as it is.
@@ -75,6 +77,7 @@ class Predictor(FullPrecision):
         self.encoder = encoder.requires_grad_(False).train() if frozen else encoder.train()
         self.alignment, self.classes, self.frozen, self.tuned = alignment, classes, frozen, tuned
         self.body: Any = body
+        self.flexible: Flexible | None = None
         self.head: Any = head
         self.outcome: Outcome | None = None
 
@@ -114,16 +117,17 @@ class Predictor(FullPrecision):
         with evaluating(self.encoder) if self.frozen else nullcontext():
             return self.encoder(batch)
 
-    def embed(self, features: Tensor, domain: str = "target") -> Tensor:
-        """The head's input for `features` that have passed any `alignment`."""
+    def embed(self, features: Tensor, domain: str = "target", given: Tensor | None = None) -> Tensor:
+        """The head's input for `features` that have passed any `alignment`. `given` is as in `predict`."""
         features = features.to(self.head.bias.dtype)
-        return self.body(features, domain) if isinstance(self.body, ReleasedMixture) else self.body(features)
+        rows = self.body(features, domain) if isinstance(self.body, ReleasedMixture) else self.body(features)
+        return rows if self.flexible is None else torch.cat([rows, self.flexible(features, given)], 1)
 
-    def scores(self, features: Tensor, domain: str = "target") -> Tensor:
+    def scores(self, features: Tensor, domain: str = "target", given: Tensor | None = None) -> Tensor:
         """The scores of the encoder's `features`, dense or sparse."""
         exact = self.frozen or self.tuned
         with torch.autocast(features.device.type, enabled=False) if exact else nullcontext():
-            scores = self.head(self.embed(self._aligned(features, domain), domain))
+            scores = self.head(self.embed(self._aligned(features, domain), domain, given))
             if self.unknown is None:
                 return scores
             # The last logit is the largest just where the row is more likely new than not.
@@ -139,12 +143,13 @@ class Predictor(FullPrecision):
     def _screen(self, features: Tensor, domain: str) -> tuple[Tensor, Tensor]:
         return self.body.screen(self._aligned(features, domain), domain)
 
-    def predict(self, inputs: Any, *, domain: str = "target") -> Tensor:
+    def predict(self, inputs: Any, *, domain: str = "target", given: Tensor | None = None) -> Tensor:
         """The scores of all `Domain.inputs`, in evaluation mode and through the feature cache.
 
-        Any alignment leaves rows alone if their `domain` is "source".
+        Any alignment leaves rows alone if their `domain` is "source". If the model was fitted with a user's
+        own, that one's scores for the rows must be `given`.
         """
-        return self._placed(self._over(self.scores, self.encoder.encode(inputs), domain))
+        return self._placed(self._over(self.scores, self.encoder.encode(inputs), domain, given))
 
     def _screened(self, inputs: Any, domain: str) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """What `predict` gives and, if the model can tell, what `ScreenedSpace.screen` gives."""
@@ -155,9 +160,10 @@ class Predictor(FullPrecision):
         found = self._over(lambda *x: torch.stack(self._screen(*x), 1), features, domain)
         return scores, found[:, 0], found[:, 1].long()
 
-    def _over(self, function: Callable[[Tensor, str], Tensor], features: Any, domain: str) -> Tensor:
+    def _over(self, function: Callable[..., Tensor], features: Any, domain: str, given: Any = None) -> Tensor:
         with evaluating(self):
-            return map_rows(lambda rows: function(rows, domain), features, device_of(self)).float().cpu()
+            found = map_rows(lambda rows, *x: function(rows, domain, *x), features, device_of(self), given)
+        return found.float().cpu()
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         if not self.frozen:  # half precision is for an encoder that trains, and for nothing else

@@ -101,7 +101,7 @@ class RegionLearner:
         return chance < usual and found - chance < self.fewest_clusters * (usual - chance)
 
     def _follow(self, space: Space, shift: Shift, reading: Reading, costs: Tensor) -> _Found:
-        (known, labels, weights), target, graph, model, _, shares = reading
+        (known, labels, weights), target, graph, model, _, shares, opinion = reading
         lean, count, rows = min(self.least_lean + shift.overlap, 1), len(known), torch.cat([known, target])
         graph = graph if shift.differ else None
         evidence, rows = model.logits(rows) - model.class_shares.log(), unit_rows(rows, space.cosine)
@@ -113,6 +113,10 @@ class RegionLearner:
                 for _ in range(steps):
                     values = own.lerp(graph.mean(values), self.vote * (1 - lean))
             return values
+
+        def with_opinion(smooth: Tensor) -> Tensor:
+            """For the last rows."""
+            return smooth.lerp(opinion.evidence[-len(smooth) :], opinion.weight) if opinion else smooth
 
         rows[count:] = unit_rows(voted(rows[count:], 1), space.cosine)
         moments = Moments.of(rows[:count], labels, weights, len(shares))
@@ -127,12 +131,14 @@ class RegionLearner:
 
         clusters, rounds = cluster_scores(moments), self.rounds if shift.differ and lean < 1 else 0
         for done in progress(range(1, rounds + 1), "Learning regions", leave=False):
-            logits = (self.sharpness * clusters[count:]).lerp(evidence[count:], lean) + shares.log()
+            logits = (
+                with_opinion((self.sharpness * clusters[count:]).lerp(evidence[count:], lean)) + shares.log()
+            )
             confidence, guesses = voted(logits.softmax(1), _VOTES).max(1)
             admitted = ranks_within(guesses, confidence) < guesses.bincount()[guesses] * done / rounds
             members = rows[count:][admitted], guesses[admitted], torch.ones_like(confidence[admitted])
             clusters = cluster_scores(moments.merged(Moments.of(*members, len(shares))))
-        scores = clusters.lerp(evidence, lean)
+        scores = with_opinion(clusters.lerp(evidence, lean))
         scores[:count] += model.class_shares.log() + costs[0]
         scores[count:] += shares.log()
         parted = modularity(scores[count:].argmax(1), graph) if graph else None

@@ -105,14 +105,16 @@ def _refit(scorer: ModelScorer, domains: Domains, seed: int) -> ModelScorer:
     """Take the run's method through features. The rows that stand in must not choose their own geometry."""
     before: Any = scorer.predictor
     reference, own = scorer.reference or before, scorer.settings | {"source_only": False}
-    settings = complete(own) | {"geometry": before.outcome.geometry or "auto"}
+    settings = complete(own) | {"geometry": before.outcome.geometry or "auto", "trees": False}
+    domains = domains._replace(flexible=before.flexible)  # it learned from the real rows
     predictor = make_predictor(settings, Identity([before.encoder.out_features]), before.classes)
     with torch.inference_mode(False):
         outcome = method_of(predictor, settings, seed).fit(predictor, domains)
     predictor.encoder, predictor.origin = before.encoder, before.origin
     if reference.encoder.spec() == before.encoder.spec():  # TF-IDF's has other words
         if not outcome.adapted:
-            predictor.body, predictor.head = reference.body, reference.head  # these saw the real rows
+            for part in ("body", "flexible", "head"):  # these saw the real rows
+                setattr(predictor, part, getattr(reference, part))
         elif predictor.classes:
             _calibrate(predictor, reference, domains.source)
     return replace(scorer, predictor=predictor.eval(), reference=reference, settings=own)

@@ -25,6 +25,22 @@ DECISIVE = 3.5  # log odds that leave the other reading a chance of 3%
 _NEAR_ROWS, _MOMENT_ROWS = 1000, 10_000  # of each domain; more would change little and cost time
 
 
+class Opinion(NamedTuple):
+    """What a flexible model, such as boosted trees, says of a reading's known rows and then its target's.
+
+    Attributes:
+        columns: What the head reads of it.
+        evidence: Its calibrated logits, less the logarithms of the source's class shares.
+        weight: Its part in the regions' scores, from 0 to 1.
+        nearness: The source's usual distance from its own rows, over the target's.
+    """
+
+    columns: Tensor
+    evidence: Tensor
+    weight: float
+    nearness: float
+
+
 class Reading(NamedTuple):
     """The target, as it is or aligned. All rows are projected.
 
@@ -34,6 +50,7 @@ class Reading(NamedTuple):
         model: The source model of the `known` rows.
         likelihood: That of the labelled target rows under a model of the source alone, as a logarithm.
         shares: The target's class shares, if this reading is right, (V,).
+        opinion: That of a flexible model, if there is one.
     """
 
     known: Known
@@ -42,6 +59,7 @@ class Reading(NamedTuple):
     model: SourceModel
     likelihood: float
     shares: Tensor
+    opinion: Opinion | None = None
 
 
 class Shift(NamedTuple):

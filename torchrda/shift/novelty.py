@@ -13,9 +13,9 @@ from torch import Generator, Tensor
 
 from torchrda._modules import DataSizedModule, exporting
 from torchrda._neighbours import averaged_sample
-from torchrda._pooling import mean_near
+from torchrda._pooling import cluster_means, mean_near
 from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import kmeans, mean_by, nearest_centre, ranks_within, sum_by, thinned, unit_rows
+from torchrda._statistics import mean_by, ranks_within, sum_by, thinned, unit_rows
 from torchrda.shift.bridge import Bridge
 from torchrda.shift.measuring import DECISIVE, Shift
 from torchrda.space import Space
@@ -23,7 +23,6 @@ from torchrda.space import Space
 STRAYS = 0.015  # the share of known rows that may be taken for new ones
 _COMPONENTS = 64
 _NEAREST = 0.1  # this share of the rows, the nearest to the classes, shows how far a shift has moved all
-_ROWS_A_CENTRE, _MOST_CENTRES = 8, 192
 _SHARPNESS = 30.0  # remoteness → logit
 
 
@@ -157,7 +156,7 @@ class Screen:
         novelty.radius = far.maximum(middle.lerp(others, self.new))  # a few rows cannot show the tail
         if new.sum() >= SUMMARY_ROWS <= (~new).sum():
             (known, _), (unknown, sizes) = (
-                _clusters(_points(target.rows[x], cosine), generator) for x in (~new, new)
+                cluster_means(_points(target.rows[x], cosine), generator) for x in (~new, new)
             )
             groups = _groups(unit_rows(unknown, cosine), sizes, float(target.typical + self.remote * span))
             novelty.centres = torch.cat([known, unknown])
@@ -233,16 +232,6 @@ def _distances(points: Tensor, centres: Tensor) -> Tensor:
 
 def _points(rows: Tensor, cosine: float | Tensor) -> Tensor:
     return unit_rows(rows[:, :_COMPONENTS], cosine)
-
-
-def _clusters(points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
-    """The means of small clusters, and their sizes. One that is too small to store joins its neighbours."""
-    centres = kmeans(points, min(1 + len(points) // _ROWS_A_CENTRE, _MOST_CENTRES), generator)
-    while True:
-        nearest = nearest_centre(points, centres)
-        if (sizes := nearest.bincount(minlength=len(centres))).min() >= SUMMARY_ROWS:
-            return mean_by(nearest, points), sizes
-        centres = centres[sizes.argsort(stable=True)[1:]]
 
 
 def _groups(centres: Tensor, sizes: Tensor, gap: float) -> Tensor:

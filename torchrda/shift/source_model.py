@@ -1,5 +1,6 @@
 """The source model: a calibrated logistic regression that has seen only labelled rows."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -39,19 +40,15 @@ def fit_source_model(
 
     prior = prior_of(slice(None))
     shares = prior.exp()
-    rows, folds = pad(rows, (0, 1), value=1.0), (random_ranks(labels, generator) + labels) % _FOLDS
-    folds[sizes[labels] == 1] = -1  # a class cannot spare its only row
+    rows = pad(rows, (0, 1), value=1.0)
     logits = rows.new_zeros(len(rows), len(sizes))
     tested = torch.zeros_like(labels, dtype=torch.bool)
-    start = rows.new_zeros(rows.shape[1], len(sizes))
-    for fold in range(_FOLDS):
-        held = folds == fold
+    solution = start = rows.new_zeros(rows.shape[1], len(sizes))
+    for held in held_out_folds(labels, generator):
         solution = _solve(rows[~held], labels[~held], weights[~held], start, C)
         # Each fold has a prior of its own, which would count against the very rows that it leaves out.
         logits[held] = rows[held] @ solution - prior_of(~held)
         tested |= held
-        if tested.sum() >= _ENOUGH_ROWS:
-            break
     solution, error, overlap = _solve(rows, labels, weights, solution, C), 0.0, 0.0
     if tested.any():
         # The penalty has shrunk the evidence, but not the prior. So the former alone is rescaled.
@@ -67,6 +64,21 @@ def fit_source_model(
         error, overlap = _errors(evidence.argmax(1), truth, len(sizes))
         solution[-1] += prior
     return SourceModel(solution[:-1], solution[-1], shares, error, overlap)
+
+
+def held_out_folds(labels: Tensor, generator: Generator) -> Iterator[Tensor]:
+    """Masks of the rows to hold out, a quarter of each class in turn, until enough have been."""
+    folds = (random_ranks(labels, generator) + labels) % _FOLDS
+    folds[labels.bincount()[labels] == 1] = _FOLDS  # a class cannot spare its only row
+    for fold in range(_FOLDS):
+        if (folds < fold).sum() < _ENOUGH_ROWS and (held := folds == fold).any():
+            yield held
+
+
+def logistic_scores(rows: Tensor, labels: Tensor, weights: Tensor, others: Tensor, *, C: float) -> Tensor:
+    """The logits of `others` under a logistic regression on the `rows`, which is not calibrated."""
+    rows, others = (pad(x, (0, 1), value=1.0) for x in (rows, others))
+    return others @ _solve(rows, labels, weights, rows.new_zeros(rows.shape[1], int(labels.max()) + 1), C)
 
 
 def _errors(predicted: Tensor, truth: Tensor, classes: int) -> tuple[float, float]:

@@ -1,0 +1,43 @@
+"""The flexible model beside a frozen method's smooth one: our trees, or a model of the user's own."""
+
+import torch
+from torch import Tensor
+
+from torchrda._modules import DataSizedModule
+from torchrda.space.reach import Reach
+from torchrda.space.trees import Trees
+
+
+class Flexible(DataSizedModule):
+    """Features → the columns that it adds to the head's input. Only `gain` depends on the target.
+
+    Attributes:
+        trees: They are empty for a model of the user's own, whose scores are *given* beside the features.
+        reach: Measures how near a target lies to the rows that it learned from.
+        merit: Its weight against the smooth model on rows like the source's, from 0 to 1.
+        scale: The factor that calibrates a classifier's logits.
+        gain: The factor from its scores to the columns.
+    """
+
+    merit: Tensor
+    scale: Tensor
+    gain: Tensor
+
+    def __init__(self) -> None:
+        super().__init__(**{name: torch.ones(()) for name in ("merit", "scale", "gain")})
+        self.trees, self.reach = Trees(), Reach()
+
+    @property
+    def own(self) -> bool:
+        return not len(self.trees.bias)
+
+    def scores(self, features: Tensor, given: Tensor | None) -> Tensor:
+        """(N, V) logits, or (N, 1) numbers."""
+        if not self.own:
+            return self.trees(features)
+        if given is None:
+            raise TypeError("This model needs the scores of your own estimator. Use the estimator's predict.")
+        return given.to(self.gain)
+
+    def forward(self, features: Tensor, given: Tensor | None = None) -> Tensor:
+        return self.gain * self.scores(features, given)

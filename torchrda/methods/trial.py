@@ -1,0 +1,111 @@
+"""Whether a flexible model earns a place beside the smooth one, by a trial on held-out source rows.
+
+That shows only how they do on rows like the source's. The methods then lower its weight by the target.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor
+from torch.nn.functional import cross_entropy
+
+from torchrda._matrix import pick
+from torchrda._privacy import SUMMARY_ROWS
+from torchrda._statistics import best_scale, sum_by
+from torchrda.methods.base import Domains, sample
+from torchrda.methods.flexible import Flexible
+from torchrda.shift.labelled import Known
+from torchrda.shift.source_model import held_out_folds
+from torchrda.space.trees import Trees
+
+_MOST_CLASSES, _FEWEST_ROWS = 40, 100  # for trees
+_TRIAL_ROWS = 10_000
+_RATE, _HASTE = 0.1, 4  # the learning rate; in the trial it is so many times larger, with fewer rounds
+_STAGES = 5, 10, 20, 30  # the trial's rounds after which the trees are judged
+
+Smooth = Callable[[Tensor, Tensor], Tensor]  # the places of rows to learn from, and to score → their scores
+
+
+class _HeldOut(NamedTuple):
+    """Rows on which models are judged. A classifier's scores lack the `prior`, its log class shares."""
+
+    labels: Tensor
+    weights: Tensor
+    prior: Tensor | None
+
+    def losses(self, scores: Tensor) -> Tensor:
+        """Weighted, so that they add up to the mean."""
+        if self.prior is None:
+            return self.weights * (scores[:, 0] - self.labels).square()
+        smoothing = 2 / (len(self.labels) + 2)  # Platt's
+        found = cross_entropy(scores + self.prior, self.labels, label_smoothing=smoothing, reduction="none")
+        return self.weights * found
+
+    def calibrated(self, scores: Tensor, surest: float) -> tuple[Tensor, Tensor]:
+        """The `scores` as `losses` takes them, and the factor, up to 10^`surest`, that gave those."""
+        if self.prior is None:
+            return scores, scores.new_ones(())
+        scale = best_scale(scores - self.prior, lambda x: self.losses(x).sum(), -2, surest)
+        return scale * (scores - self.prior), scale
+
+    def merit(self, smooth: Tensor, flexible: Tensor, usual: int) -> Tensor:
+        """The weight of `flexible` in the best mixture. Unless that gains a standard error, it is `usual`."""
+        shares = torch.linspace(0, 1, 21).to(smooth)
+        found = torch.stack([self.losses(smooth.lerp(flexible, share)) for share in shares])
+        gains = found[-usual] - found[best := int(found.sum(1).argmin())]
+        return shares[best if gains.sum() > (gains - self.weights * gains.sum()).norm() else -usual]
+
+
+def flexible_model(
+    domains: Domains, places: Tensor, source: Known, smooth: Smooth, seed: int, *, trees: bool
+) -> Flexible | None:
+    """The flexible model, if there is one that counts.
+
+    Args:
+        places, source: Some of the source's rows, as features. Each class occurs among them.
+        trees: Whether to try those, unless the `domains` bring a model or its scores.
+    """
+    rows, labels, weights = source
+    if domains.flexible is not None:
+        return deepcopy(domains.flexible).to(rows.device)
+    count = 1 if labels.is_floating_point() else int(labels.max()) + 1
+    given = domains.given("source", places, rows.device)
+    if given is None and not (trees and count <= _MOST_CLASSES and len(rows) >= _FEWEST_ROWS):
+        return None
+    if len(rows) < 2 * SUMMARY_ROWS:
+        raise ValueError(f"Weighing `estimator` takes at least {2 * SUMMARY_ROWS} source rows. Give more.")
+    generator, flexible = torch.Generator().manual_seed(seed), Flexible().to(rows.device)
+    some = sample(labels, generator, _TRIAL_ROWS)
+    if not (found := _cross_validate(source, some, smooth, given, generator, seed)):
+        return None
+    tested, plain, *stages = found
+    prior = None if count == 1 else sum_by(labels, weights, count).log().log_softmax(0)
+    held = _HeldOut(labels[tested], weights[tested] / weights[tested].sum(), prior)
+    stage = min(range(len(stages)), key=lambda x: float(held.losses(held.calibrated(stages[x], 0)[0]).sum()))
+    # A frozen model may have learned from these very rows, so none is made surer than it is.
+    scores, flexible.scale = held.calibrated(stages[stage], 0)
+    flexible.merit = held.merit(held.calibrated(plain, 1.25)[0], scores, int(given is not None)).clone()
+    if given is None:
+        if not flexible.merit:
+            return None
+        flexible.trees.fit(*source, _HASTE * _STAGES[stage], _RATE, seed)
+    rows = pick(rows, some)
+    flexible.reach.fit(rows, flexible.trees(rows) if given is None else given[some], generator)
+    return flexible
+
+
+def _cross_validate(
+    source: Known, some: Tensor, smooth: Smooth, given: Tensor | None, generator: Generator, seed: int
+) -> list[Tensor]:
+    """The places of the rows that were held out, their smooth scores, and their flexible ones by stage."""
+    (rows, labels, weights), found = source, []
+    for held in held_out_folds(0 * some if labels.is_floating_point() else labels[some], generator):
+        learnt, tested = some[~held], some[held]
+        if given is None:
+            known = pick(rows, learnt), labels[learnt], weights[learnt]
+            trees = Trees().fit(*known, _STAGES[-1], _HASTE * _RATE, seed)
+            stages = [trees.first(x / _STAGES[-1])(pick(rows, tested)) for x in _STAGES]
+        found.append([tested, smooth(learnt, tested), *(stages if given is None else [given[tested]])])
+    return [*map(torch.cat, zip(*found, strict=True))]

@@ -1,0 +1,121 @@
+"""Boosted trees: scikit-learn grows them, and tensors hold and evaluate them."""
+
+from copy import deepcopy
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrda._modules import DataSizedModule, exporting
+from torchrda._pooling import pooled_edges, without_lone_values
+from torchrda.space.scaling import commonest_columns, varying_counts
+
+DEPTH = 5
+_LEAF_ROWS = 20  # the fewest
+_PENALTY = 20.0  # on a leaf's value, lest it follow a single row of a rare class
+_CHOICE = 0.5  # the share of the columns among which a split chooses
+_BINS, _COLUMNS = 255, 1000
+_AT_ONCE = 2**17  # rows times trees, which then stay in the processor's cache
+
+
+class Trees(DataSizedModule):
+    """(N, D) features → (N, V) logits whose mean is 0, or (N, 1) for a regression.
+
+    Each of the T trees is stored complete, level by level: node i has the children 2i + 1 and 2i + 2. A leaf
+    above the last level sends every row to the left.
+
+    Attributes:
+        columns: The features that any tree reads.
+        reads, thresholds: For each inner node, a place among those, and the value above which a row goes
+            right; (T, 2^DEPTH − 1).
+        leaves: Their values, (T, 2^DEPTH).
+        outputs, bias: How much each tree adds to each output, (T, V), and where these start.
+    """
+
+    columns: Tensor
+    reads: Tensor
+    thresholds: Tensor
+    leaves: Tensor
+    outputs: Tensor
+    bias: Tensor
+
+    def __init__(self) -> None:
+        places = {name: torch.empty(0, dtype=torch.long) for name in ("columns", "reads")}
+        super().__init__("thresholds", "leaves", "outputs", "bias", **places)
+
+    def fit(self, rows: Tensor, labels: Tensor, weights: Tensor, rounds: int, rate: float, seed: int) -> Self:
+        """Grow them on dense or sparse `rows`. The `labels` are numbers, or classes that all occur.
+
+        The trees see only which of our bins a value is in, since their own thresholds would be rows' values.
+        """
+        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+        columns = commonest_columns(varying_counts(rows), _COLUMNS)
+        values = without_lone_values(rows.index_select(1, columns).to_dense()).T.contiguous()
+        edges = pooled_edges(values, _BINS)
+        kind = HistGradientBoostingRegressor if labels.is_floating_point() else HistGradientBoostingClassifier
+        model = kind(
+            learning_rate=rate,
+            max_iter=rounds,
+            max_depth=DEPTH,
+            min_samples_leaf=_LEAF_ROWS,
+            l2_regularization=_PENALTY,
+            max_features=_CHOICE,
+            early_stopping=False,
+            random_state=seed,
+        )
+        bins, labels, weights = (
+            x.cpu().numpy() for x in (torch.searchsorted(edges, values).T, labels, weights)
+        )
+        model.fit(bins, labels, weights / weights.mean() if np.ptp(weights) else None)
+        reads, cuts, self.leaves = (x.to(rows.device) for x in _complete(model))
+        self.thresholds = edges[reads, cuts.clamp(max=edges.shape[1] - 1).long()].where(
+            cuts < _BINS, torch.inf
+        )
+        used, self.reads = reads.unique(return_inverse=True)
+        outputs = torch.eye(model.n_trees_per_iteration_)
+        if not isinstance(model, HistGradientBoostingRegressor):  # two classes have one tree in each round
+            outputs = outputs - outputs.mean(0) if len(outputs) > 1 else torch.tensor([[-0.5, 0.5]])
+        self.bias = (torch.tensor(model._baseline_prediction[0]).float() @ outputs).to(rows.device)
+        self.columns, self.outputs = columns[used], outputs.repeat(rounds, 1).to(rows.device)
+        return self
+
+    def first(self, share: float) -> Self:
+        """The model as it was after this `share` of its rounds."""
+        young = deepcopy(self)
+        for name in "reads", "thresholds", "leaves", "outputs":
+            setattr(young, name, getattr(self, name)[: round(share * len(self.reads))])
+        return young
+
+    def forward(self, features: Tensor) -> Tensor:
+        values = features.index_select(1, self.columns).to_dense()
+        if exporting():
+            return self._scores(values)
+        return torch.cat([*map(self._scores, values.split(1 + _AT_ONCE // len(self.reads)))])
+
+    def _scores(self, values: Tensor) -> Tensor:
+        values = values.T.contiguous()
+        nodes = 1 + (values[self.reads[:, 0]] > self.thresholds[:, :1]).long()
+        for _ in range(DEPTH - 1):
+            right = values.gather(0, self.reads.gather(1, nodes)) > self.thresholds.gather(1, nodes)
+            nodes = (1 + right.long()).add_(nodes, alpha=2)
+        return self.leaves.gather(1, nodes - self.reads.shape[1]).T @ self.outputs + self.bias
+
+
+def _complete(model: Any) -> tuple[Tensor, Tensor, Tensor]:
+    """The column and the cut of each inner node, and the value of each leaf, of scikit-learn's trees.
+
+    It shows them only in a private attribute, so a test compares our outputs with its own.
+    """
+    trees = [tree.nodes for each in model._predictors for tree in each]
+    nodes, starts = np.concatenate(trees), np.cumsum([0, *map(len, trees[:-1])])[:, None]
+    level, reads, cuts = nodes[starts], [], []
+    for _ in range(DEPTH):
+        leaf = level["is_leaf"] > 0
+        reads.append(level["feature_idx"])
+        cuts.append(np.where(leaf, np.inf, level["num_threshold"]))
+        children = [np.where(leaf, level, nodes[starts + level[side]]) for side in ("left", "right")]
+        level = np.stack(children, 2).reshape(len(trees), -1)
+    found = np.hstack(reads).astype(np.int64), np.hstack(cuts), level["value"].astype(np.float32)
+    return tuple(map(torch.from_numpy, found))  # type: ignore[return-value]
