@@ -56,7 +56,7 @@ PARTS = {  # a patch, or settings of the estimator
     "the test that refutes it": patch.object(RegionLearner, "_refuted", lambda *_: False),
     "that test's allowance for chance": patch.object(measuring, "_chance", lambda *_: 0),
     "the shrinking of gains and offsets": patch.object(
-        GainOffset, "match", partialmethod(GainOffset.match, shrink=False)
+        GainOffset, "match", partialmethod(GainOffset.match, jointly=True)
     ),
     "the estimate of class shares": setting("gauge", em_steps=0),
     "the rows added to rare classes": setting("gauge", prior_rows=0),

@@ -56,6 +56,8 @@ SENTENCES = {
     "{merit:.0%}.",
     "own_model": "Judged on source rows, the best mixture with the smooth model gives your estimator the "
     "weight {merit:.0%}.",
+    "own_encoded": "Your estimator refused the rows as they were given, so it learned from their features: "
+    "standardised numbers without gaps, and a column for each category.",
     "far_target": "The target's rows lie {distance:.2f} times as far from the source's as those lie from one "
     "another. The smooth model is safer there, so that weight fell to {weight:.0%}.",
     "labelled_weight": "The {rows} labelled target rows carry {share:.0%} of the weight.",

@@ -29,7 +29,7 @@ def aligned(model):
 def test_the_map_matches_the_weighted_moments_of_the_source():
     source, labels, target, _ = map(torch.tensor, domains())
     shares = torch.tensor([0.7, 0.2, 0.1])
-    mapped = GainOffset().match(source, shares[labels], target, shrink=False)(target).numpy()
+    mapped = GainOffset().match(source, shares[labels], target, jointly=True)(target).numpy()
     mean = np.average(source, 0, shares[labels])
     np.testing.assert_allclose(mapped.mean(0), mean, atol=0.05)
     deviation = np.sqrt(np.average((source.numpy() - mean) ** 2, 0, shares[labels]))
@@ -103,7 +103,7 @@ def test_the_setting_forces_or_forbids_aligning():
 def test_a_sample_of_the_source_itself_is_hardly_moved():
     source, target = torch.randn(500, 50), torch.randn(30, 50)
     moves = [
-        GainOffset().match(source, torch.ones(500), target, shrink=x)(target) - target for x in (True, False)
+        GainOffset().match(source, torch.ones(500), target, jointly=x)(target) - target for x in (False, True)
     ]
     assert moves[0].abs().mean() < 0.5 * moves[1].abs().mean()
 

@@ -33,14 +33,16 @@ def from_sheet(
     regression: bool,
     schema: Schema | None,
     given: np.ndarray | None = None,
+    *,
+    every_row: bool = False,
 ) -> Domain:
     """A table of features, of text or of image paths, whose columns may be typed already or be strings.
 
-    Labels that are `given` beside the table replace its own.
+    Labels that are `given` beside the table replace its own. With `every_row`, no row is left out.
     """
     name, frame = str(sheet.path or "the DataFrame"), sheet.cells
     columns, known = named_columns(frame, name, options), schema["columns"] if schema else {}
-    if places := heading_rows(columns, name, options, known, labelled=labelled):
+    if not every_row and (places := heading_rows(columns, name, options, known, labelled=labelled)):
         sheet, given = sheet.without(places), None if given is None else np.delete(given, places)
         frame, columns = sheet.cells, named_columns(sheet.cells, name, options)
     if not len(frame):
@@ -76,7 +78,7 @@ def from_sheet(
     telling = every if labelled else columns if text is None else {}
     if text is not None and not labelled and fold(text.iloc[-1]) in ("", "total"):
         telling = {key: x for key, x in every.items() if labels is None or x is not labels}
-    for key, column in telling.items():
+    for key, column in () if every_row else telling.items():
         if places := called_total(column, known.get(key, {}).get("categories", []), labelled=labelled):
             return without(places)
 
@@ -108,7 +110,7 @@ def from_sheet(
         typed = labels.dtype.kind in "biuf" and labels.notna().all()
         values = labels.to_numpy() if typed else strings(labels).str.strip().to_numpy(object)
         domain = replace(domain, labels=values)
-    if numbers and ends_in_sums(np.column_stack(numbers)):
+    if numbers and not every_row and ends_in_sums(np.column_stack(numbers)):
         return without([len(frame) - 1])
     if labelled and schema is None and domain.kind == "table":
         domain = replace(domain, inputs=_without_ids(domain.inputs, domain.schema, name, options))

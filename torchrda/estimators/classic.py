@@ -6,12 +6,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn import config_context
 from sklearn.base import ClassifierMixin, clone
 from sklearn.feature_selection import chi2
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, normalize
 from sklearn.utils import Tags
 from sklearn.utils.extmath import randomized_svd
@@ -22,6 +21,7 @@ from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validat
 from torchrda._matrix import join
 from torchrda.encoders.origin import centred, origin_of
 from torchrda.estimators.base import SparseEstimator
+from torchrda.estimators.own import fit_weighted, last_step
 from torchrda.estimators.passing import check_transformed, one_target
 
 
@@ -39,15 +39,6 @@ def _centring(learner: Any, X: Any) -> Any:
 def _estimator_for(estimator: Any, X: Any) -> Any:
     """The user's `estimator`, which gets the numbers as they are, or else the default."""
     return _centring(_or_logistic(None), X) if estimator is None else clone(estimator)
-
-
-def _last_step(estimator: Any) -> tuple[str, Any]:
-    """Of pipelines within pipelines: how its arguments to `fit` begin, and the step itself."""
-    prefix = ""
-    while isinstance(estimator, Pipeline):
-        name, estimator = estimator.steps[-1]
-        prefix += f"{name}__"
-    return prefix, estimator
 
 
 class _Adapter(ClassifierMixin, SparseEstimator):
@@ -111,10 +102,6 @@ class ImportanceWeightedClassifier(_Adapter):
         self.max_weight = max_weight
 
     def _fit(self, X: Any, y: np.ndarray, X_target: Any) -> Any:
-        estimator = _estimator_for(self.estimator, X)
-        prefix, last = _last_step(estimator)
-        if not has_fit_parameter(last, "sample_weight"):
-            raise TypeError(f"{type(last).__name__}.fit takes no sample_weight: use another estimator.")
         if not self.max_weight >= 1:
             raise ValueError(f"max_weight must be at least 1, but is {self.max_weight}.")
         is_target = np.repeat([False, True], [X.shape[0], X_target.shape[0]])
@@ -123,9 +110,7 @@ class ImportanceWeightedClassifier(_Adapter):
         log_ratio = np.minimum(domain.decision_function(X), np.log(self.max_weight))
         ratio = np.exp(log_ratio - log_ratio.max())
         self.weights_ = ratio / ratio.mean()
-        # With routing on, a pipeline takes no step's name, and each step would have to ask or decline.
-        with config_context(enable_metadata_routing=False if prefix else None):
-            return estimator.fit(X, y, **{f"{prefix}sample_weight": self.weights_})
+        return fit_weighted(_estimator_for(self.estimator, X), X, y, self.weights_)
 
 
 class ProperClassifier(_Adapter):
@@ -143,7 +128,7 @@ class ProperClassifier(_Adapter):
     def _fit(self, X: Any, y: np.ndarray, X_target: Any) -> Any:
         labeller = NearestNeighbourClassifier() if self.labeller is None else clone(self.labeller)
         extra = {"X_target": X_target} if has_fit_parameter(labeller, "X_target") else {}
-        if not extra and has_fit_parameter(last := _last_step(labeller)[1], "X_target"):
+        if not extra and has_fit_parameter(last := last_step(labeller)[1], "X_target"):
             warnings.warn(
                 f"{type(last).__name__} gets no X_target inside a Pipeline, so it does not adapt. Make it "
                 "the labeller itself, and put the other steps in front of the ProperClassifier.",

@@ -9,6 +9,7 @@ from sklearn.base import ClassifierMixin
 
 from torchrda.estimators.base import MethodEstimator, classes_of
 from torchrda.losses.terms import RowLoss
+from torchrda.methods.base import Domains
 from torchrda.space.geometry import Geometry
 
 
@@ -29,11 +30,15 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
             count equally in the target.
         unknown: The label that `predict` gives to rows of no known class. Without it, every row gets one of
             the source's classes.
-        row_loss, head, C, alignment, regions, num_regions: As in a config's `model` section.
+        estimator: A scikit-learn classifier of your own, to take the place of the trees: a Pipeline too, or a
+            fitted one in a FrozenEstimator. It is weighed against the smooth model by the evidence.
+        options: A `ReadOptions`, for what a DataFrame's cells leave open, such as which columns to drop.
+        trees, row_loss, head, C, alignment, regions, num_regions: As in a config's `model` section.
 
     Attributes:
         classes_: The labels, in the order of the columns of `predict_proba`. Any `unknown` one is among them.
         decisions_: What was found and decided, in plain words. `outcome_` has the same as data.
+        estimator_: The fitted copy of `estimator`, or None.
         lam_: The λ that was used.
         predictor_: The model, as a torch module. Its `head` is the trained linear layer.
 
@@ -58,7 +63,7 @@ class LambdaShiftClassifier(ClassifierMixin, MethodEstimator):
         except KeyError as error:
             raise ValueError(f"y_labelled holds {error}, which y does not: use y's labels.") from None
 
-    def _fitted(self) -> None:
+    def _fitted(self, domains: Domains) -> None:
         if self.unknown is not None:  # scikit-learn's metrics take the classes to be sorted
             alike = isinstance(self.unknown, str) == isinstance(self.classes_[0], str)
             labels = np.array(self.predictor_.labels, None if alike else object)

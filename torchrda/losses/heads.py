@@ -94,7 +94,7 @@ class RidgeHead(DataSizedModule):
         self.weight, self.bias = nn.Parameter(torch.empty(0)), nn.Parameter(torch.zeros(()))
 
     def forward(self, rows: Tensor) -> Tensor:
-        """(N, D) → (N,), in the unit of the labels. One more column, a flexible model's, is added as it is."""
+        """(N, D) → (N,), in the unit of the labels. One more column, a flexible model's, is simply added."""
         found = (rows[:, : len(self.mean)] - self.mean) @ self.slopes() + self.bias
         return found + rows[:, -1] if rows.shape[1] > len(self.mean) else found
 

@@ -47,6 +47,13 @@ class Domains(NamedTuple):
         """The `scores` for some `rows` of a `part`, if there are any."""
         return None if self.scores is None else read(self.scores[part], rows, device)
 
+    def scored(self, part: str, function: Callable[..., Tensor], device: torch.device) -> Tensor | None:
+        """`function` of the rows of a `part`, if it has any, and of any `scores` for them."""
+        rows = getattr(self, part)
+        return (
+            None if rows is None else map_rows(function, rows, device, self.given(part, slice(None), device))
+        )
+
     def map(self, function: Callable[[Any], Any], parts: Sequence[str] = PARTS) -> Self:
         """With `function` applied to the rows of those `parts` that there are."""
         return self._replace(**{x: function(getattr(self, x)) for x in parts if getattr(self, x) is not None})

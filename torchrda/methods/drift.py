@@ -50,8 +50,7 @@ def weigh_drift(
     tilt = (gap @ direction / (1 + stray)).clamp(-_LARGEST_TILT, _LARGEST_TILT)
     one_class = torch.zeros_like(labels).long()
     tilted = weights * levelled((tilt * (usual @ direction).clamp(-4, 4)).exp(), one_class)
-    # Nothing is shrunk. A regression may rest on small differences between columns, which that would upset.
-    alignment = GainOffset().match(source, tilted, target, shrink=False)
+    alignment = GainOffset().match(source, tilted, target, jointly=True)
 
     raw, aligned = (whitened(x).norm(dim=1).median() + 1e-6 for x in (target, alignment(target)))
     odds = _STEEPNESS * (raw / aligned / _EVEN_RATIO).log()

@@ -75,7 +75,7 @@ class EndToEnd(Method):
         return domains.map(Mapped if predictor.frozen else predictor.encoder._resident)
 
     def _batches(self, rows: Domains) -> Batches:
-        source, labels, target, _, few, truth, _ = rows
+        source, labels, target, _, few, truth, *_ = rows
         pool = weighted_rows(rows.source_weights())
         if few is not None:
             repeats = math.ceil(_LABELLED_SHARE / (1 - _LABELLED_SHARE) * len(pool) / len(truth))

@@ -1,7 +1,7 @@
 """Training a pretrained encoder: from the frozen classifier, and back to it on the new features."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -82,7 +82,7 @@ class FineTuning(EndToEndClassifier):
     def _solve(self, predictor: Predictor, features: Domains, geometry: Any) -> Outcome:
         """Give `predictor` the frozen classifier of these `features`."""
         geometry = geometry if self.frozen.geometry == "auto" else self.frozen.geometry
-        method = _Top(**vars(self.frozen) | {"geometry": geometry, "trees": False})
+        method = replace(_Top(**vars(self.frozen)), geometry=geometry, trees=False)
         top = method.predictor(Identity([predictor.encoder.out_features]), predictor.classes, frozen=True)
         outcome = method.fit(top, features)
         device, dtype = device_of(predictor), predictor.head.bias.dtype

@@ -96,9 +96,8 @@ class FrozenClassifier(Classifier):
             flexible = self._flexible(space, domains, places, rows, labels, weights)
             shift, new, kept = self._measure(space, rows, labels, weights, generator)
             if flexible:
-                shift = with_opinions(
-                    shift, flexible, pick(rows, kept), given if given is None else given[kept], len(weights)
-                )
+                scores = given if given is None else given[kept]
+                shift = with_opinions(shift, flexible, pick(rows, kept), scores, len(weights))
             factors = self._factors(names, classes, shift)
             regions = self._learn(space, shift, factors)
             program, strained = self._pose(space, shift, regions, factors)
@@ -141,7 +140,7 @@ class FrozenClassifier(Classifier):
     def _measure(
         self, space: ScreenedSpace, rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator
     ) -> tuple[Shift, float, Tensor]:
-        """The shift, the share of the target in groups of no known class, and the places of the rows that count.
+        """The shift, the share of the target in groups of no known class, and the places of the rows used.
 
         `unknown` leaves those groups out.
         """
@@ -230,8 +229,6 @@ def _sampled(domains: Domains, generator: Generator, device: torch.device) -> tu
     if domains.target is not None:
         parts["target"] = domains.target_sample(generator)
     rows = stack([read(getattr(domains, part), places, device) for part, places in parts.items()])
-    given = domains.scores and torch.cat([domains.scores[x][places] for x, places in parts.items()]).to(
-        device
-    )
+    given = domains.scores and torch.cat([read(domains.scores[x], at, device) for x, at in parts.items()])
     weights = domains.source_weights(kept).to(device)
     return rows, torch.cat([x.to(device) for x in labels]), weights, kept, given

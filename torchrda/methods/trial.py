@@ -22,8 +22,7 @@ from torchrda.space.trees import Trees
 
 _MOST_CLASSES, _FEWEST_ROWS = 40, 100  # for trees
 _TRIAL_ROWS = 10_000
-_RATE, _HASTE = 0.1, 4  # the learning rate; in the trial it is so many times larger, with fewer rounds
-_STAGES = 5, 10, 20, 30  # the trial's rounds after which the trees are judged
+_ROUNDS, _TRIAL_ROUNDS = 120, 30  # fewer rounds take larger steps
 
 Smooth = Callable[[Tensor, Tensor], Tensor]  # the places of rows to learn from, and to score → their scores
 
@@ -80,17 +79,16 @@ def flexible_model(
     some = sample(labels, generator, _TRIAL_ROWS)
     if not (found := _cross_validate(source, some, smooth, given, generator, seed)):
         return None
-    tested, plain, *stages = found
+    tested, plain, scores = found
     prior = None if count == 1 else sum_by(labels, weights, count).log().log_softmax(0)
     held = _HeldOut(labels[tested], weights[tested] / weights[tested].sum(), prior)
-    stage = min(range(len(stages)), key=lambda x: float(held.losses(held.calibrated(stages[x], 0)[0]).sum()))
     # A frozen model may have learned from these very rows, so none is made surer than it is.
-    scores, flexible.scale = held.calibrated(stages[stage], 0)
+    scores, flexible.scale = held.calibrated(scores, 0)
     flexible.merit = held.merit(held.calibrated(plain, 1.25)[0], scores, int(given is not None)).clone()
     if given is None:
         if not flexible.merit:
             return None
-        flexible.trees.fit(*source, _HASTE * _STAGES[stage], _RATE, seed)
+        flexible.trees.fit(*source, _ROUNDS, seed)
     rows = pick(rows, some)
     flexible.reach.fit(rows, flexible.trees(rows) if given is None else given[some], generator)
     return flexible
@@ -99,13 +97,12 @@ def flexible_model(
 def _cross_validate(
     source: Known, some: Tensor, smooth: Smooth, given: Tensor | None, generator: Generator, seed: int
 ) -> list[Tensor]:
-    """The places of the rows that were held out, their smooth scores, and their flexible ones by stage."""
+    """The places of the rows that were held out, their smooth scores, and their flexible ones."""
     (rows, labels, weights), found = source, []
     for held in held_out_folds(0 * some if labels.is_floating_point() else labels[some], generator):
         learnt, tested = some[~held], some[held]
         if given is None:
             known = pick(rows, learnt), labels[learnt], weights[learnt]
-            trees = Trees().fit(*known, _STAGES[-1], _HASTE * _RATE, seed)
-            stages = [trees.first(x / _STAGES[-1])(pick(rows, tested)) for x in _STAGES]
-        found.append([tested, smooth(learnt, tested), *(stages if given is None else [given[tested]])])
+            scores = Trees().fit(*known, _TRIAL_ROUNDS, seed)(pick(rows, tested))
+        found.append([tested, smooth(learnt, tested), scores if given is None else given[tested]])
     return [*map(torch.cat, zip(*found, strict=True))]

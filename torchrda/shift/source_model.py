@@ -66,12 +66,12 @@ def fit_source_model(
     return SourceModel(solution[:-1], solution[-1], shares, error, overlap)
 
 
-def held_out_folds(labels: Tensor, generator: Generator) -> Iterator[Tensor]:
-    """Masks of the rows to hold out, a quarter of each class in turn, until enough have been."""
+def held_out_folds(labels: Tensor, generator: Generator, enough: int = _ENOUGH_ROWS) -> Iterator[Tensor]:
+    """Masks of the rows to hold out, a quarter of each class in turn, until `enough` have been."""
     folds = (random_ranks(labels, generator) + labels) % _FOLDS
     folds[labels.bincount()[labels] == 1] = _FOLDS  # a class cannot spare its only row
     for fold in range(_FOLDS):
-        if (folds < fold).sum() < _ENOUGH_ROWS and (held := folds == fold).any():
+        if (folds < fold).sum() < enough and (held := folds == fold).any():
             yield held
 
 

@@ -7,6 +7,7 @@ from torch import Generator, Tensor
 
 from torchrda._modules import DataSizedModule
 from torchrda._pooling import cluster_means, pooled_edges, without_lone_values
+from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import shuffled, sum_by, thinned
 from torchrda.space.scaling import commonest_columns, varying_counts
 
@@ -39,15 +40,13 @@ class Reach(DataSizedModule):
         shares, places = _explained(values, scores[some]).topk(min(_COLUMNS, len(columns)))
         self.columns, values = columns[places], values[:, places]
         self.scale = ((shares / shares.sum()).sqrt() / values.std(0)).nan_to_num(0, 0)
-        held, others = (values * self.scale).tensor_split(
-            [len(values) // 2 if len(values) < 25 else len(values) // 5]
-        )
+        held, others = (values * self.scale).tensor_split([max(len(values) // 5, SUMMARY_ROWS)])
         self.centres = cluster_means(others, generator)[0]
         self.usual = self._distances(held).mean()
         return self
 
     def nearness(self, features: Tensor) -> float:
-        """The `usual` distance over that of these rows, up to 1. Two standard errors count in their favour."""
+        """The `usual` distance over that of these rows, up to 1. Two standard errors count for them."""
         features = features.index_select(1, self.columns).to_dense()
         distances = self._distances(thinned(features) * self.scale)
         noise = distances.std(correction=0) / len(distances) ** 0.5

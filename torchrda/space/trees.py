@@ -1,11 +1,11 @@
 """Boosted trees: scikit-learn grows them, and tensors hold and evaluate them."""
 
-from copy import deepcopy
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchrda._modules import DataSizedModule, exporting
 from torchrda._pooling import pooled_edges, without_lone_values
@@ -13,7 +13,8 @@ from torchrda.space.scaling import commonest_columns, varying_counts
 
 DEPTH = 5
 _LEAF_ROWS = 20  # the fewest
-_PENALTY = 20.0  # on a leaf's value, lest it follow a single row of a rare class
+_PENALTY = 10.0  # on a leaf's value, lest it follow a single row of a rare class
+_LEARNING = 12.0  # the number of rounds, times their rate
 _CHOICE = 0.5  # the share of the columns among which a split chooses
 _BINS, _COLUMNS = 255, 1000
 _AT_ONCE = 2**17  # rows times trees, which then stay in the processor's cache
@@ -44,7 +45,7 @@ class Trees(DataSizedModule):
         places = {name: torch.empty(0, dtype=torch.long) for name in ("columns", "reads")}
         super().__init__("thresholds", "leaves", "outputs", "bias", **places)
 
-    def fit(self, rows: Tensor, labels: Tensor, weights: Tensor, rounds: int, rate: float, seed: int) -> Self:
+    def fit(self, rows: Tensor, labels: Tensor, weights: Tensor, rounds: int, seed: int) -> Self:
         """Grow them on dense or sparse `rows`. The `labels` are numbers, or classes that all occur.
 
         The trees see only which of our bins a value is in, since their own thresholds would be rows' values.
@@ -56,7 +57,7 @@ class Trees(DataSizedModule):
         edges = pooled_edges(values, _BINS)
         kind = HistGradientBoostingRegressor if labels.is_floating_point() else HistGradientBoostingClassifier
         model = kind(
-            learning_rate=rate,
+            learning_rate=_LEARNING / rounds,
             max_iter=rounds,
             max_depth=DEPTH,
             min_samples_leaf=_LEAF_ROWS,
@@ -65,14 +66,10 @@ class Trees(DataSizedModule):
             early_stopping=False,
             random_state=seed,
         )
-        bins, labels, weights = (
-            x.cpu().numpy() for x in (torch.searchsorted(edges, values).T, labels, weights)
-        )
-        model.fit(bins, labels, weights / weights.mean() if np.ptp(weights) else None)
+        bins, y, sizes = (x.cpu().numpy() for x in (torch.searchsorted(edges, values).T, labels, weights))
+        model.fit(bins, y, sizes / sizes.mean() if np.ptp(sizes) else None)
         reads, cuts, self.leaves = (x.to(rows.device) for x in _complete(model))
-        self.thresholds = edges[reads, cuts.clamp(max=edges.shape[1] - 1).long()].where(
-            cuts < _BINS, torch.inf
-        )
+        self.thresholds = pad(edges, (0, 1), value=torch.inf)[reads, cuts.clamp(max=edges.shape[1]).long()]
         used, self.reads = reads.unique(return_inverse=True)
         outputs = torch.eye(model.n_trees_per_iteration_)
         if not isinstance(model, HistGradientBoostingRegressor):  # two classes have one tree in each round
@@ -80,13 +77,6 @@ class Trees(DataSizedModule):
         self.bias = (torch.tensor(model._baseline_prediction[0]).float() @ outputs).to(rows.device)
         self.columns, self.outputs = columns[used], outputs.repeat(rounds, 1).to(rows.device)
         return self
-
-    def first(self, share: float) -> Self:
-        """The model as it was after this `share` of its rounds."""
-        young = deepcopy(self)
-        for name in "reads", "thresholds", "leaves", "outputs":
-            setattr(young, name, getattr(self, name)[: round(share * len(self.reads))])
-        return young
 
     def forward(self, features: Tensor) -> Tensor:
         values = features.index_select(1, self.columns).to_dense()
@@ -117,5 +107,9 @@ def _complete(model: Any) -> tuple[Tensor, Tensor, Tensor]:
         cuts.append(np.where(leaf, np.inf, level["num_threshold"]))
         children = [np.where(leaf, level, nodes[starts + level[side]]) for side in ("left", "right")]
         level = np.stack(children, 2).reshape(len(trees), -1)
-    found = np.hstack(reads).astype(np.int64), np.hstack(cuts), level["value"].astype(np.float32)
+    found = (
+        np.hstack(reads).astype(np.int64),
+        np.hstack(cuts).astype(np.float32),
+        level["value"].astype(np.float32),
+    )
     return tuple(map(torch.from_numpy, found))  # type: ignore[return-value]
