@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -22,6 +24,9 @@ def curved(shift=1.0, spread=0.4, rows=600):
     return X, X[:, 0] ** 2 + X[:, 1] + 0.1 * random.normal(size=rows), Xt, Xt[:, 0] ** 2 + Xt[:, 1]
 
 
+linear = partial(LambdaShiftRegressor, trees=False)
+
+
 def error(model, X, y):
     return np.sqrt(np.mean((model.predict(X) - y) ** 2))
 
@@ -32,20 +37,18 @@ def test_scikit_learn_conventions():
 
 def test_it_helps_where_the_source_covers_the_target():
     X, y, Xt, yt = curved()
-    model = LambdaShiftRegressor().fit(X, y, Xt)
-    assert error(model, Xt, yt) < 0.6 * error(LambdaShiftRegressor().fit(X, y), Xt, yt)
+    model = linear().fit(X, y, Xt)
+    assert error(model, Xt, yt) < 0.6 * error(linear().fit(X, y), Xt, yt)
     assert "was reweighted" in model.decisions_[0]
-    rescaled = LambdaShiftRegressor().fit(
-        X * [1e3, 1e-3] + [1e4, 0], y * 1e6 + 1e9, Xt * [1e3, 1e-3] + [1e4, 0]
-    )
+    rescaled = linear().fit(X * [1e3, 1e-3] + [1e4, 0], y * 1e6 + 1e9, Xt * [1e3, 1e-3] + [1e4, 0])
     np.testing.assert_allclose(rescaled.coef_ * [1e-3, 1e-9], model.coef_, rtol=0.02)
 
 
 @pytest.mark.parametrize(("shift", "reason"), [(5, "barely overlap"), (0, "chance")])
 def test_the_guard_falls_back_to_the_source(shift, reason):
     X, y, Xt, _ = curved(shift)
-    model = LambdaShiftRegressor(alignment=None).fit(X, y, Xt if shift else X[::2])
-    np.testing.assert_allclose(model.coef_, LambdaShiftRegressor().fit(X, y).coef_, rtol=1e-5)
+    model = linear(alignment=None).fit(X, y, Xt if shift else X[::2])
+    np.testing.assert_allclose(model.coef_, linear().fit(X, y).coef_, rtol=1e-5)
     assert reason in model.decisions_[0]
 
 
@@ -68,7 +71,7 @@ def test_labelled_target_rows_help_where_nothing_else_can():
 def test_the_head_starts_as_weighted_ridge_and_training_lowers_the_risk(device):
     X, y, Xt, _ = (torch.tensor(each, dtype=torch.float32, device=device) for each in curved())
     y = y + 5 * (torch.rand_like(y) < 0.1)  # a few high labels, toward which the worst case leans
-    y, method = (y - y.mean()) / y.std(correction=0), FrozenRegressor()  # as the estimator scales them
+    y, method = (y - y.mean()) / y.std(correction=0), FrozenRegressor(trees=False)  # the estimator's scale
     predictor = method.predictor(Identity(X.shape[1:]), None, frozen=True).to(device)
     training = method.start(predictor, Domains(X.cpu().numpy(), y.cpu(), Xt.cpu().numpy()))
     head, rows, regions = predictor.head, training.batches.source.to(device), training.partition.source
@@ -81,9 +84,7 @@ def test_the_head_starts_as_weighted_ridge_and_training_lowers_the_risk(device):
         cells = {"source_regions": regions, "region_weights": training.weights}
         return LambdaShiftRegressionLoss(0.5, memory=0)(head(rows), y, **cells) + head.penalty()
 
-    plain, trained = (
-        LambdaShiftRegressor(lam).fit(X.cpu(), y.cpu(), Xt.cpu()).predictor_ for lam in (0, 0.5)
-    )
+    plain, trained = (linear(lam).fit(X.cpu(), y.cpu(), Xt.cpu()).predictor_ for lam in (0, 0.5))
     assert objective(trained.head.to(device)) < 0.95 * objective(plain.head.to(device))
 
 

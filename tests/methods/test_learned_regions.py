@@ -41,10 +41,10 @@ def untrained(source, labels):
     return FrozenClassifier().predictor(AsGiven(source.shape[1:]), classes, frozen=True)
 
 
-def placed(source, labels, target, *, guard=True, device="cpu", **more):
+def placed(source, labels, target, *, guard=True, trees=True, device="cpu", **more):
     """A frozen classifier whose regions are placed, before any step on its head."""
     predictor = untrained(source, labels).to(device)
-    FrozenClassifier(guard=guard).start(predictor, base.Domains(source, labels, target, **more))
+    FrozenClassifier(guard=guard, trees=trees).start(predictor, base.Domains(source, labels, target, **more))
     return predictor
 
 
@@ -239,8 +239,8 @@ def test_groups_let_a_small_source_count_as_much_as_a_large_one():
     labels = (rows.gather(1, groups[:, None])[:, 0] > 0).long()  # each source has its own rule
     target = torch.randn(500, 2)
     halfway = (target.sum(1) > 0).long()
-    assert accuracy(placed(rows, labels, None, groups=groups), target, halfway) > 0.92
-    assert accuracy(placed(rows, labels, None), target, halfway) < 0.85
+    assert accuracy(placed(rows, labels, None, trees=False, groups=groups), target, halfway) > 0.92
+    assert accuracy(placed(rows, labels, None, trees=False), target, halfway) < 0.85
 
 
 DEGENERATE = {

@@ -73,7 +73,10 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
 
     def _add_nearest_line(self, domains: Domains) -> None:
         """Add the linear part of what the flexible model adds to the predictions for the target."""
-        part, cpu = "source" if domains.target is None else "target", torch.device("cpu")
+        part, cpu = (
+            "target" if self.outcome_.adapted and domains.target is not None else "source",
+            torch.device("cpu"),
+        )
         features = self.predictor_.encoder.encode(getattr(domains, part))
         some = thinned(torch.arange(features.shape[0]))
         rows = features[some.numpy()]

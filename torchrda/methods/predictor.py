@@ -165,6 +165,13 @@ class Predictor(FullPrecision):
             found = map_rows(lambda rows, *x: function(rows, domain, *x), features, device_of(self), given)
         return found.float().cpu()
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if f"{prefix}flexible.merit" in state_dict:  # the fit decides whether there is one
+            self.flexible = self.flexible or Flexible().to(device_of(self))
+        elif any(name.startswith(f"{prefix}body.") for name in state_dict):
+            self.flexible = None
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
     def _apply(self, fn: Any, recurse: bool = True) -> Self:
         if not self.frozen:  # half precision is for an encoder that trains, and for nothing else
             self.encoder._apply(fn)

@@ -8,7 +8,6 @@ from torch import nn
 from torchrda._precision import device_of
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.building import restore_encoder
-from torchrda.methods.flexible import Flexible
 from torchrda.methods.predictor import Outcome, Predictor
 from torchrda.methods.released import ReleasedMixture
 from torchrda.methods.settings import Settings, make_predictor
@@ -33,7 +32,6 @@ def blueprint(predictor: Predictor) -> dict[str, Any]:
     }
     origin = {"origin": predictor.origin} if predictor.origin else {}
     parts["mixture"] = isinstance(predictor.body, ReleasedMixture)
-    parts["flexible"] = predictor.flexible is not None
     parts["built_in"] = next((x for x, kind in _BUILT_IN.items() if type(predictor.alignment) is kind), None)
     return {"format_version": FORMAT_VERSION, "tuned": predictor.tuned, **parts, **origin}
 
@@ -53,7 +51,6 @@ def take_parts(predictor: Predictor, saved: Mapping[str, Any]) -> None:
     device = device_of(predictor)
     if saved["mixture"] and not isinstance(predictor.body, ReleasedMixture):
         predictor.body = ReleasedMixture().to(device)
-    predictor.flexible = (predictor.flexible or Flexible().to(device)) if saved["flexible"] else None
     if predictor.alignment is None or isinstance(predictor.alignment, GainOffset):
         predictor.alignment = _BUILT_IN[saved["built_in"]]().to(device) if saved["built_in"] else None
 

@@ -9,15 +9,14 @@ from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import one_hot
 
 from torchrda._matrix import pick
-from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import best_scale, sum_by
 from torchrda.methods.base import Domains, sample
 from torchrda.methods.flexible import Flexible
 from torchrda.shift.labelled import Known
-from torchrda.shift.source_model import held_out_folds
+from torchrda.shift.source_model import held_out_folds, platt_losses
 from torchrda.space.trees import Trees
 
 _MOST_CLASSES, _FEWEST_ROWS = 40, 100  # for trees
@@ -34,27 +33,31 @@ class _HeldOut(NamedTuple):
     weights: Tensor
     prior: Tensor | None
 
-    def losses(self, scores: Tensor) -> Tensor:
-        """Weighted, so that they add up to the mean."""
+    def errors(self, scores: Tensor) -> Tensor:
+        """The squared errors, weighted so that they add up to the mean. For classes, they lie below 1."""
         if self.prior is None:
             return self.weights * (scores[:, 0] - self.labels).square()
-        smoothing = 2 / (len(self.labels) + 2)  # Platt's
-        found = cross_entropy(scores + self.prior, self.labels, label_smoothing=smoothing, reduction="none")
-        return self.weights * found
+        gaps = (scores + self.prior).softmax(1) - one_hot(self.labels, len(self.prior))
+        return self.weights * gaps.square().sum(1) / 2
 
     def calibrated(self, scores: Tensor, surest: float) -> tuple[Tensor, Tensor]:
-        """The `scores` as `losses` takes them, and the factor, up to 10^`surest`, that gave those."""
-        if self.prior is None:
+        """The `scores` as `errors` takes them, and the factor, up to 10^`surest`, that gave those."""
+        if (prior := self.prior) is None:
             return scores, scores.new_ones(())
-        scale = best_scale(scores - self.prior, lambda x: self.losses(x).sum(), -2, surest)
-        return scale * (scores - self.prior), scale
+        losses = platt_losses(self.labels)
+        scale = best_scale(scores - prior, lambda x: losses(x + prior) @ self.weights, -2, surest)
+        return scale * (scores - prior), scale
 
     def merit(self, smooth: Tensor, flexible: Tensor, usual: int) -> Tensor:
-        """The weight of `flexible` in the best mixture. Unless that gains a standard error, it is `usual`."""
+        """The weight of `flexible` in the best mixture, if that gains clearly over the `usual` one, 0 or 1.
+
+        It must gain a standard error and, with classes, one more right row.
+        """
         shares = torch.linspace(0, 1, 21).to(smooth)
-        found = torch.stack([self.losses(smooth.lerp(flexible, share)) for share in shares])
+        found = torch.stack([self.errors(smooth.lerp(flexible, share)) for share in shares])
         gains = found[-usual] - found[best := int(found.sum(1).argmin())]
-        return shares[best if gains.sum() > (gains - self.weights * gains.sum()).norm() else -usual]
+        noise = (gains - self.weights * gains.sum()).norm() + (self.prior is not None) / len(gains)
+        return shares[best if gains.sum() > noise else -usual]
 
 
 def flexible_model(
@@ -73,18 +76,15 @@ def flexible_model(
     given = domains.given("source", places, rows.device)
     if given is None and not (trees and count <= _MOST_CLASSES and len(rows) >= _FEWEST_ROWS):
         return None
-    if len(rows) < 2 * SUMMARY_ROWS:
-        raise ValueError(f"Weighing `estimator` takes at least {2 * SUMMARY_ROWS} source rows. Give more.")
     generator, flexible = torch.Generator().manual_seed(seed), Flexible().to(rows.device)
     some = sample(labels, generator, _TRIAL_ROWS)
-    if not (found := _cross_validate(source, some, smooth, given, generator, seed)):
-        return None
-    tested, plain, scores = found
-    prior = None if count == 1 else sum_by(labels, weights, count).log().log_softmax(0)
-    held = _HeldOut(labels[tested], weights[tested] / weights[tested].sum(), prior)
-    # A frozen model may have learned from these very rows, so none is made surer than it is.
-    scores, flexible.scale = held.calibrated(scores, 0)
-    flexible.merit = held.merit(held.calibrated(plain, 1.25)[0], scores, int(given is not None)).clone()
+    if found := _cross_validate(source, some, smooth, given, generator, seed):
+        tested, plain, scores = found
+        prior = None if count == 1 else sum_by(labels, weights, count).log().log_softmax(0)
+        held = _HeldOut(labels[tested], weights[tested] / weights[tested].sum(), prior)
+        # A frozen model may have learned from these very rows, so none is made surer than it is.
+        scores, flexible.scale = held.calibrated(scores, 0)
+        flexible.merit = held.merit(held.calibrated(plain, 1.25)[0], scores, int(given is not None)).clone()
     if given is None:
         if not flexible.merit:
             return None

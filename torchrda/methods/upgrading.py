@@ -42,7 +42,7 @@ def upgrade(checkpoint: dict[str, Any]) -> None:
         state = checkpoint["state_dict"]
         if outcome := checkpoint["outcome"]:
             outcome[-1] = [each for each in outcome[-1] if each[0] not in _RETIRED]
-        checkpoint["mixture"], checkpoint["flexible"] = f"{_BODY}components.basis" in state, False
+        checkpoint["mixture"] = f"{_BODY}components.basis" in state
         built_in = checkpoint["hyper_parameters"].get("alignment", "auto") in BUILT_IN
         checkpoint["built_in"] = "gain_offset" if built_in and "predictor.alignment.gain" in state else None
         # Training cannot go on with such a body, so it goes on with the one that today's method has fitted.

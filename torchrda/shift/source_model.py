@@ -1,6 +1,6 @@
 """The source model: a calibrated logistic regression that has seen only labelled rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -54,8 +54,7 @@ def fit_source_model(
         # The penalty has shrunk the evidence, but not the prior. So the former alone is rescaled.
         truth = labels[tested]
         evidence, solution[-1] = logits[tested], solution[-1] - prior
-        # Platt's smoothing keeps the scale finite when no row is wrong.
-        losses = partial(cross_entropy, target=truth, label_smoothing=2 / (len(truth) + 2), reduction="none")
+        losses = platt_losses(truth)
         for _ in range(2):
             scale = best_scale(evidence, lambda x: losses(x + prior) @ weights[tested], -0.25, 1.25)
             bias = bias_toward(scale * rows @ solution + prior, shares, weights=weights)
@@ -64,6 +63,11 @@ def fit_source_model(
         error, overlap = _errors(evidence.argmax(1), truth, len(sizes))
         solution[-1] += prior
     return SourceModel(solution[:-1], solution[-1], shares, error, overlap)
+
+
+def platt_losses(truth: Tensor) -> Callable[[Tensor], Tensor]:
+    """Logits → each row's cross-entropy, with Platt's smoothing. That keeps a fitted scale finite."""
+    return partial(cross_entropy, target=truth, label_smoothing=2 / (len(truth) + 2), reduction="none")
 
 
 def held_out_folds(labels: Tensor, generator: Generator, enough: int = _ENOUGH_ROWS) -> Iterator[Tensor]:

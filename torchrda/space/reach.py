@@ -33,7 +33,9 @@ class Reach(DataSizedModule):
         super().__init__("scale", "centres", columns=torch.empty(0, dtype=torch.long), usual=torch.ones(()))
 
     def fit(self, rows: Tensor, scores: Tensor, generator: Generator) -> Self:
-        """From ten or more dense or sparse `rows`, and a model's `scores` for them, (N, V)."""
+        """From dense or sparse `rows`, and a model's `scores` for them, (N, V)."""
+        if len(rows) < 2 * SUMMARY_ROWS:  # too few to tell, so all rows count as near
+            return self
         some = shuffled(len(rows), generator, _ROWS).to(rows.device)
         columns = commonest_columns(varying_counts(rows), _CANDIDATES)
         values = without_lone_values(rows.index_select(1, columns).to_dense()[some])
@@ -47,6 +49,8 @@ class Reach(DataSizedModule):
 
     def nearness(self, features: Tensor) -> float:
         """The `usual` distance over that of these rows, up to 1. Two standard errors count for them."""
+        if not len(self.centres):
+            return 1.0
         features = features.index_select(1, self.columns).to_dense()
         distances = self._distances(thinned(features) * self.scale)
         noise = distances.std(correction=0) / len(distances) ** 0.5

@@ -1,0 +1,130 @@
+"""Boosted trees: their tensors, their weight, and small targets."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from scipy.special import softmax
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import RidgeCV
+
+from torchrda._pooling import pooled_edges
+from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
+from torchrda.space import trees
+from torchrda.space.reach import Reach
+from torchrda.space.trees import Trees
+
+
+def rmse(model, X, y):
+    return np.sqrt(np.mean((model.predict(X) - y) ** 2))
+
+
+def found(model):
+    return dict(model.outcome_.findings)
+
+
+def stripes(count, seed, columns=8):
+    """Only two of the columns count, and neither a line nor a smooth kernel can follow them."""
+    X = np.random.default_rng(seed).uniform(-2, 2, (count, columns))
+    return X, np.floor(2 * X[:, 0]) % 2 + (X[:, 1] > 0)
+
+
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_the_tensors_repeat_scikit_learns_own_outputs(classes, monkeypatch):
+    fitted, complete = [], trees._complete
+    monkeypatch.setattr(trees, "_complete", lambda model: fitted.append(model) or complete(model))
+    rows, others = torch.randn(2, 600, 5).round(decimals=1)
+    signal = rows[:, 0] * rows[:, 1] + rows[:, 2]
+    labels = (2 * signal).long() % classes if classes else signal
+    ours = Trees().fit(rows, labels, torch.rand(600) + 0.5, 20, 0)
+    bins = torch.searchsorted(pooled_edges(rows.T, 255), 2 * others.T.contiguous()).T.numpy()
+    scores = ours(2 * others).numpy()
+    if classes:
+        np.testing.assert_allclose(softmax(scores, 1), fitted[0].predict_proba(bins), atol=1e-5)
+    else:
+        np.testing.assert_allclose(scores[:, 0], fitted[0].predict(bins), atol=1e-4)
+    torch.testing.assert_close(ours(2 * others.to_sparse()), ours(2 * others))
+    assert ours(others[:0]).shape == (0, classes or 1)
+
+
+def test_no_threshold_is_a_value_or_lies_midway_between_two_and_no_leaf_has_few_rows():
+    rows = torch.randn(200, 1, dtype=torch.float64)
+    model = Trees().fit(rows, (5 * rows[:, 0]).sin(), torch.ones(200), 20, 0)
+    values, cuts = rows[:, 0].sort().values, model.thresholds[model.thresholds.isfinite()]
+    assert (cuts[:, None] - torch.cat([values, (values[1:] + values[:-1]) / 2])).abs().min() > 1e-7
+    for thresholds in model.thresholds:
+        assert torch.bucketize(values, thresholds[thresholds.isfinite()].unique()).bincount().min() >= 20
+
+
+@pytest.mark.parametrize("task", ["classes", "numbers"])
+def test_where_trees_win_the_default_matches_boosting(task):
+    (X, y), (target, truth) = stripes(1500, 0), stripes(600, 1)
+    if task == "classes":
+        ours, smooth = (LambdaShiftClassifier(trees=x).fit(X, y, target) for x in (True, False))
+        boosting = HistGradientBoostingClassifier(max_iter=30).fit(X, y).score(target, truth)
+        assert ours.score(target, truth) > max(boosting - 0.04, smooth.score(target, truth) + 0.2)
+    else:
+        ours, boosting = LambdaShiftRegressor().fit(X, y, target), HistGradientBoostingRegressor().fit(X, y)
+        assert rmse(ours, target, truth) < rmse(boosting, target, truth) + 0.05
+        assert not ours.outcome_.adapted
+        np.testing.assert_allclose(ours.predict(sparse.csr_matrix(target)), ours.predict(target), atol=1e-5)
+    assert found(ours)["trees"]["merit"] > 0.8
+    assert "far_target" not in found(ours)
+
+
+def test_where_a_line_is_right_no_tree_is_kept():
+    X = np.random.default_rng(0).normal(size=(600, 6))
+    assert LambdaShiftRegressor().fit(X, X.sum(1)).predictor_.flexible is None
+    assert LambdaShiftClassifier().fit(X, X.sum(1) > 0).predictor_.flexible is None
+
+
+def test_trees_that_know_the_sources_subjects_by_heart_count_little_for_other_subjects():
+    def patients(seed):
+        rng = np.random.default_rng(seed)
+        marks, levels, who = rng.normal(size=(20, 3)), rng.normal(size=20), np.arange(1000) % 20
+        dose = rng.normal(size=1000)
+        return np.c_[marks[who], dose], dose + 2 * levels[who]
+
+    (X, y), (target, truth) = patients(0), patients(1)
+    ours, alone = (LambdaShiftRegressor(alignment=None).fit(X, y, rows) for rows in (target, None))
+    assert found(ours)["trees"]["merit"] > 0.9 and found(ours)["far_target"]["weight"] < 0.2
+    assert rmse(ours, target, truth) < 0.95 * rmse(alone, target, truth)
+    assert ours.outcome_.adapted
+
+
+def test_only_a_move_in_a_column_that_counts_takes_rows_out_of_reach():
+    rows, others = torch.randn(2, 2000, 6)
+    reach = Reach().fit(rows, rows[:, :2].square().sum(1, keepdim=True), torch.Generator().manual_seed(0))
+    assert reach.nearness(others[others[:, 0].abs() < 1]) == 1
+    assert (
+        reach.nearness(others + 3 * torch.eye(6)[5])
+        > 0.6
+        > 0.3
+        > reach.nearness(others + 3 * torch.eye(6)[0])
+    )
+
+
+def test_trees_serve_a_target_in_other_units():
+    (X, y), (target, truth) = stripes(1500, 0), stripes(1500, 1)
+    model = LambdaShiftRegressor(alignment="always").fit(X, y, 3 * target + 20)
+    assert rmse(model, 3 * target + 20, truth) < 0.6 * truth.std()
+    assert rmse(model, X, y) < 0.3 * y.std()
+
+
+def test_twenty_rows_still_show_a_change_of_unit():
+    X, target = np.random.default_rng(0).normal(size=(2, 400, 4))
+    moved = target * [1, 1, 100, 1]
+    model = LambdaShiftRegressor().fit(X, X.sum(1), moved[:20])
+    assert rmse(model, moved, target.sum(1)) < 1
+
+
+def test_twenty_spectra_do_as_well_as_centring_each_domain(real_data):
+    first, second = (np.load(real_data("tablets") / f"instrument{x}.npz") for x in (1, 2))
+    test, errors = first["split"] == "test", []
+    X, y = second["X"][~test], second["y"][~test]
+    ridge = RidgeCV(np.logspace(-4, 4, 17)).fit(X - X.mean(0), y)
+    for some in np.random.default_rng(0).permutation(np.flatnonzero(test))[:120].reshape(6, 20):
+        rows, truth = first["X"][some], first["y"][some]
+        ours = LambdaShiftRegressor(trees=False).fit(X, y, rows)
+        errors.append([rmse(ours, rows, truth), rmse(ridge, rows - rows.mean(0), truth)])
+    assert np.divide(*np.mean(errors, 0)) < 1.1
