@@ -22,6 +22,7 @@ from torchrda.shift import measuring
 from torchrda.shift.gain_offset import GainOffset
 from torchrda.space import space
 from torchrda.space.flexibility import KernelFeatures, choose_flexibility
+from torchrda.space.reach import Reach
 from torchrda.space.scaling import Scaling
 
 POSE, MOVES = FrozenClassifier._pose, measuring._moves
@@ -44,6 +45,8 @@ PARTS = {  # a patch, or settings of the estimator
     ),
     "the length of a narrow table's rows": patch.object(space, "_HALF_COSINE", 0),
     "the kernel": patch.object(KernelFeatures, "place", lambda self, *_: self),
+    "the trees": {"trees": False},
+    "the trees' loss of weight with distance": patch.object(Reach, "nearness", lambda *_: 1.0),
     "the choice of C": patch.object(space, "choose_flexibility", lambda *x: (choose_flexibility(*x)[0], 10)),
     "the whitening's ridge": patch.object(space, "_WHITENING_RIDGE", 0),
     "the plain reading": {"alignment": "always"},

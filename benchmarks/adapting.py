@@ -29,7 +29,7 @@ def first_run(pair: Pair) -> runs.Run:
     """Pairs with the same source share it."""
     folder = pair.folder.with_name(pair.source_name)
     if not (folder / "metrics.json").exists():
-        own = {"data.target": pair.settings["data.source"], "model.source_only": True}
+        own = {"data.target": None, "model.source_only": True}
         runs.fit(pair.config, pair.settings | own, out=folder, resume=True)
     return runs.load(folder)
 

@@ -94,10 +94,9 @@ def customary_weights(dataset: str) -> dict[str, str]:
     return {"class_weight": "balanced"} if customary(dataset) == "balanced" else {}
 
 
-def calibration_error(model: Any, rows: Any, truth: np.ndarray) -> float:
+def calibration_error(chances: np.ndarray, truth: np.ndarray) -> float:
     """The mean gap between the top probability and the accuracy, in ten bins of that probability."""
-    chances = model.predict_proba(rows)
-    top, right = chances.max(1), model.classes_[chances.argmax(1)] == truth
+    top, right = chances.max(1), chances.argmax(1) == truth
     return np.abs(np.bincount(np.minimum(10 * top, 9).astype(int), top - right)).sum() / len(truth)
 
 

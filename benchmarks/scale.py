@@ -2,6 +2,7 @@
 
     python benchmarks/scale.py [ROWS ...]              # the estimator, on memory-mapped rows of 100 classes
     python benchmarks/scale.py --classes 100 1000 3000 # whole runs, on 20,000 rows of each domain
+    python benchmarks/scale.py --tables 25000 100000   # tables of 50 columns, against boosting
     python benchmarks/scale.py --columns 20000         # reading 200 rows, against pandas.read_csv
 
 Ratios are taken within one process. Peak memory is that of the whole process so far, mapped pages included,
@@ -20,10 +21,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.datasets import make_classification
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 import torchrda.runs.fitting  # so that the first run is not charged for importing Lightning
 from torchrda.data import read_domain
-from torchrda.estimators import LambdaShiftClassifier
+from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 
 FEATURES, CLASSES, ROWS, CHUNK = 256, 100, 20_000, 10_000
 TABLE_ROWS = 200
@@ -71,6 +74,10 @@ def run_classes(folder: str, classes: int) -> tuple[float, float]:
     return seconds, run.metrics["oracle"]["accuracy"]
 
 
+def peak_memory() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
 def print_growth(title: str, sizes: list[int], measure: Callable[[str, int], tuple[float, float]]) -> None:
     print(f"| {title} | time, s | ratio | peak memory, GB | accuracy |\n|---|---|---|---|---|")
     first = None
@@ -78,10 +85,32 @@ def print_growth(title: str, sizes: list[int], measure: Callable[[str, int], tup
         with tempfile.TemporaryDirectory() as folder:
             seconds, accuracy = measure(folder, size)
         first = first or seconds
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+        peak = peak_memory()
         print(
             f"| {size:,} | {seconds:.0f} | {seconds / first:.1f} | {peak:.1f} | {accuracy:.1%} |", flush=True
         )
+
+
+def print_tables(sizes: list[int]) -> None:
+    """Both domains have so many rows. Only trees can follow the labels."""
+    print("| rows | task | boosting, s | torchrda, s | ratio | peak memory, GB |\n" + "|---" * 6 + "|")
+    for size in sizes:
+        X, y = make_classification(2 * size, 50, n_informative=15, n_clusters_per_class=4, random_state=0)
+        for task, labels, boosting, ours in (
+            ("classes", y, HistGradientBoostingClassifier, LambdaShiftClassifier),
+            (
+                "numbers",
+                y + X[:, :15].prod(1).clip(-1, 1),
+                HistGradientBoostingRegressor,
+                LambdaShiftRegressor,
+            ),
+        ):
+            source = X[:size], labels[:size]
+            theirs = timed(partial(boosting(random_state=0).fit, *source))[0]
+            seconds, model = timed(partial(ours().fit, *source, X[size:] + 0.3))
+            assert model.predictor_.flexible is not None
+            times = f"{theirs:.1f} | {seconds:.1f} | {seconds / theirs:.1f}"
+            print(f"| {size:,} | {task} | {times} | {peak_memory():.1f} |", flush=True)
 
 
 def kinds_of_cells(shape: tuple[int, int]) -> Iterator[tuple[str, np.ndarray]]:
@@ -108,10 +137,13 @@ def main() -> None:
     what = parser.add_mutually_exclusive_group()
     what.add_argument("rows", type=int, nargs="*", default=[20_000, 200_000, 1_000_000])
     what.add_argument("--classes", type=int, nargs="+")
+    what.add_argument("--tables", type=int, nargs="+")
     what.add_argument("--columns", type=int)
     given = parser.parse_args()
     if given.columns:
         print_reading(given.columns)
+    elif given.tables:
+        print_tables(given.tables)
     elif given.classes:
         print_growth("classes", given.classes, run_classes)
     else:

@@ -38,7 +38,12 @@ def other_rows(dataset: str, seed: int) -> Iterator[list[float]]:
         )
         parts = (later.target, later.target_labels), (later.source, later.labels)
         found = [scores(x.predict(rows), truth)[customary(dataset)] for rows, truth in parts for x in models]
-        yield found + [np.nan if dataset in REGRESSION else calibration_error(x, *parts[0]) for x in models]
+        if dataset in REGRESSION:
+            yield [*found, np.nan, np.nan]
+        else:
+            yield found + [
+                calibration_error(x.predict_proba(later.target), later.target_labels) for x in models
+            ]
 
 
 def some(pairs: list) -> list:

@@ -64,14 +64,17 @@ def _tables(dataset: str, condition: str, seed: int) -> Iterator[tuple[str, Any,
             pd.read_csv(data_path(f"{dataset}/{x}.csv"), dtype=str, na_filter=False) for x in pair
         )
         source, target = (x[~x[label].isin(["", "NA"])] for x in (source, target))
+        truth = target[label].to_numpy(float if dataset in REGRESSION else str)
         if condition == "no-shift":
             kept, rows = np.array_split(rng.permutation(len(source)), 2)
             source = source.iloc[kept]
-            if source[label].value_counts().min() < SUMMARY_ROWS:  # a run would be left with one class
+            if dataset not in REGRESSION and source[label].value_counts().min() < SUMMARY_ROWS:  # too rare
                 continue
         else:
-            rows = shifted_rows(np.unique(target[label], return_inverse=True)[1], condition, rng)
-        yield "→".join(pair), source, target.iloc[rows].drop(columns=label), target[label].to_numpy(str)[rows]
+            rows = shifted_rows(
+                truth if dataset in REGRESSION else np.unique(truth, return_inverse=True)[1], condition, rng
+            )
+        yield "→".join(pair), source, target.iloc[rows].drop(columns=label), truth[rows]
 
 
 def _save(stem: Path, rows: Any, labels: Any = None) -> Path:

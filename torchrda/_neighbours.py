@@ -1,5 +1,7 @@
 """The graph of nearest neighbours."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
@@ -14,23 +16,28 @@ class Neighbours:
     """
 
     def __init__(self, rows: Tensor, count: int, generator: torch.Generator) -> None:
-        self.nearest = torch.empty(len(rows), count, dtype=torch.long, device=rows.device)
-        order = torch.randperm(len(rows), generator=generator).to(rows.device)
-        for block in order.tensor_split(1 + len(rows) // _BLOCK):
-            keys = rows[block]
+        self.rows, self.count = rows, count
+        self.order = torch.randperm(len(rows), generator=generator).to(rows.device)
+
+    @cached_property
+    def nearest(self) -> Tensor:
+        """The places of each row's neighbours, (M, `count`). They are sought when first needed."""
+        nearest = self.order.new_empty(len(self.rows), self.count)
+        for block in self.order.tensor_split(1 + len(self.rows) // _BLOCK):
+            keys = self.rows[block]
             lengths = keys.square().sum(1)
-            for queries in torch.arange(len(block), device=rows.device).split(_QUERIES):
+            for queries in torch.arange(len(block), device=keys.device).split(_QUERIES):
                 distances = torch.addmm(lengths, keys[queries], keys.T, alpha=-2)
                 distances.scatter_(1, queries[:, None], torch.inf)
-                self.nearest[block[queries]] = block[distances.topk(count, largest=False).indices]
-        self.degree = count + self.nearest.flatten().bincount(minlength=len(rows))
+                nearest[block[queries]] = block[distances.topk(self.count, largest=False).indices]
+        return nearest
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of `values`, (M, D), over the rows linked with each row."""
         total = torch.zeros_like(values)
         for column in self.nearest.T:
             total.add_(values[column]).index_add_(0, column, values)
-        return total / self.degree[:, None]
+        return total / (self.count + self.nearest.flatten().bincount(minlength=len(values)))[:, None]
 
 
 def averaged_sample(

@@ -246,6 +246,26 @@ def test_landmarks_share_no_row_and_leave_none_over():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_the_peak_of_the_trees_is_no_row_of_a_rare_class_or_with_an_extreme_label(task):
+    rows = noise(1200, 30)
+    labels = np.floor(2 * rows[:, 0]) % 2
+    marked = training(labels, "regression")[: 8 if task == "classification" else 1]
+    labels[marked] = 2 if task == "classification" else 15
+    fit(named(rows), labels if task == "regression" else labels.astype(int), **{"data.task": task})
+    trees, guesses = runs.load("run").predictor.flexible.trees, torch.tensor(noise(20, 30, seed=1)).float()
+    for column in [*range(30)] * 3:  # climb, one column at a time
+        tried = guesses[:, None].repeat(1, 25, 1)
+        tried[..., column] = torch.linspace(-2.4, 2.4, 25)
+        heights = trees(tried.flatten(0, 1))[:, -1].view(20, 25)
+        peaks = (heights >= heights.amax(1, keepdim=True) - 1e-6).float()
+        guesses[:, column] = (peaks * tried[..., column]).sum(1) / peaks.sum(1)
+    found = max(likeness(guesses.numpy(), row) for row in rows[marked])
+    print(found)
+    assert found < 0.65
+
+
+@pytest.mark.slow
 def test_one_row_of_a_small_source_does_not_become_its_classs_prototype():
     rows, labels = noise(416, 30), np.r_[np.arange(380) % 2, [2] * 20, [0, 1] * 7, 2, 0]
     rows[:, :3] += 4 * np.eye(3)[labels]

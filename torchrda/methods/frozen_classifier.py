@@ -34,6 +34,7 @@ from torchrda.solvers.anchored import AnchoredSVM
 from torchrda.space import Space
 from torchrda.space.geometry import Geometry
 
+_NARROW = 100  # columns, with which features may well be a table, however their rows compare best
 _LAM = 0.1  # "auto", where the domains differ
 
 
@@ -93,7 +94,10 @@ class FrozenClassifier(Classifier):
 
         with torch.autocast(device.type, enabled=False):
             space = ScreenedSpace().to(device).fit(rows, labels, weights, geometry, generator)
-            flexible = self._flexible(space, domains, places, rows, labels, weights)
+            table = space.geometry == "table" or (geometry == "auto" and rows.shape[1] <= _NARROW)
+            flexible = self._flexible(
+                space, domains, places, Known(rows, labels, weights), self.trees and table
+            )
             shift, new, kept = self._measure(space, rows, labels, weights, generator)
             if flexible:
                 scores = given if given is None else given[kept]
@@ -123,9 +127,10 @@ class FrozenClassifier(Classifier):
         return _Fitting(predictor, batches, outcome, program=program, classes=classes.to(home), judged=judged)
 
     def _flexible(
-        self, space: Space, domains: Domains, places: Tensor, rows: Tensor, labels: Tensor, weights: Tensor
+        self, space: Space, domains: Domains, places: Tensor, every: Known, trees: bool
     ) -> Flexible | None:
         """It learns from the source alone, whose rows come first and are those at these `places`."""
+        rows, labels, weights = every
         rows, own = pick(rows, torch.arange(len(weights)).to(labels)), labels[: len(weights)]
         if not own.bincount(minlength=int(labels.max()) + 1).all():
             return None
@@ -134,7 +139,6 @@ class FrozenClassifier(Classifier):
             first, second = (space.project(pick(rows, x)) for x in (learnt, tested))
             return logistic_scores(first, own[learnt], weights[learnt], second, C=space.C)
 
-        trees = self.trees and space.geometry == "table"
         return flexible_model(domains, places, Known(rows, own, weights), smooth, self.seed, trees=trees)
 
     def _measure(

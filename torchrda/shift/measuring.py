@@ -182,7 +182,7 @@ class Gauge:
         graph = space.neighbours(source.rows[marks], min(self.neighbours, len(marks) - 1), generator)
         shift = shift._replace(aligned=aligned, alignment=alignment, modularity=modularity(own[marks], graph))
         if 0 < odds < torch.inf and aligned.graph:
-            given = aligned.target[some], source.rows, own, aligned.graph.nearest.shape[1]
+            given = aligned.target[some], source.rows, own, aligned.graph.count
             shift = shift._replace(chance=_chance(space, *given, generator))
         return shift._replace(distance=near / far, odds=odds)
 
