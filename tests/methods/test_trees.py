@@ -32,7 +32,7 @@ def stripes(count, seed, columns=8):
 @pytest.mark.parametrize("classes", [0, 2, 4])
 def test_the_tensors_repeat_scikit_learns_own_outputs(classes, monkeypatch):
     fitted, complete = [], trees._complete
-    monkeypatch.setattr(trees, "_complete", lambda model: fitted.append(model) or complete(model))
+    monkeypatch.setattr(trees, "_complete", lambda model, _: fitted.append(model) or complete(model, 0))
     rows, others = torch.randn(2, 600, 5).round(decimals=1)
     signal = rows[:, 0] * rows[:, 1] + rows[:, 2]
     labels = (2 * signal).long() % classes if classes else signal

@@ -261,7 +261,6 @@ def test_the_peak_of_the_trees_is_no_row_of_a_rare_class_or_with_an_extreme_labe
         peaks = (heights >= heights.amax(1, keepdim=True) - 1e-6).float()
         guesses[:, column] = (peaks * tried[..., column]).sum(1) / peaks.sum(1)
     found = max(likeness(guesses.numpy(), row) for row in rows[marked])
-    print(found)
     assert found < 0.65
 
 

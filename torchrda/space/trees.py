@@ -8,13 +8,15 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchrda._modules import DataSizedModule, exporting
-from torchrda._pooling import pooled_edges, without_lone_values
+from torchrda._pooling import mean_near, pooled_edges, without_lone_values
+from torchrda._privacy import SUMMARY_ROWS
 from torchrda.space.scaling import commonest_columns, varying_counts
 
 DEPTH = 5
 _LEAF_ROWS = 20  # the fewest
 _PENALTY = 10.0  # on a leaf's value, lest it follow a single row of a rare class
 _LEARNING = 12.0  # the number of rounds, times their rate
+_FEW_ROWS_GAIN = SUMMARY_ROWS**2 / _PENALTY  # what no classifier's split gains from fewer than five rows
 _CHOICE = 0.5  # the share of the columns among which a split chooses
 _BINS, _COLUMNS = 255, 1000
 _AT_ONCE = 2**17  # rows times trees, which then stay in the processor's cache
@@ -55,6 +57,7 @@ class Trees(DataSizedModule):
         columns = commonest_columns(varying_counts(rows), _COLUMNS)
         values = without_lone_values(rows.index_select(1, columns).to_dense()).T.contiguous()
         edges = pooled_edges(values, _BINS)
+        labels, least = (_capped(labels), 0) if labels.is_floating_point() else (labels, _FEW_ROWS_GAIN)
         kind = HistGradientBoostingRegressor if labels.is_floating_point() else HistGradientBoostingClassifier
         model = kind(
             learning_rate=_LEARNING / rounds,
@@ -68,7 +71,7 @@ class Trees(DataSizedModule):
         )
         bins, y, sizes = (x.cpu().numpy() for x in (torch.searchsorted(edges, values).T, labels, weights))
         model.fit(bins, y, sizes / sizes.mean() if np.ptp(sizes) else None)
-        reads, cuts, self.leaves = (x.to(rows.device) for x in _complete(model))
+        reads, cuts, self.leaves = (x.to(rows.device) for x in _complete(model, least))
         self.thresholds = pad(edges, (0, 1), value=torch.inf)[reads, cuts.clamp(max=edges.shape[1]).long()]
         used, self.reads = reads.unique(return_inverse=True)
         outputs = torch.eye(model.n_trees_per_iteration_)
@@ -93,23 +96,33 @@ class Trees(DataSizedModule):
         return self.leaves.gather(1, nodes - self.reads.shape[1]).T @ self.outputs + self.bias
 
 
-def _complete(model: Any) -> tuple[Tensor, Tensor, Tensor]:
+def _capped(numbers: Tensor) -> Tensor:
+    """Within the extremes that a leaf's worth of rows reach. Trees would box in each row beyond them."""
+    rank = min(max(len(numbers) // 50, SUMMARY_ROWS), _LEAF_ROWS)
+    return numbers.clamp(*mean_near(numbers, numbers.sort().values[[rank, -1 - rank]]))
+
+
+def _complete(model: Any, least: float) -> tuple[Tensor, Tensor, Tensor]:
     """The column and the cut of each inner node, and the value of each leaf, of scikit-learn's trees.
 
-    It shows them only in a private attribute, so a test compares our outputs with its own.
+    A branch in which no split gains the `least` becomes a leaf. scikit-learn shows its trees only in a private
+    attribute, so a test compares our outputs with its own.
     """
     trees = [tree.nodes for each in model._predictors for tree in each]
-    nodes, starts = np.concatenate(trees), np.cumsum([0, *map(len, trees[:-1])])[:, None]
-    level, reads, cuts = nodes[starts], [], []
+    nodes, sizes = np.concatenate(trees), [*map(len, trees)]
+    roots, grown = np.cumsum([0, *sizes[:-1]]), nodes["is_leaf"] == 0
+    children = np.stack([nodes["left"], nodes["right"]], 1) + roots.repeat(sizes)[:, None]
+    split = grown & (nodes["gain"] >= least)
     for _ in range(DEPTH):
-        leaf = level["is_leaf"] > 0
-        reads.append(level["feature_idx"])
-        cuts.append(np.where(leaf, np.inf, level["num_threshold"]))
-        children = [np.where(leaf, level, nodes[starts + level[side]]) for side in ("left", "right")]
-        level = np.stack(children, 2).reshape(len(trees), -1)
-    found = (
-        np.hstack(reads).astype(np.int64),
-        np.hstack(cuts).astype(np.float32),
-        level["value"].astype(np.float32),
+        split |= grown & split[children].any(1)
+    children[~split] = np.flatnonzero(~split)[:, None]
+    levels = [roots[:, None]]
+    for _ in range(DEPTH):
+        levels.append(children[levels[-1]].reshape(len(trees), -1))
+    inner, values = np.hstack(levels[:-1]), nodes["value"] * np.where(grown, model.learning_rate, 1)
+    reads, cuts = nodes["feature_idx"] * split, np.where(split, nodes["num_threshold"], np.inf)
+    return (
+        torch.tensor(reads[inner]).long(),
+        torch.tensor(cuts[inner]).float(),
+        torch.tensor(values[levels[-1]]).float(),
     )
-    return tuple(map(torch.from_numpy, found))  # type: ignore[return-value]
