@@ -31,13 +31,17 @@ def write(case):
 @pytest.mark.parametrize("case", ["low_coverage", "no_shift"])
 def test_a_run_that_did_not_adapt_is_the_source_only_run(case, cli):
     line = f"fit -c table --data.source source.csv --data.target target.csv {write(case)}"
-    line += " --model.alignment null" * (case == "low_coverage")
+    line += " --model.alignment null --model.trees false" * (case == "low_coverage")
     printed = cli(f"{line} --out kept").out
     cli(f"{line} --out plain --source-only")
     assert Path("kept/predictions.csv").read_bytes() == Path("plain/predictions.csv").read_bytes()
     metrics = runs.load("kept").metrics
     assert not metrics["adapted"]
-    assert [each["code"] for each in metrics["findings"]] == [case, "not_adapted"]
+    assert [each["code"] for each in metrics["findings"]] == [
+        case,
+        *["trees"] * (case == "no_shift"),
+        "not_adapted",
+    ]
     for text in (printed, Path("kept/report.html").read_text(encoding="utf-8")):
         assert "source-only model" in text.lower()
         assert "adapted model" not in text.lower()

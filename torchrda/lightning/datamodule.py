@@ -151,6 +151,11 @@ class DomainDataModule(LightningDataModule):
             domains = domains._replace(labelled=few.inputs, labelled_labels=labels(few))
         return domains._replace(target=self.target.inputs)
 
+    def setup(self, stage: str) -> None:
+        # An error in `predict_dataloader` would leave Lightning's patch on every later DataLoader.
+        if stage == "predict" and self.target is None:
+            raise ValueError("There is no target to predict. Give one, or pass rows to the model's predict.")
+
     def train_dataloader(self) -> DataLoader[Batch]:
         trainer = self.trainer
         module: Any = trainer and trainer.lightning_module
@@ -162,10 +167,8 @@ class DomainDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[Tensor]:
         """The target rows, in order."""
-        if self.trainer is None:
+        if self.trainer is None or self.target is None:
             raise TypeError("A DomainDataModule serves a LambdaShiftModule: pass both to Trainer.predict.")
-        if self.target is None:
-            raise ValueError("There is no target to predict. Give one, or pass rows to the model's predict.")
         encoder: Any = self.trainer.lightning_module.encoder
         rows, collate = encoder.dataset(self.target.inputs), Centred.of if encoder.origin else None
         return DataLoader(rows, batch_size=64, num_workers=self.num_workers, collate_fn=collate)
