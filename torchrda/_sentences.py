@@ -52,14 +52,13 @@ SENTENCES = {
     "row gets one of them. The setting `unknown` gives such rows a label of their own.",
     "source_overruled": "Set the source aside: the labelled target rows predict one another far better than "
     "it predicts them. Check that both domains use the labels alike.",
-    "trees": "On held-out source rows, the best mixture with the smooth model gives boosted trees the weight "
-    "{merit:.0%}.",
-    "own_model": "Judged on source rows, the best mixture with the smooth model gives your estimator the "
-    "weight {merit:.0%}.",
+    "trees": "Judged on labelled rows, boosted trees earn the weight {merit:.0%} beside the smooth model.",
+    "own_model": "Judged on labelled rows, your estimator earns the weight {merit:.0%} beside the smooth "
+    "model.",
     "own_encoded": "Your estimator refused the rows as they were given, so it learned from their features: "
     "standardised numbers without gaps, and a column for each category.",
-    "far_target": "The target's rows lie {distance:.2f} times as far from the source's as those lie from one "
-    "another. The smooth model is safer there, so that weight fell to {weight:.0%}.",
+    "far_target": "The target's rows lie apart from the source's in columns that count, so that weight was "
+    "lowered to {weight:.0%}.",
     "labelled_weight": "The {rows} labelled target rows carry {share:.0%} of the weight.",
     "low_coverage": f"{_COVERAGE}, so the domains barely overlap and predictions extrapolate. {_UNUSED}",
     "reweighted": f"{_COVERAGE}. The source was reweighted {{trust:.0%}} of the way toward the target, so "

@@ -71,3 +71,13 @@ def test_options_name_a_column_of_text_also_in_a_search():
     assert cross_val_score(model, X, y, cv=2, params={"X_target": (X,)}, error_score="raise").min() > 0.95
     with pytest.raises(ValueError, match="X is none"):
         model.fit(np.eye(90), y)
+
+
+@pytest.mark.parametrize("form", ["label", "length", "period", "numbered"])
+def test_no_kind_of_column_is_lost(form):
+    days = np.random.default_rng(0).uniform(0, 300, 200)
+    other = np.where(np.arange(200) > 0, np.cos(np.arange(200)), 0 if form == "numbered" else np.nan)
+    lengths = pd.to_timedelta(days, "D")
+    column = {"length": lengths, "period": (pd.Timestamp("2024") + lengths).to_period("D")}.get(form, days)
+    X = pd.DataFrame({0: column, 1: other} if form == "numbered" else {form: column, "other": other})
+    assert LambdaShiftRegressor().fit(X, days).score(X.iloc[:, ::-1], days) > 0.99

@@ -16,6 +16,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
 
+from torchrda.data import ReadOptions
 from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 
 
@@ -59,6 +60,21 @@ def test_it_learns_what_only_the_users_model_can(own, encoded):
     findings = dict(model.outcome_.findings)
     assert findings["own_model"]["merit"] > 0.7 and ("own_encoded" in findings) == encoded
     assert isinstance(own, FrozenEstimator) or not hasattr(own, "classes_")
+
+
+def test_columns_that_are_set_aside_never_reach_it():
+    options = ReadOptions(label="answer", drop="copy")
+    model = LambdaShiftClassifier(estimator=by_name(DecisionTreeClassifier()), options=options)
+    model.fit(X.assign(answer=Y, copy=Y), Y, TARGET.assign(answer=TRUTH))
+    assert model.estimator_.feature_names_in_.tolist() == ["size", "site"]
+    with pytest.raises(ValueError, match="'copy', which X lacks"):
+        model.fit(X, Y)
+
+
+def test_a_category_of_one_row_does_not_stop_the_fit():
+    rows = X.assign(site=["east", *X.site[1:]])
+    with pytest.warns(UserWarning, match="failed in cross-validation"):
+        assert LambdaShiftClassifier(estimator=by_name(KNeighborsClassifier())).fit(rows, Y).score(X, Y) > 0.9
 
 
 def test_a_model_that_only_remembers_its_rows_is_found_out():

@@ -92,16 +92,37 @@ def test_trees_that_know_the_sources_subjects_by_heart_count_little_for_other_su
     assert ours.outcome_.adapted
 
 
-def test_only_a_move_in_a_column_that_counts_takes_rows_out_of_reach():
+def test_a_column_that_moves_away_costs_the_share_that_it_explains():
     rows, others = torch.randn(2, 2000, 6)
-    reach = Reach().fit(rows, rows[:, :2].square().sum(1, keepdim=True), torch.Generator().manual_seed(0))
-    assert reach.nearness(others[others[:, 0].abs() < 1]) == 1
+    reach = Reach().fit(rows, 2 * rows[:, :1] + rows[:, 1:2], torch.Generator().manual_seed(0))
+    assert reach.nearness(others[others[:, 0].abs() < 1]) > 0.98
+    most, some, none = (reach.nearness(others + 9 * torch.eye(6)[column]) for column in (0, 1, 5))
+    assert most < 0.1 and 0.35 < some < 0.75 and none > 0.85  # they explain 80%, 20% and nothing
+
+
+def test_trees_keep_most_of_their_weight_in_a_later_month():
+    (X, y), (target, truth) = stripes(1500, 0), stripes(600, 1)
+    X[:, 7], target[:, 7] = np.arange(1500) % 6, 6 + np.arange(600) % 6
+    model = LambdaShiftRegressor(alignment=None).fit(X, y + X[:, 7] / 20, target)
+    assert rmse(model, target, truth + target[:, 7] / 20) < 0.5 * truth.std()
+
+
+def test_labelled_target_rows_overrule_the_trees():
+    (X, y), (target, truth) = stripes(1000, 0), stripes(600, 1)
+    model = LambdaShiftRegressor().fit(X, y, target, X_labelled=target[:60], y_labelled=2 - truth[:60])
+    assert found(model)["trees"]["merit"] < 0.1
     assert (
-        reach.nearness(others + 3 * torch.eye(6)[5])
-        > 0.6
-        > 0.3
-        > reach.nearness(others + 3 * torch.eye(6)[0])
+        found(model.fit(X, y, target, X_labelled=target[:60], y_labelled=truth[:60]))["trees"]["merit"] > 0.8
     )
+
+
+def test_a_rare_class_that_a_line_finds_is_not_lost_to_the_trees():
+    X, rare = np.random.default_rng(0).normal(size=(2, 2000, 8))
+    y = (np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 3] > 0).astype(int)
+    X[:4, 4:7], y[:4], rare[:, 4:7] = X[:4, 4:7] + 3, 2, rare[:, 4:7] + 3
+    model = LambdaShiftClassifier(geometry="table").fit(X, y)
+    assert found(model)["trees"]["merit"] > 0.7
+    assert model.score(rare, [2] * 2000) > 0.3
 
 
 def test_trees_serve_a_target_in_other_units():

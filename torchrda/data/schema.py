@@ -78,6 +78,10 @@ def read_features(
         known.setdefault(key, {"type": "category"})
     values, texts, found = {}, {}, {key: known.get(key, {}).copy() for key in columns}
     for key, column in columns.items():
+        if isinstance(column.dtype, pd.PeriodDtype):
+            column = column.dt.to_timestamp()
+        elif column.dtype.kind == "m":  # a length of time
+            column = column.dt.total_seconds() / 86_400
         if column.dtype.kind in "iuf" and found[key].setdefault("type", "number") == "number":
             values[key] = without_marks(column.to_numpy(np.float64, na_value=np.nan), options)
         else:

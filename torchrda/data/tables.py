@@ -172,7 +172,10 @@ def _without_ids(features: pd.DataFrame, schema: Schema, name: str, options: Rea
     if not left or len(left) == features.shape[1]:
         return features
     cause = f"In {name}, {listed(left)} only numbers or names the rows, and was left out."
-    warnings.warn(f"{cause} Name it in `id` or `drop`; or, if it is a measurement, in `keep`.", stacklevel=2)
+    remedy = (
+        "Name it in `id` or `drop`; or, if it is a measurement, in `keep`; or, if it is prose, in `text`."
+    )
+    warnings.warn(f"{cause} {remedy}", stacklevel=2)
     for key in left:
         del schema["columns"][key]
     return features.drop(columns=left)

@@ -24,18 +24,28 @@ class Frames:
     def __init__(self, source: pd.DataFrame, options: ReadOptions | None) -> None:
         if not isinstance(options, ReadOptions | None):
             raise TypeError(f"`options` must be a torchrda.data.ReadOptions, but is {options!r}.")
-        self.names, self.plain = source.columns, options is None and _is_plain(source)
-        self.options, self.schema = options or ReadOptions(), None
+        self.plain, self.schema = options is None and _is_plain(source), None
+        options = options or ReadOptions()
+        aside = [
+            *as_list(options.drop),
+            *(x for x in (options.label, options.id, options.group) if x is not None),
+        ]
+        have, left = ({fold(str(name)) for name in names} for names in (source.columns, aside))
+        if absent := [
+            str(x)
+            for x in [*as_list(options.drop), *as_list(options.categorical)]
+            if fold(str(x)) not in have
+        ]:
+            raise ValueError(f"`options` names {listed(absent)}, which X lacks. Correct that.")
+        self.every, self.names = source.columns, source.columns[[fold(str(x)) not in left for x in source]]
+        typed = [name for name, kind in source.dtypes.items() if isinstance(kind, pd.CategoricalDtype)]
+        # y is given apart, so a column that is merely called "label" is a feature.
+        label = "" if options.label is None else options.label
+        self.options = replace(options, label=label, categorical=[*as_list(options.categorical), *typed])
         self.means = source.mean().to_numpy(np.float64) if self.plain else None
-        self.by_name = not self.plain or all(isinstance(name, str) for name in self.names)
 
     def first(self, source: pd.DataFrame) -> Any:
         """The inputs of a source that is not plain, from which it learns the type of each column."""
-        typed = [name for name, kind in source.dtypes.items() if isinstance(kind, pd.CategoricalDtype)]
-        others = [self.options.label or "label", self.options.id, self.options.text, self.options.group]
-        taken = {fold(str(name)) for name in [*others, *as_list(self.options.drop)]}
-        categorical = [*as_list(self.options.categorical), *(x for x in typed if fold(str(x)) not in taken)]
-        self.options = replace(self.options, categorical=categorical)
         domain = _read(source, self.options, None)
         self.schema = domain.schema
         return domain.inputs
@@ -47,29 +57,34 @@ class Frames:
             return _read(frame, self.options, self.schema).inputs
         if not isinstance(rows := self.like_source(rows), pd.DataFrame) or _is_plain(rows):
             return rows
-        columns = {fold(str(name)): {"type": "number"} for name in self.names}
+        columns = {fold(str(name)): {"type": "number", "blank": 0} for name in self.names}
         schema = {"columns": columns, "separator": None, "decimal": None}
-        values = _read(rows, ReadOptions(label=""), schema).inputs[[*columns]].to_numpy()
+        values = _read(rows, self.options, schema).inputs[[*columns]].to_numpy()
         return pd.DataFrame(np.where(np.isnan(values), self.means, values), columns=self.names)
 
     def like_source(self, rows: Any) -> Any:
-        """The `rows` with the source's columns, in its spelling and order. Their cells stay as they are."""
+        """The `rows` with the source's features, in its spelling and order. Their cells stay as they are.
+
+        Columns that the options set aside, such as the labels, are gone.
+        """
         if not isinstance(rows, pd.DataFrame):
-            if not self.plain and np.shape(rows)[1:] != (len(self.names),):
+            if self.plain:
+                return rows
+            if np.shape(rows)[1:] != (len(self.every),):
                 raise ValueError(
-                    f"X was a DataFrame of {len(self.names)} columns. Give these rows as one too."
+                    f"X was a DataFrame of {len(self.every)} columns. Give these rows as one too."
                 )
-            return rows if self.plain else pd.DataFrame(rows, columns=self.names).infer_objects()
-        if rows.columns.equals(self.names) or not self.by_name:
+            rows = pd.DataFrame(rows, columns=self.every).infer_objects()
+        if rows.columns.equals(self.names):
             return rows
         places = {fold(str(name)): place for place, name in enumerate(rows.columns)}
         exact = {name: place for place, name in enumerate(rows.columns)}
         found = {name: exact.get(name, places.get(fold(str(name)))) for name in self.names}
-        if absent := [str(name) for name, place in found.items() if place is None]:
-            raise ValueError(
-                f"These rows lack columns that X had: {listed(absent)}. Add them, empty if need be."
-            )
-        return rows.iloc[:, [*found.values()]].set_axis(self.names, axis=1)
+        if not (absent := [str(name) for name, place in found.items() if place is None]):
+            return rows.iloc[:, [*found.values()]].set_axis(self.names, axis=1)
+        if self.plain and not any(isinstance(name, str) for name in self.names):  # as in scikit-learn
+            return rows
+        raise ValueError(f"These rows lack columns that X had: {listed(absent)}. Add them, empty if need be.")
 
 
 def _is_plain(frame: pd.DataFrame) -> bool:

@@ -1,5 +1,6 @@
 """A scikit-learn model of the user's own, which takes the place of the trees."""
 
+import warnings
 from itertools import product
 from typing import Any
 
@@ -32,7 +33,9 @@ def fit_weighted(estimator: Any, X: Any, y: Any, weights: np.ndarray) -> Any:
     """The weights go to the last step alone, also through nested pipelines."""
     prefix, last = last_step(estimator)
     if not has_fit_parameter(last, "sample_weight"):
-        raise TypeError(f"{type(last).__name__}.fit takes no sample_weight: use another estimator.")
+        raise TypeError(
+            f"The rows count unequally, but {type(last).__name__}.fit takes no sample_weight: use another."
+        )
     # With routing on, a pipeline takes no step's name, and each step would have to ask or decline.
     with config_context(enable_metadata_routing=False if prefix else None):
         return estimator.fit(X, y, **{f"{prefix}sample_weight": weights})
@@ -77,6 +80,8 @@ class OwnModel:
         """
         codes = np.zeros(len(y), int) if self.classes is None else np.searchsorted(self.classes, y)
         numbered = self.classes is not None and not np.array_equal(codes, y)  # XGBoost takes no other labels
+        if self.classes is not None and len(np.unique(codes)) < len(self.classes):
+            raise ValueError("`estimator` needs rows of every class. Give each a `sample_weight` above 0.")
         errors = []
         for parts, labels in [*product(forms, [y, codes][: 1 + numbered])][: 1 if self.frozen else None]:
             self.encoded, self.labels = parts is not forms[0], np.unique(labels)
@@ -87,11 +92,20 @@ class OwnModel:
             except (ValueError, TypeError, KeyError) as error:
                 errors.append(error)
         else:
-            raise ValueError(f"The `estimator` {self.name} cannot serve: {errors[0]}") from errors[0]
+            causes = "\nNor with numbers for labels: ".join(dict.fromkeys(map(str, errors[: 1 + numbered])))
+            raise ValueError(f"The `estimator` {self.name} cannot serve: {causes}") from errors[0]
         folds = held_out_folds(torch.from_numpy(codes), torch.Generator().manual_seed(seed), len(y))
         for held in () if self.frozen else folds:
-            model = self._copy(parts["source"], labels, weights, np.flatnonzero(~held.numpy()))
-            found["source"][held] = self.scores(_safe_indexing(parts["source"], np.flatnonzero(held)), model)
+            try:
+                model = self._copy(parts["source"], labels, weights, np.flatnonzero(~held.numpy()))
+                found["source"][held] = self.scores(
+                    _safe_indexing(parts["source"], np.flatnonzero(held)), model
+                )
+            except ValueError as error:  # as an encoder may, at a category of one row
+                cause = (
+                    f"{self.name} failed in cross-validation, so it is partly judged on rows that it has seen"
+                )
+                warnings.warn(f"{cause}: {error}", stacklevel=2)
         return found
 
     def _copy(self, X: Any, y: np.ndarray, weights: Any, rows: np.ndarray) -> Any:

@@ -22,12 +22,10 @@ def labelled_findings(known: Known, own: int) -> list[Finding]:
     return [finding("labelled_weight", rows=few, share=share) if share < 1 else finding("source_overruled")]
 
 
-def flexible_findings(flexible: Flexible, weight: float, nearness: float) -> list[Finding]:
-    """How much it counts, and why. The `nearness` is the target's."""
-    found = [finding("own_model" if flexible.own else "trees", merit=flexible.merit)]
-    if weight < flexible.merit and nearness < 1:
-        found.append(finding("far_target", distance=1 / nearness, weight=weight))
-    return found
+def flexible_findings(flexible: Flexible, merit: float, weight: float) -> list[Finding]:
+    """Its `merit` on labelled rows, and the `weight` that the target leaves it."""
+    found = [finding("own_model" if flexible.own else "trees", merit=merit)]
+    return found + [finding("far_target", weight=weight)] * (f"{weight:.0%}" != f"{merit:.0%}")
 
 
 def alignment_findings(shift: Shift, regions: LearnedRegions) -> list[Finding]:

@@ -32,12 +32,11 @@ class Flexible(DataSizedModule):
         return not len(self.trees.bias)
 
     def scores(self, features: Tensor, given: Tensor | None) -> Tensor:
-        """(N, V) logits, or (N, 1) numbers."""
-        if not self.own:
-            return self.trees(features)
-        if given is None:
+        """(N, V) log probabilities, or (N, 1) numbers."""
+        if self.own and given is None:
             raise TypeError("This model needs the scores of your own estimator. Use the estimator's predict.")
-        return given.to(self.gain)
+        found = self.trees(features) if given is None else given.to(self.gain)
+        return found.log_softmax(1) if found.shape[1] > 1 else found
 
     def forward(self, features: Tensor, given: Tensor | None = None) -> Tensor:
         return self.gain * self.scores(features, given)

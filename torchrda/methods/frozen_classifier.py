@@ -119,7 +119,7 @@ class FrozenClassifier(Classifier):
             shift, regions, classes, new, reject=self.unknown is not None, guard=self.guard
         )
         if flexible and (opinion := regions.reading.opinion):
-            findings += flexible_findings(flexible, opinion.weight, opinion.nearness)
+            findings += flexible_findings(flexible, opinion.merit, float(opinion.weights.max()))
         outcome = Outcome(self.name, domains.target is not None, program.lam, space.geometry, tuple(findings))
         batches = Batches(program.rows.cpu(), program.labels[:, 0], pool=weighted_rows(program.weights))
         beliefs = regions.beliefs if len(regions.of_rows) else regions.scores.softmax(1)
@@ -129,17 +129,14 @@ class FrozenClassifier(Classifier):
     def _flexible(
         self, space: Space, domains: Domains, places: Tensor, every: Known, trees: bool
     ) -> Flexible | None:
-        """It learns from the source alone, whose rows come first and are those at these `places`."""
+        """The source's rows come first, and are those at these `places`."""
         rows, labels, weights = every
-        rows, own = pick(rows, torch.arange(len(weights)).to(labels)), labels[: len(weights)]
-        if not own.bincount(minlength=int(labels.max()) + 1).all():
-            return None
 
         def smooth(learnt: Tensor, tested: Tensor) -> Tensor:
             first, second = (space.project(pick(rows, x)) for x in (learnt, tested))
-            return logistic_scores(first, own[learnt], weights[learnt], second, C=space.C)
+            return logistic_scores(first, labels[learnt], weights[learnt], second, C=space.C)
 
-        return flexible_model(domains, places, Known(rows, own, weights), smooth, self.seed, trees=trees)
+        return flexible_model(domains, places, every, smooth, self.seed, trees=trees)
 
     def _measure(
         self, space: ScreenedSpace, rows: Tensor, labels: Tensor, weights: Tensor, generator: Generator

@@ -75,7 +75,10 @@ class FrozenRegressor(Method):
             if bridge:
                 behind = replace(self, alignment=None, trees=flexible is not None)
                 return behind._bridged(predictor, domains._replace(flexible=flexible), bridge, drift)
-        outcome = outcome.behind([]) if weighed[1:] else outcome  # the target has set the weight
+        if (
+            flexible and flexible.gain < flexible.merit
+        ):  # so the target counts, even if no region was reweighted
+            outcome = outcome.behind([])
         training.outcome = outcome._replace(findings=(*outcome.findings, *weighed))
         rows, added = _parted(training.batches.source.to(device), body)
         if (narrow := body.narrow(rows, head.slopes(), len(known.rows))) is not rows:
@@ -87,7 +90,13 @@ class FrozenRegressor(Method):
         """It learns from those source rows that may train the head."""
         home, places = device_of(predictor), known.weights.nonzero()[:, 0]
         places = places[sample(known.labels[places].cpu(), torch.Generator().manual_seed(self.seed))]
-        points, labels, weights = (x[places].to(device := float64_device(home), torch.float32) for x in known)
+        device, every = (
+            float64_device(home),
+            torch.cat([places, torch.arange(len(known.weights), len(known.rows))]),
+        )
+        points, labels = (x[every].to(device, torch.float32) for x in known[:2])
+        weights, blocks = known.weights[places].to(points), [read(domains.source, places, device)]
+        blocks += [] if domains.labelled is None else [read(domains.labelled, slice(None), device)]
 
         def smooth(learnt: Tensor, tested: Tensor) -> Tensor:
             head = RidgeHead().to(device)
@@ -96,19 +105,20 @@ class FrozenRegressor(Method):
 
         trees = self.trees and predictor.encoder.geometry in ("table", "auto")
         with torch.autocast(device.type, enabled=False):
-            source = Known(stack([read(domains.source, places, device)]), labels, weights)
-            found = flexible_model(domains, places, source, smooth, self.seed, trees=trees)
+            found = flexible_model(
+                domains, places, Known(stack(blocks), labels, weights), smooth, self.seed, trees=trees
+            )
         return found and found.to(home)
 
     def _weigh_flexible(self, flexible: Flexible, domains: Domains) -> list[Finding]:
-        """Set its weight. A squared error grows as the squared distance does."""
+        """Set its weight, which is its merit times the target's nearness."""
         nearness, device = 1.0, flexible.gain.device
         if domains.target is not None:
             some = domains.target_sample(torch.Generator().manual_seed(self.seed))
             with torch.autocast(device.type, enabled=False):
                 nearness = flexible.reach.nearness(read(domains.target, some, device))
-        flexible.gain = flexible.merit * nearness**2
-        return flexible_findings(flexible, float(flexible.gain), nearness)
+        flexible.gain = flexible.merit * nearness
+        return flexible_findings(flexible, float(flexible.merit), float(flexible.gain))
 
     def _fit(
         self, predictor: Predictor, known: Known, target: Matrix | None = None, guessed: int = 0

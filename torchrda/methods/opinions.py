@@ -8,6 +8,8 @@ from torchrda._statistics import sum_by
 from torchrda.methods.flexible import Flexible
 from torchrda.shift.measuring import Opinion, Reading, Shift
 
+_CLASS_ROWS = 50  # trees learn little of a class with fewer, so they have less say about it
+
 
 def with_opinions(shift: Shift, flexible: Flexible, rows: Tensor, given: Tensor | None, own: int) -> Shift:
     """The `shift` of these `rows`, with the opinions of a `flexible` model that learned from the first `own`.
@@ -18,17 +20,18 @@ def with_opinions(shift: Shift, flexible: Flexible, rows: Tensor, given: Tensor 
     """
     known, every = shift.plain.known, torch.arange(len(rows), device=rows.device)
     scores, others = flexible.scores(rows, given), pick(rows, every[own:])
-    flexible.gain = 1 / scores[:own].square().sum(1).mean().sqrt().clamp(min=1e-6)
+    flexible.gain = 1 / scores[:own].square().sum(1).mean().sqrt()
     prior = sum_by(known.labels[:own], known.weights[:own] + 1e-12, scores.shape[1]).log().log_softmax(0)
     merit = float(flexible.merit * known.weights[:own].sum() / known.weights.sum())
+    learnt = (known.labels[:own].bincount() / (1 if flexible.own else _CLASS_ROWS)).clamp(max=1).square()
 
     def nearness(others: Tensor) -> float:
         target = pick(others, every[len(known.rows) :] - own)
         return flexible.reach.nearness(target) if shift.differ else 1.0
 
-    def heard(reading: Reading, read: Tensor, mixed: Tensor, part: float, near: float) -> Reading:
-        evidence = flexible.scale * (mixed - prior)
-        return reading._replace(opinion=Opinion(flexible.gain * read, evidence, merit * part, near))
+    def heard(reading: Reading, read: Tensor, mixed: Tensor, part: float) -> Reading:
+        logits = flexible.scale * (mixed - prior) + prior
+        return reading._replace(opinion=Opinion(flexible.gain * read, logits, merit * part * learnt, merit))
 
     near = nearness(others)
     aligned, nearer, part = scores, near, near
@@ -37,6 +40,6 @@ def with_opinions(shift: Shift, flexible: Flexible, rows: Tensor, given: Tensor 
         aligned, nearer = torch.cat([scores[:own], flexible.scores(others, None)]), nearness(others)
         part += (1 - near) * nearer
     return shift._replace(
-        plain=heard(shift.plain, scores, aligned.lerp(scores, near / part), part, near),
-        aligned=shift.aligned and heard(shift.aligned, aligned, aligned, nearer, nearer),
+        plain=heard(shift.plain, scores, aligned.lerp(scores, near / part), part),
+        aligned=shift.aligned and heard(shift.aligned, aligned, aligned, nearer),
     )

@@ -27,68 +27,78 @@ Smooth = Callable[[Tensor, Tensor], Tensor]  # the places of rows to learn from,
 
 
 class _HeldOut(NamedTuple):
-    """Rows on which models are judged. A classifier's scores lack the `prior`, its log class shares."""
+    """Rows on which models are judged. With classes, the `prior` is the source's log class shares."""
 
     labels: Tensor
     weights: Tensor
     prior: Tensor | None
 
-    def errors(self, scores: Tensor) -> Tensor:
-        """The squared errors, weighted so that they add up to the mean. For classes, they lie below 1."""
-        if self.prior is None:
-            return self.weights * (scores[:, 0] - self.labels).square()
-        gaps = (scores + self.prior).softmax(1) - one_hot(self.labels, len(self.prior))
-        return self.weights * gaps.square().sum(1) / 2
-
-    def calibrated(self, scores: Tensor, surest: float) -> tuple[Tensor, Tensor]:
-        """The `scores` as `errors` takes them, and the factor, up to 10^`surest`, that gave those."""
+    def scale(self, scores: Tensor, surest: float) -> Tensor:
+        """The factor, up to 10^`surest`, that calibrates what a classifier's `scores` add to the prior."""
         if (prior := self.prior) is None:
-            return scores, scores.new_ones(())
+            return scores.new_ones(())
         losses = platt_losses(self.labels)
-        scale = best_scale(scores - prior, lambda x: losses(x + prior) @ self.weights, -2, surest)
-        return scale * (scores - prior), scale
+        return best_scale(scores - prior, lambda x: losses(x + prior) @ self.weights, -2, surest).clone()
 
-    def merit(self, smooth: Tensor, flexible: Tensor, usual: int) -> Tensor:
-        """The weight of `flexible` in the best mixture, if that gains clearly over the `usual` one, 0 or 1.
+    def merit(self, *models: tuple[Tensor, Tensor], usual: int) -> Tensor:
+        """The second model's weight in the best mixture of two, each a scale and its scores.
 
-        It must gain a standard error and, with classes, one more right row.
+        That must gain a standard error over the `usual` weight, 0 or 1, and with classes one more right row.
         """
+        prior = 0 if self.prior is None else self.prior
+        smooth, flexible = (scale * (scores - prior) + prior for scale, scores in models)
         shares = torch.linspace(0, 1, 21).to(smooth)
-        found = torch.stack([self.errors(smooth.lerp(flexible, share)) for share in shares])
+        found = torch.stack([self.weights * self._errors(smooth.lerp(flexible, share)) for share in shares])
         gains = found[-usual] - found[best := int(found.sum(1).argmin())]
         noise = (gains - self.weights * gains.sum()).norm() + (self.prior is not None) / len(gains)
-        return shares[best if gains.sum() > noise else -usual]
+        return shares[best if gains.sum() > noise else -usual].clone()
+
+    def _errors(self, scores: Tensor) -> Tensor:
+        """Squared. For classes, they lie from 0 to 1."""
+        if self.prior is None:
+            return (scores[:, 0] - self.labels).square()
+        return (scores.softmax(1) - one_hot(self.labels, len(self.prior))).square().sum(1) / 2
 
 
 def flexible_model(
-    domains: Domains, places: Tensor, source: Known, smooth: Smooth, seed: int, *, trees: bool
+    domains: Domains, places: Tensor, known: Known, smooth: Smooth, seed: int, *, trees: bool
 ) -> Flexible | None:
     """The flexible model, if there is one that counts.
 
     Args:
-        places, source: Some of the source's rows, as features. Each class occurs among them.
+        places, known: Some of the source's rows as features, and beyond their weights any labelled target
+            rows. Those do not train it, but may lower its merit.
         trees: Whether to try those, unless the `domains` bring a model or its scores.
     """
-    rows, labels, weights = source
     if domains.flexible is not None:
-        return deepcopy(domains.flexible).to(rows.device)
-    count = 1 if labels.is_floating_point() else int(labels.max()) + 1
+        return deepcopy(domains.flexible).to(known.rows.device)
+    own, few = torch.arange(len(known.labels), device=known.rows.device).tensor_split([len(known.weights)])
+    rows, labels, weights = source = Known(pick(known.rows, own), known.labels[own], known.weights)
+    count = 1 if labels.is_floating_point() else int(known.labels.max()) + 1
+    prior = None if count == 1 else sum_by(labels, weights, count).log().log_softmax(0)
     given = domains.given("source", places, rows.device)
-    if given is None and not (trees and count <= _MOST_CLASSES and len(rows) >= _FEWEST_ROWS):
+    possible = (
+        count <= _MOST_CLASSES and len(rows) >= _FEWEST_ROWS and (prior is None or prior.isfinite().all())
+    )
+    if given is None and not (trees and possible):
         return None
     generator, flexible = torch.Generator().manual_seed(seed), Flexible().to(rows.device)
-    some = sample(labels, generator, _TRIAL_ROWS)
+    some, sure = sample(labels, generator, _TRIAL_ROWS), weights.new_ones(())
     if found := _cross_validate(source, some, smooth, given, generator, seed):
         tested, plain, scores = found
-        prior = None if count == 1 else sum_by(labels, weights, count).log().log_softmax(0)
         held = _HeldOut(labels[tested], weights[tested] / weights[tested].sum(), prior)
-        # A frozen model may have learned from these very rows, so none is made surer than it is.
-        scores, flexible.scale = held.calibrated(scores, 0)
-        flexible.merit = held.merit(held.calibrated(plain, 1.25)[0], scores, int(given is not None)).clone()
+        # A frozen model may have learned from these very rows, so it is never made surer than it is.
+        sure, flexible.scale = held.scale(plain, 1.25), held.scale(scores, 0)
+        flexible.merit = held.merit((sure, plain), (flexible.scale, scores), usual=int(given is not None))
     if given is None:
         if not flexible.merit:
             return None
         flexible.trees.fit(*source, _ROUNDS, seed)
+    if len(few):
+        scores = flexible.scores(pick(known.rows, few), domains.given("labelled", slice(None), rows.device))
+        held = _HeldOut(known.labels[few], weights.new_full(few.shape, 1 / len(few)), prior)
+        merit = held.merit((sure, smooth(some, few)), (flexible.scale, scores), usual=1)
+        flexible.merit = flexible.merit.minimum(merit)
     rows = pick(rows, some)
     flexible.reach.fit(rows, flexible.trees(rows) if given is None else given[some], generator)
     return flexible

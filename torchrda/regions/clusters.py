@@ -115,8 +115,7 @@ class RegionLearner:
             return values
 
         def with_opinion(smooth: Tensor) -> Tensor:
-            """For the last rows."""
-            return smooth.lerp(opinion.evidence[-len(smooth) :], opinion.weight) if opinion else smooth
+            return opinion.mixed(smooth, model.class_shares.log()) if opinion else smooth
 
         rows[count:] = unit_rows(voted(rows[count:], 1), space.cosine)
         moments = Moments.of(rows[:count], labels, weights, len(shares))

@@ -106,7 +106,7 @@ def _refit(scorer: ModelScorer, domains: Domains, seed: int) -> ModelScorer:
     before: Any = scorer.predictor
     reference, own = scorer.reference or before, scorer.settings | {"source_only": False}
     settings = complete(own) | {"geometry": before.outcome.geometry or "auto", "trees": False}
-    domains = domains._replace(flexible=before.flexible)  # it learned from the real rows
+    domains = domains._replace(flexible=reference.flexible)  # it learned from the real rows
     predictor = make_predictor(settings, Identity([before.encoder.out_features]), before.classes)
     with torch.inference_mode(False):
         outcome = method_of(predictor, settings, seed).fit(predictor, domains)

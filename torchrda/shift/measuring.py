@@ -30,15 +30,20 @@ class Opinion(NamedTuple):
 
     Attributes:
         columns: What the head reads of it.
-        evidence: Its calibrated logits, less the logarithms of the source's class shares.
-        weight: Its part in the regions' scores, from 0 to 1.
-        nearness: The source's usual distance from its own rows, over the target's.
+        logits: Calibrated, at the source's class shares.
+        weights: Its part in the regions' score for each class, from 0 to 1; (V,).
+        merit: The part that it would have in a target like the source.
     """
 
     columns: Tensor
-    evidence: Tensor
-    weight: float
-    nearness: float
+    logits: Tensor
+    weights: Tensor
+    merit: float
+
+    def mixed(self, evidence: Tensor, prior: Tensor) -> Tensor:
+        """With the smooth model's `evidence` for the last rows: its logits, less the log class shares."""
+        own = self.logits[-len(evidence) :].log_softmax(1)
+        return (evidence + prior).log_softmax(1).lerp(own, self.weights) - prior
 
 
 class Reading(NamedTuple):

@@ -1,4 +1,4 @@
-"""How near other rows lie to the source's, in the columns on which a model's scores depend."""
+"""How much of what a flexible model has learned from the source still holds at other rows."""
 
 from typing import Self
 
@@ -8,29 +8,33 @@ from torch import Generator, Tensor
 from torchrda._modules import DataSizedModule
 from torchrda._pooling import cluster_means, pooled_edges, without_lone_values
 from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import shuffled, sum_by, thinned
+from torchrda._statistics import mean_by, nearest_centre, shuffled, thinned
 from torchrda.space.scaling import commonest_columns, varying_counts
 
 _ROWS, _CANDIDATES, _COLUMNS, _BINS = 5000, 1000, 32, 32  # the most that are looked at
-_NEAR, _FAR = 0.01, 3.0  # in deviations of the whole source; shorter and longer distances count alike
 
 
 class Reach(DataSizedModule):
-    """The centres of small regions of the source, and how far its own rows lie from them.
+    """The centres of small regions of the source, and how far from them a model's scores carry.
+
+    Each column explains a share of the scores, and has a *length* over which that effect changes fully. It is
+    a standard deviation for a trend, and shorter for a column by which the model knows the source's subjects.
+    A row loses a column's share as its distance from the nearest centre grows to that length.
 
     Attributes:
-        columns, scale: The features that count, and a factor for each.
-        centres: (K, columns), scaled.
-        usual: The mean distance to the nearest centre, of source rows that had no part in the centres.
+        columns, shares, lengths: For the features that count.
+        centres: (K, columns), times the root of each share and divided by each length.
+        usual: The mean loss of source rows that had no part in the centres.
     """
 
     columns: Tensor
-    scale: Tensor
+    shares: Tensor
+    lengths: Tensor
     centres: Tensor
     usual: Tensor
 
     def __init__(self) -> None:
-        super().__init__("scale", "centres", columns=torch.empty(0, dtype=torch.long), usual=torch.ones(()))
+        super().__init__("shares", "lengths", "centres", columns=torch.empty(0).long(), usual=torch.zeros(()))
 
     def fit(self, rows: Tensor, scores: Tensor, generator: Generator) -> Self:
         """From dense or sparse `rows`, and a model's `scores` for them, (N, V)."""
@@ -38,35 +42,47 @@ class Reach(DataSizedModule):
             return self
         some = shuffled(len(rows), generator, _ROWS).to(rows.device)
         columns = commonest_columns(varying_counts(rows), _CANDIDATES)
-        values = without_lone_values(rows.index_select(1, columns).to_dense()[some])
-        shares, places = _explained(values, scores[some]).topk(min(_COLUMNS, len(columns)))
-        self.columns, values = columns[places], values[:, places]
-        self.scale = ((shares / shares.sum()).sqrt() / values.std(0)).nan_to_num(0, 0)
-        held, others = (values * self.scale).tensor_split([max(len(values) // 5, SUMMARY_ROWS)])
+        values = without_lone_values(rows.index_select(1, columns).to_dense()[some]).T.contiguous()
+        bins, scores = torch.searchsorted(pooled_edges(values, _BINS), values), scores[some]
+        found = torch.stack([_effect(*each, scores) for each in zip(values, bins, strict=True)])
+        shares, places = found[:, 0].topk(min(_COLUMNS, len(columns)))
+        self.columns, self.shares, self.lengths = columns[places], shares / shares.sum(), found[places, 1]
+        held, others = self._points(values[places].T).tensor_split([max(len(some) // 5, SUMMARY_ROWS)])
         self.centres = cluster_means(others, generator)[0]
-        self.usual = self._distances(held).mean()
+        self.usual = self._losses(held).mean()
         return self
 
     def nearness(self, features: Tensor) -> float:
-        """The `usual` distance over that of these rows, up to 1. Two standard errors count for them."""
+        """From 0 to 1: the share that these rows keep over that which the source's do, squared.
+
+        Two standard errors count in their favour, so it is 1 for a sample of the source.
+        """
         if not len(self.centres):
             return 1.0
-        features = features.index_select(1, self.columns).to_dense()
-        distances = self._distances(thinned(features) * self.scale)
-        noise = distances.std(correction=0) / len(distances) ** 0.5
-        return float(self.usual / (distances.mean() - 2 * noise).maximum(self.usual))
+        losses = self._losses(self._points(thinned(features.index_select(1, self.columns).to_dense())))
+        noise = losses.std(correction=0) / len(losses) ** 0.5
+        loss = (losses.mean() - 2 * noise).maximum(self.usual)
+        return float((1 - loss).clamp(min=1e-6) / (1 - self.usual).clamp(min=1e-6)) ** 2
 
-    def _distances(self, points: Tensor) -> Tensor:
-        origin = self.centres.mean(0)
-        return torch.cdist(points - origin, self.centres - origin).amin(1).clamp(_NEAR, _FAR)
+    def _points(self, values: Tensor) -> Tensor:
+        return values * self.shares.sqrt() / self.lengths
+
+    def _losses(self, points: Tensor) -> Tensor:
+        gaps = points - self.centres[nearest_centre(points, self.centres)]
+        return gaps.square().minimum(self.shares).sum(1)
 
 
-def _explained(values: Tensor, scores: Tensor) -> Tensor:
-    """The share of the variance of the `scores` that each column explains alone and beyond chance, (D,)."""
-    values, scores = values.T.contiguous(), scores - scores.mean(0)
-    found = []
-    for bins in torch.searchsorted(pooled_edges(values, _BINS), values):
-        sizes = bins.bincount()
-        between = (sum_by(bins, scores, len(sizes)).square().sum(1) / sizes.clamp(min=1)).sum()
-        found.append(between / scores.square().sum() - (sizes.count_nonzero() - 1) / len(scores))
-    return torch.stack(found).nan_to_num().clamp(min=1 / len(scores))
+def _effect(column: Tensor, bins: Tensor, scores: Tensor) -> Tensor:
+    """The share of the variance of the `scores` that a `column` explains alone, and its length.
+
+    Both come from the mean scores in its `bins`, less what chance gives those.
+    """
+    bins = bins.unique(return_inverse=True)[1]
+    sizes, places, means = bins.bincount(), mean_by(bins, column), mean_by(bins, scores)
+    total, noise = scores.var(0).sum(), (scores - means[bins]).var(0).sum() / sizes
+    share = ((1 - (noise * sizes).mean() / total).nan_to_num() - len(sizes) / len(column)).clamp(
+        min=1 / len(column)
+    )
+    steps = means.diff(dim=0).square().sum() - (noise[1:] + noise[:-1]).sum()
+    slope = (steps / places.diff().square().sum() / (share * total)).nan_to_num().maximum(1 / column.var())
+    return torch.stack([share, slope.rsqrt().clamp(min=1e-12)])

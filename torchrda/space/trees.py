@@ -12,11 +12,11 @@ from torchrda._pooling import mean_near, pooled_edges, without_lone_values
 from torchrda._privacy import SUMMARY_ROWS
 from torchrda.space.scaling import commonest_columns, varying_counts
 
-DEPTH = 5
+DEPTH = 6
 _LEAF_ROWS = 20  # the fewest
 _PENALTY = 10.0  # on a leaf's value, lest it follow a single row of a rare class
 _LEARNING = 12.0  # the number of rounds, times their rate
-_FEW_ROWS_GAIN = SUMMARY_ROWS**2 / _PENALTY  # what no classifier's split gains from fewer than five rows
+_FEW_ROWS_GAIN = SUMMARY_ROWS**2 / _PENALTY  # more than a classifier's split gains from four rows
 _CHOICE = 0.5  # the share of the columns among which a split chooses
 _BINS, _COLUMNS = 255, 1000
 _AT_ONCE = 2**17  # rows times trees, which then stay in the processor's cache
@@ -105,8 +105,8 @@ def _capped(numbers: Tensor) -> Tensor:
 def _complete(model: Any, least: float) -> tuple[Tensor, Tensor, Tensor]:
     """The column and the cut of each inner node, and the value of each leaf, of scikit-learn's trees.
 
-    A branch in which no split gains the `least` becomes a leaf. scikit-learn shows its trees only in a private
-    attribute, so a test compares our outputs with its own.
+    A branch in which no split gains the `least` becomes a leaf. scikit-learn shows its trees only in a
+    private attribute, so a test compares our outputs with its own.
     """
     trees = [tree.nodes for each in model._predictors for tree in each]
     nodes, sizes = np.concatenate(trees), [*map(len, trees)]
