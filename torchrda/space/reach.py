@@ -8,7 +8,7 @@ from torch import Generator, Tensor
 from torchrda._modules import DataSizedModule
 from torchrda._pooling import cluster_means, pooled_edges, without_lone_values
 from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import mean_by, nearest_centre, shuffled, thinned
+from torchrda._statistics import mean_by, shuffled, thinned
 from torchrda.space.scaling import commonest_columns, varying_counts
 
 _ROWS, _CANDIDATES, _COLUMNS, _BINS = 5000, 1000, 32, 32  # the most that are looked at
@@ -68,8 +68,9 @@ class Reach(DataSizedModule):
         return values * self.shares.sqrt() / self.lengths
 
     def _losses(self, points: Tensor) -> Tensor:
-        gaps = points - self.centres[nearest_centre(points, self.centres)]
-        return gaps.square().minimum(self.shares).sum(1)
+        """Each from the centre at which it loses least."""
+        gaps = ((some[:, None] - self.centres).square() for some in points.split(256))
+        return torch.cat([each.minimum(self.shares).sum(2).amin(1) for each in gaps])
 
 
 def _effect(column: Tensor, bins: Tensor, scores: Tensor) -> Tensor:
