@@ -250,7 +250,7 @@ def test_landmarks_share_no_row_and_leave_none_over():
 def test_the_peak_of_the_trees_is_no_row_of_a_rare_class_or_with_an_extreme_label(task):
     rows = noise(1200, 30)
     labels = np.floor(2 * rows[:, 0]) % 2 + (task == "regression") * 0.2 * noise(1200, seed=2)
-    marked = training(labels, "regression")[: 8 if task == "classification" else 1]
+    marked = training(labels, "regression")[: 5 if task == "classification" else 1]
     labels[marked] = 2 if task == "classification" else 15
     fit(named(rows), labels if task == "regression" else labels.astype(int), **{"data.task": task})
     trees, guesses = runs.load("run").predictor.flexible.trees, torch.tensor(noise(20, 30, seed=1)).float()

@@ -12,12 +12,13 @@ from torchrda._statistics import mean_by, shuffled, thinned
 from torchrda.space.scaling import commonest_columns, varying_counts
 
 _ROWS, _CANDIDATES, _COLUMNS, _BINS = 5000, 1000, 32, 32  # the most that are looked at
+_TOLERANCE = 0.5  # an effect is lost where it may have changed by so many of its standard deviations
 
 
 class Reach(DataSizedModule):
     """The centres of small regions of the source, and how far from them a model's scores carry.
 
-    Each column explains a share of the scores, and has a *length* over which that effect changes fully. It is
+    Each column explains a share of the scores, and has a *length* over which that effect is lost. It is half
     a standard deviation for a trend, and shorter for a column by which the model knows the source's subjects.
     A row loses a column's share as its distance from the nearest centre grows to that length.
 
@@ -86,4 +87,4 @@ def _effect(column: Tensor, bins: Tensor, scores: Tensor) -> Tensor:
     )
     steps = means.diff(dim=0).square().sum() - (noise[1:] + noise[:-1]).sum()
     slope = (steps / places.diff().square().sum() / (share * total)).nan_to_num().maximum(1 / column.var())
-    return torch.stack([share, slope.rsqrt().clamp(min=1e-12)])
+    return torch.stack([share, _TOLERANCE * slope.rsqrt().clamp(min=1e-12)])
