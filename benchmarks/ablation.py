@@ -46,7 +46,7 @@ PARTS = {  # a patch, or settings of the estimator
     "the length of a narrow table's rows": patch.object(space, "_HALF_COSINE", 0),
     "the kernel": patch.object(KernelFeatures, "place", lambda self, *_: self),
     "the trees": {"trees": False},
-    "the trees' loss of weight with distance": patch.object(Reach, "nearness", lambda *_: 1.0),
+    "the trees' loss of weight with distance": patch.object(Reach, "loss", lambda *_: 0.0),
     "the choice of C": patch.object(space, "choose_flexibility", lambda *x: (choose_flexibility(*x)[0], 10)),
     "the whitening's ridge": patch.object(space, "_WHITENING_RIDGE", 0),
     "the plain reading": {"alignment": "always"},

@@ -95,9 +95,9 @@ def test_trees_that_know_the_sources_subjects_by_heart_count_little_for_other_su
 def test_a_column_that_moves_away_costs_the_share_that_it_explains():
     rows, others = torch.randn(2, 2000, 6)
     reach = Reach().fit(rows, 2 * rows[:, :1] + rows[:, 1:2], torch.Generator().manual_seed(0))
-    assert reach.nearness(others[others[:, 0].abs() < 1]) > 0.98
-    most, some, none = (reach.nearness(others + 9 * torch.eye(6)[column]) for column in (0, 1, 5))
-    assert most < 0.01 and 0.15 < some < 0.5 and none > 0.8  # they explain 80%, 20% and nothing
+    assert reach.loss(others[others[:, 0].abs() < 1]) < 0.01
+    for column, share in (0, 0.8), (1, 0.2), (5, 0):
+        assert reach.loss(others + 9 * torch.eye(6)[column]) == pytest.approx(share, abs=0.08)
 
 
 def test_trees_keep_most_of_their_weight_in_a_later_month():

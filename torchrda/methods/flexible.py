@@ -15,21 +15,32 @@ class Flexible(DataSizedModule):
         trees: They are empty for a model of the user's own, whose scores are *given* beside the features.
         reach: Measures how near a target lies to the rows that it learned from.
         merit: Its weight against the smooth model on rows like the source's, from 0 to 1.
+        edge: The variance of what it adds to the smooth model's scores, as a share of its own.
         scale: The factor that calibrates a classifier's logits.
         gain: The factor from its scores to the columns.
     """
 
     merit: Tensor
+    edge: Tensor
     scale: Tensor
     gain: Tensor
 
     def __init__(self) -> None:
-        super().__init__(**{name: torch.ones(()) for name in ("merit", "scale", "gain")})
+        super().__init__(**{name: torch.ones(()) for name in ("merit", "edge", "scale", "gain")})
         self.trees, self.reach = Trees(), Reach()
 
     @property
     def own(self) -> bool:
         return not len(self.trees.bias)
+
+    def nearness(self, features: Tensor) -> float:
+        """The part of its merit that it keeps in a target, from 0 to 1.
+
+        What it adds is a signal. A lost share of its scores takes that share of the signal, and puts
+        unrelated scores in its place: noise of twice the variance. The weight is the signal's part of both.
+        """
+        signal = float(self.edge) * (1 - (loss := self.reach.loss(features)))
+        return max(signal / (signal + 2 * loss), 1e-6)
 
     def scores(self, features: Tensor, given: Tensor | None) -> Tensor:
         """(N, V) log probabilities, or (N, 1) numbers."""

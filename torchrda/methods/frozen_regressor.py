@@ -62,8 +62,11 @@ class FrozenRegressor(Method):
         aligned = domains.aligned(alignment.to(device), device) if drift else domains
         known = self._project(body, aligned)
         predictor.flexible = flexible = self._flexible(predictor, aligned, known)
-        weighed = self._weigh_flexible(flexible, domains if flexible.own else aligned) if flexible else []
+        weighed: list[Finding] = []
         if flexible:
+            # A doubtful alignment must not make the target look near, and a user's model never sees one.
+            sure = drift and drift[0].values["weight"] > 0.5 and not flexible.own
+            weighed = self._weigh_flexible(flexible, aligned if sure else domains)
             parts = [aligned.scored(x, flexible, device) for x in ("source", "labelled")]
             known = known._replace(
                 rows=torch.cat([known.rows, torch.cat([x for x in parts if x is not None])], 1)
@@ -116,7 +119,7 @@ class FrozenRegressor(Method):
         if domains.target is not None:
             some = domains.target_sample(torch.Generator().manual_seed(self.seed))
             with torch.autocast(device.type, enabled=False):
-                nearness = flexible.reach.nearness(read(domains.target, some, device))
+                nearness = flexible.nearness(read(domains.target, some, device))
         flexible.gain = flexible.merit * nearness
         return flexible_findings(flexible, float(flexible.merit), float(flexible.gain))
 

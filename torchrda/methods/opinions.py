@@ -27,7 +27,7 @@ def with_opinions(shift: Shift, flexible: Flexible, rows: Tensor, given: Tensor 
 
     def nearness(others: Tensor) -> float:
         target = pick(others, every[len(known.rows) :] - own)
-        return flexible.reach.nearness(target) if shift.differ else 1.0
+        return flexible.nearness(target) if shift.differ else 1.0
 
     def heard(reading: Reading, read: Tensor, mixed: Tensor, part: float) -> Reading:
         logits = flexible.scale * (mixed - prior) + prior

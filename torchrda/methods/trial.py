@@ -90,6 +90,10 @@ def flexible_model(
         # A frozen model may have learned from these very rows, so it is never made surer than it is.
         sure, flexible.scale = held.scale(plain, 1.25), held.scale(scores, 0)
         flexible.merit = held.merit((sure, plain), (flexible.scale, scores), usual=int(given is not None))
+        first, second = (
+            x.log_softmax(1) if count > 1 else x for x in (sure * plain, flexible.scale * scores)
+        )
+        flexible.edge = ((second - first).var(0).sum() / second.var(0).sum()).nan_to_num(1).clamp(1e-6, 1)
     if given is None:
         if not flexible.merit:
             return None

@@ -12,13 +12,13 @@ from torchrda._statistics import mean_by, shuffled, thinned
 from torchrda.space.scaling import commonest_columns, varying_counts
 
 _ROWS, _CANDIDATES, _COLUMNS, _BINS = 5000, 1000, 32, 32  # the most that are looked at
-_STEEPNESS = 5  # a column also acts together with others, so more is lost than its own share
+_TOLERANCE = 0.5  # an effect is lost where it may have changed by so many of its standard deviations
 
 
 class Reach(DataSizedModule):
     """The centres of small regions of the source, and how far from them a model's scores carry.
 
-    Each column explains a share of the scores, and has a *length* over which that effect is lost. It is
+    Each column explains a share of the scores, and has a *length* over which that effect is lost. It is half
     a standard deviation for a trend, and shorter for a column by which the model knows the source's subjects.
     A row loses a column's share as its distance from the nearest centre grows to that length.
 
@@ -53,17 +53,13 @@ class Reach(DataSizedModule):
         self.usual = self._losses(held).mean()
         return self
 
-    def nearness(self, features: Tensor) -> float:
-        """From 0 to 1: the share that these rows keep over that which the source's do, to a power.
-
-        Two standard errors count in their favour, so it is 1 for a sample of the source.
-        """
+    def loss(self, features: Tensor) -> float:
+        """The share that these rows lose beyond the `usual` one and two standard errors, from 0 to 1."""
         if not len(self.centres):
-            return 1.0
+            return 0.0
         losses = self._losses(self._points(thinned(features.index_select(1, self.columns).to_dense())))
         noise = losses.std(correction=0) / len(losses) ** 0.5
-        loss = (losses.mean() - 2 * noise).maximum(self.usual)
-        return float((1 - loss).clamp(min=1e-6) / (1 - self.usual).clamp(min=1e-6)) ** _STEEPNESS
+        return float((losses.mean() - 2 * noise - self.usual).clamp(min=0) / (1 - self.usual).clamp(min=1e-6))
 
     def _points(self, values: Tensor) -> Tensor:
         return values * self.shares.sqrt() / self.lengths
@@ -87,4 +83,4 @@ def _effect(column: Tensor, bins: Tensor, scores: Tensor) -> Tensor:
     )
     steps = means.diff(dim=0).square().sum() - (noise[1:] + noise[:-1]).sum()
     slope = (steps / places.diff().square().sum() / (share * total)).nan_to_num().maximum(1 / column.var())
-    return torch.stack([share, slope.rsqrt().clamp(min=1e-12)])
+    return torch.stack([share, _TOLERANCE * slope.rsqrt().clamp(min=1e-12)])
