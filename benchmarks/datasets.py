@@ -75,7 +75,7 @@ LABELS |= dict.fromkeys(("bird_strikes", "electricity", "occupancy", *REGRESSION
 ENCODERS = dict.fromkeys(LABELS, "table") | dict.fromkeys(("reviews-tfidf", "sentences"), "tfidf")
 ENCODERS |= dict.fromkeys(("emg", "spoken_digits"), "signals")
 
-# The method was designed on the first group. No result on the second was seen until the design was fixed.
+# The method was designed on the first group. The second had no part in it, but its tables had in the trees.
 DEVELOPED = ["office31", "pacs_resnet18", "surf", "surf-sums", "maize", "reviews", "reuters", "gas"]
 DEVELOPED += ["bearings", "activity", "spoken_digits", "heart", "weather", "defects", "bird_strikes"]
 DEVELOPED += ["tablets", "wine", "bike_years"]
