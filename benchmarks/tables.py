@@ -71,7 +71,9 @@ def through_runs(dataset: str, seed: int) -> np.ndarray:
 
 
 def lightgbm(task: Task):
-    return (LGBMRegressor if task.labels.dtype.kind == "f" else LGBMClassifier)(random_state=0, verbose=-1)
+    return (LGBMRegressor if task.labels.dtype.kind == "f" else LGBMClassifier)(
+        random_state=0, n_jobs=1, verbose=-1
+    )
 
 
 def around_lightgbm(task: Task, adapter) -> np.ndarray:

@@ -40,18 +40,21 @@ class _HeldOut(NamedTuple):
         losses = platt_losses(self.labels)
         return best_scale(scores - prior, lambda x: losses(x + prior) @ self.weights, -2, surest).clone()
 
-    def merit(self, *models: tuple[Tensor, Tensor], usual: int) -> Tensor:
+    def merit(self, *models: tuple[Tensor, Tensor], usual: int | None) -> Tensor:
         """The second model's weight in the best mixture of two, each a scale and its scores.
 
-        That must gain a standard error over the `usual` weight, 0 or 1, and with classes one more right row.
+        If there is a `usual` weight, 0 or 1, it stays unless the best gains a standard error over it, and
+        with classes one more right row.
         """
         prior = 0 if self.prior is None else self.prior
         smooth, flexible = (scale * (scores - prior) + prior for scale, scores in models)
         shares = torch.linspace(0, 1, 21).to(smooth)
         found = torch.stack([self.weights * self._errors(smooth.lerp(flexible, share)) for share in shares])
-        gains = found[-usual] - found[best := int(found.sum(1).argmin())]
+        best = int(found.sum(1).argmin())
+        kept = best if usual is None else -usual
+        gains = found[kept] - found[best]
         noise = (gains - self.weights * gains.sum()).norm() + (self.prior is not None) / len(gains)
-        return shares[best if gains.sum() > noise else -usual].clone()
+        return shares[best if gains.sum() > noise else kept].clone()
 
     def _errors(self, scores: Tensor) -> Tensor:
         """Squared. For classes, they lie from 0 to 1."""
@@ -89,7 +92,9 @@ def flexible_model(
         held = _HeldOut(labels[tested], weights[tested] / weights[tested].sum(), prior)
         # A frozen model may have learned from these very rows, so it is never made surer than it is.
         sure, flexible.scale = held.scale(plain, 1.25), held.scale(scores, 0)
-        flexible.merit = held.merit((sure, plain), (flexible.scale, scores), usual=int(given is not None))
+        flexible.merit = held.merit(
+            (sure, plain), (flexible.scale, scores), usual=0 if given is None else None
+        )
         first, second = (
             x.log_softmax(1) if count > 1 else x for x in (sure * plain, flexible.scale * scores)
         )
