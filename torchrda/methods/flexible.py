@@ -9,7 +9,7 @@ from torchrda.space.trees import Trees
 
 
 class Flexible(DataSizedModule):
-    """Features → the columns that it adds to the head's input. Only `gain` depends on the target.
+    """Features → the columns that it adds to the head's input. The target's rows set `gain`.
 
     Attributes:
         trees: They are empty for a model of the user's own, whose scores are *given* beside the features.

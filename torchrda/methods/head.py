@@ -12,7 +12,7 @@ from torchrda.shift.measuring import Reading
 from torchrda.solvers.anchored import AnchoredSVM
 from torchrda.space import Space
 
-_TINY = 1e-4  # the ridge for a flexible model's logits, which add up to 0
+_TINY = 1e-4  # the ridge for a flexible model's columns, which may be nearly collinear
 
 
 @dataclass(frozen=True, kw_only=True)
