@@ -170,6 +170,12 @@ def cluster_means(points: Tensor, generator: Generator) -> tuple[Tensor, Tensor]
         centres = centres[sizes.argsort(stable=True)[1:]]
 
 
+def sorted_pools(ordered: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The pool of each of the sorted rows, of `count` about equal ones, and each pool's mean in float64."""
+    pools = torch.arange(len(ordered), device=ordered.device) * count // len(ordered)
+    return pools, mean_by(pools, ordered.double())
+
+
 def pooled_edges(columns: Tensor, most: int) -> Tensor:
     """Edges that cut each of the `columns`, (D, N), into at `most` so many bins of about one size.
 
@@ -178,9 +184,8 @@ def pooled_edges(columns: Tensor, most: int) -> Tensor:
     >>> pooled_edges(torch.tensor([[0.0] * 10 + [1, 2, 3, 4, 5]]), 3).tolist()
     [[1.5, inf]]
     """
-    count = columns.shape[1]
-    pools = torch.arange(count, device=columns.device) * min(max(count // SUMMARY_ROWS, 2), most) // count
-    means = mean_by(pools, columns.sort(1).values.T.double()).T.to(columns)
+    count = min(max(columns.shape[1] // SUMMARY_ROWS, 2), most)
+    means = sorted_pools(columns.sort(1).values.T, count)[1].T.to(columns)
     edges = means[:, 1:].lerp(means[:, :-1], 0.5).where(means[:, 1:] > means[:, :-1], torch.inf)
     return edges.sort(1).values.contiguous()
 

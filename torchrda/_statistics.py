@@ -26,6 +26,11 @@ def smoothed_shares(labels: Tensor, count: int) -> Tensor:
     return (labels.bincount(minlength=count).cpu().double() + 0.5) / (len(labels) + count / 2)
 
 
+def log_shares(labels: Tensor, weights: Tensor, count: int) -> Tensor:
+    """The logarithm of each of `count` classes' share of the `weights`."""
+    return (sum_by(labels, weights, count) / weights.sum()).log()
+
+
 def beyond_span(vector: Tensor, rows: Tensor) -> Tensor:
     """The part of a `vector` that no combination of the `rows` explains."""
     return vector - vector @ torch.linalg.pinv(rows, rtol=1e-4) @ rows

@@ -1,5 +1,6 @@
 """What our estimators share: how they take the target's rows, and their door to the methods."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import partial
 from numbers import Integral, Real
@@ -206,11 +207,15 @@ class MethodEstimator(SparseEstimator):
     ) -> dict[str, Any]:
         """Fit the user's estimator on the `raw` rows or else on the features, and give its scores."""
         self._own = OwnModel(self.estimator, self.classes_ if is_classifier(self) else None, seed)
-        forms = [raw.map(self._frames.like_source) if self._frames else domains]
-        forms += [domains.map(encoder.encode)] if self._frames or self._signals else []
+
+        def forms() -> Iterator[Domains]:
+            yield raw.map(self._frames.like_source) if self._frames else domains
+            if self._frames or self._signals:
+                yield domains.map(encoder.encode)
+
         uneven = domains.sample_weight is not None or domains.groups is not None
         weights = domains.source_weights().double().numpy() if uneven else None
-        parts = [{x: getattr(each, x) for x in PARTS if getattr(each, x) is not None} for each in forms]
+        parts = ({x: getattr(each, x) for x in PARTS if getattr(each, x) is not None} for each in forms())
         scores = self._own.fit(parts, y, weights, seed)
         self.estimator_ = self._own.fitted
         return {part: self._standardised(x) for part, x in scores.items()}
@@ -225,10 +230,8 @@ class MethodEstimator(SparseEstimator):
     def _scores(self, X: Any, domain: str) -> torch.Tensor:
         check_is_fitted(self, "predictor_")
         rows, given = self._rows(X), None
-        if self._own and self._own.encoded:
-            given = self._standardised(self._own.scores(self.predictor_.encoder.encode(rows)))
-        elif self._own:
-            given = self._standardised(
-                self._own.scores(self._frames.like_source(X) if self._frames else rows)
-            )
+        if self._own:
+            raw = self._frames.like_source(X) if self._frames else rows
+            read = self.predictor_.encoder.encode(rows) if self._own.encoded else raw
+            given = self._standardised(self._own.scores(read))
         return self.predictor_.predict(rows, domain=domain, given=given).double()

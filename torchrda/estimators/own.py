@@ -1,7 +1,8 @@
 """A scikit-learn model of the user's own, which takes the place of the trees."""
 
 import warnings
-from itertools import product
+from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from torchrda.shift.source_model import held_out_folds
 
 _LEAST = 1e-4  # a smaller probability, such as a forest's 0, counts as this
 _SUREST = 10.0  # logits for each unit of a decision function; the calibration only ever lowers them
+
+Parts = dict[str, Any]  # the rows of the source, the target and the labelled target
 
 
 def last_step(estimator: Any) -> tuple[str, Any]:
@@ -63,16 +66,13 @@ class OwnModel:
             )
         if not (is_regressor if classes is None else is_classifier)(estimator):
             raise TypeError(f"`estimator` must be a {kind}, which this {self.name} is not. Give one.")
-        self.frozen, self.estimator, self.classes = (
-            isinstance(estimator, FrozenEstimator),
-            clone(estimator),
-            classes,
-        )
+        self.frozen = isinstance(estimator, FrozenEstimator)
+        self.estimator, self.classes = clone(estimator), classes
         if not self.frozen:
             names = [name for name, x in self.estimator.get_params().items() if x is None]
             self.estimator.set_params(**{x: seed for x in names if x.rpartition("__")[2] == "random_state"})
 
-    def fit(self, forms: list[dict[str, Any]], y: np.ndarray, weights: Any, seed: int) -> dict[str, Tensor]:
+    def fit(self, forms: Iterable[Parts], y: np.ndarray, weights: Any, seed: int) -> dict[str, Tensor]:
         """The scores of each part's rows. Those of the "source" are out of fold.
 
         Args:
@@ -82,9 +82,10 @@ class OwnModel:
         numbered = self.classes is not None and not np.array_equal(codes, y)  # XGBoost takes no other labels
         if self.classes is not None and len(np.unique(codes)) < len(self.classes):
             raise ValueError("`estimator` needs rows of every class. Give each a `sample_weight` above 0.")
+        attempts = ((*form, labels) for form in enumerate(forms) for labels in [y, codes][: 1 + numbered])
         errors = []
-        for parts, labels in [*product(forms, [y, codes][: 1 + numbered])][: 1 if self.frozen else None]:
-            self.encoded, self.labels = parts is not forms[0], np.unique(labels)
+        for place, parts, labels in islice(attempts, 1 if self.frozen else None):
+            self.encoded, self.labels = place > 0, np.unique(labels)
             try:
                 self.fitted = self._copy(parts["source"], labels, weights, np.arange(len(y)))
                 found = {part: self.scores(rows) for part, rows in parts.items()}
@@ -98,14 +99,11 @@ class OwnModel:
         for held in () if self.frozen else folds:
             try:
                 model = self._copy(parts["source"], labels, weights, np.flatnonzero(~held.numpy()))
-                found["source"][held] = self.scores(
-                    _safe_indexing(parts["source"], np.flatnonzero(held)), model
-                )
+                rows = _safe_indexing(parts["source"], np.flatnonzero(held))
+                found["source"][held] = self.scores(rows, model)
             except ValueError as error:  # as an encoder may, at a category of one row
-                cause = (
-                    f"{self.name} failed in cross-validation, so it is partly judged on rows that it has seen"
-                )
-                warnings.warn(f"{cause}: {error}", stacklevel=2)
+                cause = "failed in cross-validation, so it is partly judged on rows that it has seen"
+                warnings.warn(f"{self.name} {cause}: {error}", stacklevel=2)
         return found
 
     def _copy(self, X: Any, y: np.ndarray, weights: Any, rows: np.ndarray) -> Any:

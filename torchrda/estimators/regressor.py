@@ -73,21 +73,16 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
 
     def _add_nearest_line(self, domains: Domains) -> None:
         """Add the linear part of what the flexible model adds to the predictions for the target."""
-        part, cpu = (
-            "target" if self.outcome_.adapted and domains.target is not None else "source",
-            torch.device("cpu"),
-        )
+        part = "target" if self.outcome_.adapted and domains.target is not None else "source"
         features = self.predictor_.encoder.encode(getattr(domains, part))
         some = thinned(torch.arange(features.shape[0]))
-        rows = features[some.numpy()]
-        found = self.predictor_._over(self.predictor_.scores, rows, "target", domains.given(part, some, cpu))
+        rows, given = features[some.numpy()], domains.given(part, some, torch.device("cpu"))
+        found = self.predictor_._over(self.predictor_.scores, rows, "target", given)
         rest = self._level + self._unit * found.double().numpy() - rows @ self.coef_ - self.intercept_
         scale = StandardScaler(with_mean=False).fit(rows)
         line = Ridge().fit(scale.transform(rows), rest)
-        self.coef_, self.intercept_ = (
-            self.coef_ + line.coef_ / scale.scale_,
-            self.intercept_ + line.intercept_,
-        )
+        self.coef_ += line.coef_ / scale.scale_
+        self.intercept_ += line.intercept_
 
     def predict(self, X: Any, *, domain: str = "target") -> np.ndarray:
         """The prediction for each row of `X`. The `domain` "source" turns off any alignment."""
@@ -95,7 +90,7 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         check_choice("domain", domain, "source", "target")
         if self.predictor_.alignment is not None or self.predictor_.flexible is not None:
             return self._scores(X, domain).numpy() * self._unit + self._level
-        rows = self._rows(X)
+        rows, encoder = self._rows(X), self.predictor_.encoder
         return (
-            rows if isinstance(self.predictor_.encoder, Identity) else self.predictor_.encoder.encode(rows)
+            rows if isinstance(encoder, Identity) else encoder.encode(rows)
         ) @ self.coef_ + self.intercept_

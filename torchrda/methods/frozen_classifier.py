@@ -32,9 +32,8 @@ from torchrda.shift.novelty import Screen, ScreenedSpace
 from torchrda.shift.source_model import logistic_scores
 from torchrda.solvers.anchored import AnchoredSVM
 from torchrda.space import Space
-from torchrda.space.geometry import Geometry
+from torchrda.space.geometry import NARROW, Geometry
 
-_NARROW = 100  # columns, with which features may well be a table, however their rows compare best
 _LAM = 0.1  # "auto", where the domains differ
 
 
@@ -94,10 +93,9 @@ class FrozenClassifier(Classifier):
 
         with torch.autocast(device.type, enabled=False):
             space = ScreenedSpace().to(device).fit(rows, labels, weights, geometry, generator)
-            table = space.geometry == "table" or (geometry == "auto" and rows.shape[1] <= _NARROW)
-            flexible = self._flexible(
-                space, domains, places, Known(rows, labels, weights), self.trees and table
-            )
+            table = space.geometry == "table" or (geometry == "auto" and rows.shape[1] <= NARROW)
+            known = Known(rows, labels, weights)
+            flexible = self._flexible(space, domains, places, known, self.trees and table)
             shift, new, kept = self._measure(space, rows, labels, weights, generator)
             if flexible:
                 scores = given if given is None else given[kept]

@@ -64,13 +64,11 @@ class FrozenRegressor(Method):
         predictor.flexible = flexible = self._flexible(predictor, aligned, known)
         weighed: list[Finding] = []
         if flexible:
-            # A doubtful alignment must not make the target look near, and a user's model never sees one.
-            sure = drift and drift[0].values["weight"] > 0.5 and not flexible.own
-            weighed = self._weigh_flexible(flexible, aligned if sure else domains)
+            # A user's model never sees aligned rows.
+            weighed = self._weigh_flexible(flexible, domains if flexible.own else aligned)
             parts = [aligned.scored(x, flexible, device) for x in ("source", "labelled")]
-            known = known._replace(
-                rows=torch.cat([known.rows, torch.cat([x for x in parts if x is not None])], 1)
-            )
+            column = torch.cat([x for x in parts if x is not None])
+            known = known._replace(rows=torch.cat([known.rows, column], 1))
         training = self._fit(predictor, known, aligned.target)
         outcome = training.outcome.behind(drift) if drift else training.outcome
         if drift:
@@ -78,10 +76,8 @@ class FrozenRegressor(Method):
             if bridge:
                 behind = replace(self, alignment=None, trees=flexible is not None)
                 return behind._bridged(predictor, domains._replace(flexible=flexible), bridge, drift)
-        if (
-            flexible and flexible.gain < flexible.merit
-        ):  # so the target counts, even if no region was reweighted
-            outcome = outcome.behind([])
+        if flexible and flexible.gain < flexible.merit:
+            outcome = outcome.behind([])  # the target counts, even if no region was reweighted
         training.outcome = outcome._replace(findings=(*outcome.findings, *weighed))
         rows, added = _parted(training.batches.source.to(device), body)
         if (narrow := body.narrow(rows, head.slopes(), len(known.rows))) is not rows:
@@ -93,10 +89,8 @@ class FrozenRegressor(Method):
         """It learns from those source rows that may train the head."""
         home, places = device_of(predictor), known.weights.nonzero()[:, 0]
         places = places[sample(known.labels[places].cpu(), torch.Generator().manual_seed(self.seed))]
-        device, every = (
-            float64_device(home),
-            torch.cat([places, torch.arange(len(known.weights), len(known.rows))]),
-        )
+        device = float64_device(home)
+        every = torch.cat([places, torch.arange(len(known.weights), len(known.rows))])
         points, labels = (x[every].to(device, torch.float32) for x in known[:2])
         weights, blocks = known.weights[places].to(points), [read(domains.source, places, device)]
         blocks += [] if domains.labelled is None else [read(domains.labelled, slice(None), device)]

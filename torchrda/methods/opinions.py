@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchrda._matrix import pick
-from torchrda._statistics import sum_by
+from torchrda._statistics import log_shares
 from torchrda.methods.flexible import Flexible
 from torchrda.shift.measuring import Opinion, Reading, Shift
 
@@ -21,7 +21,7 @@ def with_opinions(shift: Shift, flexible: Flexible, rows: Tensor, given: Tensor 
     known, every = shift.plain.known, torch.arange(len(rows), device=rows.device)
     scores, others = flexible.scores(rows, given), pick(rows, every[own:])
     flexible.gain = 1 / scores[:own].square().sum(1).mean().sqrt()
-    prior = sum_by(known.labels[:own], known.weights[:own] + 1e-12, scores.shape[1]).log().log_softmax(0)
+    prior = log_shares(known.labels[:own], known.weights[:own] + 1e-12, scores.shape[1])
     merit = float(flexible.merit * known.weights[:own].sum() / known.weights.sum())
     learnt = (known.labels[:own].bincount() / (1 if flexible.own else _CLASS_ROWS)).clamp(max=1).square()
 

@@ -12,6 +12,7 @@ from torchrda._pooling import (
     most_axes,
     pooled_limits,
     shared_axes,
+    sorted_pools,
     without_lone_values,
 )
 from torchrda._privacy import SUMMARY_ROWS
@@ -172,8 +173,7 @@ def _steps(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     ordered, lag = rows.sort(0).values, max(int(_REPEATED * len(rows)), 1)
     stepped = (ordered[lag:] == ordered[:-lag]).any(0).nonzero()[:, 0]
     levels = (1 - torch.linspace(0, torch.pi, _LEVELS).cos()) / 2
-    pools = torch.arange(len(rows)) * max(len(rows) // SUMMARY_ROWS, 1) // len(rows)
-    means = mean_by(pools, ordered[:, stepped].double())
+    pools, means = sorted_pools(ordered[:, stepped], max(len(rows) // SUMMARY_ROWS, 1))
     quantiles = means[pools[(levels * (len(rows) - 1)).round().long()]].float()
     return stepped, quantiles, (rows == rows.round()).all(0)[stepped]
 

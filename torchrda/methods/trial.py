@@ -12,7 +12,7 @@ from torch import Generator, Tensor
 from torch.nn.functional import one_hot
 
 from torchrda._matrix import pick
-from torchrda._statistics import best_scale, sum_by
+from torchrda._statistics import best_scale, log_shares
 from torchrda.methods.base import Domains, sample
 from torchrda.methods.flexible import Flexible
 from torchrda.shift.labelled import Known
@@ -40,14 +40,16 @@ class _HeldOut(NamedTuple):
         losses = platt_losses(self.labels)
         return best_scale(scores - prior, lambda x: losses(x + prior) @ self.weights, -2, surest).clone()
 
-    def merit(self, *models: tuple[Tensor, Tensor], usual: int | None) -> Tensor:
-        """The second model's weight in the best mixture of two, each a scale and its scores.
+    def scaled(self, scores: Tensor, factor: Tensor) -> Tensor:
+        """Log probabilities with that `factor`. Numbers stay as they are."""
+        return scores if self.prior is None else (factor * (scores - self.prior) + self.prior).log_softmax(1)
+
+    def merit(self, smooth: Tensor, flexible: Tensor, usual: int | None) -> Tensor:
+        """The `flexible` scores' weight in their best mixture with the `smooth` ones.
 
         If there is a `usual` weight, 0 or 1, it stays unless the best gains a standard error over it, and
         with classes one more right row.
         """
-        prior = 0 if self.prior is None else self.prior
-        smooth, flexible = (scale * (scores - prior) + prior for scale, scores in models)
         shares = torch.linspace(0, 1, 21).to(smooth)
         found = torch.stack([self.weights * self._errors(smooth.lerp(flexible, share)) for share in shares])
         best = int(found.sum(1).argmin())
@@ -78,12 +80,10 @@ def flexible_model(
     own, few = torch.arange(len(known.labels), device=known.rows.device).tensor_split([len(known.weights)])
     rows, labels, weights = source = Known(pick(known.rows, own), known.labels[own], known.weights)
     count = 1 if labels.is_floating_point() else int(known.labels.max()) + 1
-    prior = None if count == 1 else sum_by(labels, weights, count).log().log_softmax(0)
+    prior = None if count == 1 else log_shares(labels, weights, count)
     given = domains.given("source", places, rows.device)
-    possible = (
-        count <= _MOST_CLASSES and len(rows) >= _FEWEST_ROWS and (prior is None or prior.isfinite().all())
-    )
-    if given is None and not (trees and possible):
+    every_class = prior is None or prior.isfinite().all()
+    if given is None and not (trees and every_class and count <= _MOST_CLASSES and len(rows) >= _FEWEST_ROWS):
         return None
     generator, flexible = torch.Generator().manual_seed(seed), Flexible().to(rows.device)
     some, sure = sample(labels, generator, _TRIAL_ROWS), weights.new_ones(())
@@ -92,13 +92,9 @@ def flexible_model(
         held = _HeldOut(labels[tested], weights[tested] / weights[tested].sum(), prior)
         # A frozen model may have learned from these very rows, so it is never made surer than it is.
         sure, flexible.scale = held.scale(plain, 1.25), held.scale(scores, 0)
-        flexible.merit = held.merit(
-            (sure, plain), (flexible.scale, scores), usual=0 if given is None else None
-        )
-        first, second = (
-            x.log_softmax(1) if count > 1 else x for x in (sure * plain, flexible.scale * scores)
-        )
-        flexible.edge = ((second - first).var(0).sum() / second.var(0).sum()).nan_to_num(1).clamp(1e-6, 1)
+        plain, scores = held.scaled(plain, sure), held.scaled(scores, flexible.scale)
+        flexible.merit = held.merit(plain, scores, usual=0 if given is None else None)
+        flexible.edge = ((scores - plain).var(0).sum() / scores.var(0).sum()).nan_to_num(1).clamp(1e-6, 1)
     if given is None:
         if not flexible.merit:
             return None
@@ -106,7 +102,7 @@ def flexible_model(
     if len(few):
         scores = flexible.scores(pick(known.rows, few), domains.given("labelled", slice(None), rows.device))
         held = _HeldOut(known.labels[few], weights.new_full(few.shape, 1 / len(few)), prior)
-        merit = held.merit((sure, smooth(some, few)), (flexible.scale, scores), usual=1)
+        merit = held.merit(held.scaled(smooth(some, few), sure), held.scaled(scores, flexible.scale), usual=1)
         flexible.merit = flexible.merit.minimum(merit)
     rows = pick(rows, some)
     flexible.reach.fit(rows, flexible.trees(rows) if given is None else given[some], generator)

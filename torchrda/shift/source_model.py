@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy, pad
 from torch.optim import LBFGS
 
 from torchrda._progress import progress
-from torchrda._statistics import best_scale, bias_toward, random_ranks, sum_by
+from torchrda._statistics import best_scale, bias_toward, log_shares, random_ranks
 
 _FOLDS, _ENOUGH_ROWS = 4, 600
 _MOST_RIVALS = 7  # a class that is taken for ever more others is no better a cluster for it
@@ -36,7 +36,7 @@ def fit_source_model(
     sizes = labels.bincount()
 
     def prior_of(some: Tensor | slice) -> Tensor:
-        return (sum_by(labels[some], weights[some], len(sizes)) / weights[some].sum()).log()
+        return log_shares(labels[some], weights[some], len(sizes))
 
     prior = prior_of(slice(None))
     shares = prior.exp()

@@ -19,7 +19,7 @@ _CLEAR_GAIN, _CLEAR_LOSS = 0.02, 0.05  # in the share of right labels, beyond tw
 _RIDGE = 0.1
 _STRAY = 0.1  # the share of values among counts that may be negative or fractions
 _EVEN_RADII = 0.2  # the largest coefficient of variation of distances from the centre of a sphere
-_SPHERE_COLUMNS = 100  # with fewer, a standardised table looks like one too
+NARROW = 100  # columns, with which any features may be a table: a standardised one lies on a sphere too
 
 
 def choose_geometry(rows: Tensor, labels: Tensor) -> str:
@@ -59,5 +59,5 @@ def choose_geometry(rows: Tensor, labels: Tensor) -> str:
     gain, noise = gains[best].mean(1), 2 * gains[best].std(1) / len(rows) ** 0.5
     radii = (rows - rows.mean(0)).norm(dim=1)
     sphere = radii.std() < _EVEN_RADII * radii.mean() and rows.mean(0).norm() < 3 * radii.mean()
-    better = gain[0] > (-noise[0] if sphere and rows.shape[1] >= _SPHERE_COLUMNS else noise[0] + _CLEAR_GAIN)
+    better = gain[0] > (-noise[0] if sphere and rows.shape[1] >= NARROW else noise[0] + _CLEAR_GAIN)
     return best if better and gain[1] > -noise[1] - _CLEAR_LOSS else "table"
