@@ -1,6 +1,7 @@
 """Boosted trees: their tensors, their weight, and small targets."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from scipy import sparse
@@ -100,11 +101,21 @@ def test_a_column_that_moves_away_costs_the_share_that_it_explains():
         assert reach.loss(others + 9 * torch.eye(6)[column]) == pytest.approx(share, abs=0.08)
 
 
-def test_trees_keep_most_of_their_weight_in_a_later_month():
-    (X, y), (target, truth) = stripes(1500, 0), stripes(600, 1)
+@pytest.mark.parametrize("kind", [LambdaShiftClassifier, LambdaShiftRegressor])
+def test_trees_keep_their_weight_where_only_a_trend_leaves_its_range(kind):
+    (X, y), (target, _) = stripes(1500, 0), stripes(600, 1)
     X[:, 7], target[:, 7] = np.arange(1500) % 6, 6 + np.arange(600) % 6
-    model = LambdaShiftRegressor(alignment=None).fit(X, y + X[:, 7] / 20, target)
-    assert rmse(model, target, truth + target[:, 7] / 20) < 0.5 * truth.std()
+    y += X[:, 7] / 3 + np.random.default_rng(2).logistic(0, 0.2, 1500)
+    findings = found(kind(alignment=None).fit(X, y if kind is LambdaShiftRegressor else y > 1.8, target))
+    assert findings["trees"]["merit"] > 0.8
+    assert findings.get("far_target", {"weight": 1})["weight"] > 0.75
+
+
+def test_adapting_to_the_rest_of_a_year_does_no_harm(real_data):
+    X = pd.read_csv(real_data("bike_years") / "y2011.csv")
+    y, later = X.pop("label"), X["mnth"] > 6
+    ours, alone = (LambdaShiftRegressor().fit(X[~later], y[~later], rows) for rows in (X[later], None))
+    assert rmse(ours, X[later], y[later]) < 1.1 * rmse(alone, X[later], y[later])
 
 
 def test_labelled_target_rows_overrule_the_trees():

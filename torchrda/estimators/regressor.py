@@ -91,6 +91,5 @@ class LambdaShiftRegressor(RegressorMixin, MethodEstimator):
         if self.predictor_.alignment is not None or self.predictor_.flexible is not None:
             return self._scores(X, domain).numpy() * self._unit + self._level
         rows, encoder = self._rows(X), self.predictor_.encoder
-        return (
-            rows if isinstance(encoder, Identity) else encoder.encode(rows)
-        ) @ self.coef_ + self.intercept_
+        features = rows if isinstance(encoder, Identity) else encoder.encode(rows)
+        return features @ self.coef_ + self.intercept_

@@ -13,7 +13,7 @@ class Flexible(DataSizedModule):
 
     Attributes:
         trees: They are empty for a model of the user's own, whose scores are *given* beside the features.
-        reach: Measures how near a target lies to the rows that it learned from.
+        reach: Measures how much of what it adds to the smooth model is lost in a target.
         merit: Its weight against the smooth model on rows like the source's, from 0 to 1.
         edge: The variance of what it adds to the smooth model's scores, as a share of its own.
         scale: The factor that calibrates a classifier's logits.
@@ -36,8 +36,9 @@ class Flexible(DataSizedModule):
     def nearness(self, features: Tensor) -> float:
         """The part of its merit that it keeps in a target, from 0 to 1.
 
-        What it adds is a signal. A lost share of its scores takes that share of the signal, and puts
-        unrelated scores in its place: noise of twice the variance. The weight is the signal's part of both.
+        What it adds is a signal, and unrelated scores take the place of the lost share: noise of twice the
+        variance. The weight is the signal's part of both. To be cautious, the noise is reckoned on the whole
+        of its scores, so a model that adds little loses its weight soon.
         """
         signal = float(self.edge) * (1 - (loss := self.reach.loss(features)))
         return max(signal / (signal + 2 * loss), 1e-6)

@@ -40,10 +40,6 @@ class _HeldOut(NamedTuple):
         losses = platt_losses(self.labels)
         return best_scale(scores - prior, lambda x: losses(x + prior) @ self.weights, -2, surest).clone()
 
-    def scaled(self, scores: Tensor, factor: Tensor) -> Tensor:
-        """Log probabilities with that `factor`. Numbers stay as they are."""
-        return scores if self.prior is None else (factor * (scores - self.prior) + self.prior).log_softmax(1)
-
     def merit(self, smooth: Tensor, flexible: Tensor, usual: int | None) -> Tensor:
         """The `flexible` scores' weight in their best mixture with the `smooth` ones.
 
@@ -63,6 +59,14 @@ class _HeldOut(NamedTuple):
         if self.prior is None:
             return (scores[:, 0] - self.labels).square()
         return (scores.softmax(1) - one_hot(self.labels, len(self.prior))).square().sum(1) / 2
+
+
+def _scaled(scores: Tensor, factor: Tensor, prior: Tensor | None) -> Tensor:
+    """Logits with the mean 0, and that `factor` on what they add to the `prior`. Numbers stay as they are."""
+    if prior is None:
+        return scores
+    logits = factor * (scores - prior) + prior
+    return logits - logits.mean(1, keepdim=True)
 
 
 def flexible_model(
@@ -92,20 +96,23 @@ def flexible_model(
         held = _HeldOut(labels[tested], weights[tested] / weights[tested].sum(), prior)
         # A frozen model may have learned from these very rows, so it is never made surer than it is.
         sure, flexible.scale = held.scale(plain, 1.25), held.scale(scores, 0)
-        plain, scores = held.scaled(plain, sure), held.scaled(scores, flexible.scale)
+        plain, scores = _scaled(plain, sure, prior), _scaled(scores, flexible.scale, prior)
         flexible.merit = held.merit(plain, scores, usual=0 if given is None else None)
         flexible.edge = ((scores - plain).var(0).sum() / scores.var(0).sum()).nan_to_num(1).clamp(1e-6, 1)
     if given is None:
         if not flexible.merit:
             return None
         flexible.trees.fit(*source, _ROUNDS, seed)
+    plain, others = _scaled(smooth(some, torch.cat([some, few])), sure, prior).tensor_split([len(some)])
     if len(few):
         scores = flexible.scores(pick(known.rows, few), domains.given("labelled", slice(None), rows.device))
         held = _HeldOut(known.labels[few], weights.new_full(few.shape, 1 / len(few)), prior)
-        merit = held.merit(held.scaled(smooth(some, few), sure), held.scaled(scores, flexible.scale), usual=1)
+        merit = held.merit(others, _scaled(scores, flexible.scale, prior), usual=1)
         flexible.merit = flexible.merit.minimum(merit)
+    # Where both models follow a column alike, a move in it is no reason to prefer the smooth one.
     rows = pick(rows, some)
-    flexible.reach.fit(rows, flexible.trees(rows) if given is None else given[some], generator)
+    scores = flexible.trees(rows) if given is None else given[some]
+    flexible.reach.fit(rows, _scaled(scores, flexible.scale, prior) - plain, generator)
     return flexible
 
 
