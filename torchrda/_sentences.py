@@ -52,9 +52,10 @@ SENTENCES = {
     "row gets one of them. The setting `unknown` gives such rows a label of their own.",
     "source_overruled": "Set the source aside: the labelled target rows predict one another far better than "
     "it predicts them. Check that both domains use the labels alike.",
-    "trees": "Judged on labelled rows, boosted trees earn the weight {merit:.0%} beside the smooth model.",
-    "own_model": "Judged on labelled rows, your estimator earns the weight {merit:.0%} beside the smooth "
-    "model.",
+    "trees": "Judged on held-out rows, boosted trees earn the weight {merit:.0%} beside the smooth model, "
+    "which is linear or has a kernel.",
+    "own_model": "Judged on labelled rows, your estimator earns the weight {merit:.0%} beside our smooth "
+    "model, which is linear or has a kernel.",
     "own_encoded": "Your estimator refused the rows as they were given, so it learned from their features: "
     "standardised numbers without gaps, and a column for each category.",
     "far_target": "The target's rows lie apart from the source's in columns that count, so that weight was "
@@ -96,6 +97,9 @@ ALARMS = {
     "near_duplicates": "{share:.0%} of the held-out source rows have a near-duplicate among the rows that "
     "trained, against {target:.0%} of the target's, so the source's error may look too low. If several rows "
     "come from one subject, name its column as the setting data.group, or save `groups` in the .npz file.",
+    "source_error_outdated": "The bound rests on the source-only model's errors. But the trees have lost "
+    "weight for this batch, which makes the squared error on source rows about {cost:.0f} times as large, or "
+    "more. Fit again with the source, if you still have it.",
 }
 
 

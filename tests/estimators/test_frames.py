@@ -81,3 +81,16 @@ def test_no_kind_of_column_is_lost(form):
     column = {"length": lengths, "period": (pd.Timestamp("2024") + lengths).to_period("D")}.get(form, days)
     X = pd.DataFrame({0: column, 1: other} if form == "numbered" else {form: column, "other": other})
     assert LambdaShiftRegressor().fit(X, days).score(X.iloc[:, ::-1], days) > 0.99
+
+
+def test_names_that_are_numbers_or_differ_only_in_case_are_not_confused():
+    values = np.random.default_rng(0).normal(size=(40, 3))
+    for names, others in ([10, 20, 30], [20, 30, 40]), (["t", "T", "p"], ["t", "q", "p"]):
+        model = LambdaShiftRegressor().fit(pd.DataFrame(values, columns=names), values.sum(1))
+        with pytest.raises(ValueError, match="lack columns"):
+            model.predict(pd.DataFrame(values, columns=others))
+
+
+def test_a_column_of_free_text_is_left_out_with_a_warning():
+    with pytest.warns(UserWarning, match="'note'.*left out"):
+        LambdaShiftRegressor().fit(*visits(0, 60))

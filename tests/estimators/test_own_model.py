@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier, VotingClassifier
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import check_estimator
@@ -136,3 +137,30 @@ def test_scikit_learn_conventions():
     check_estimator(
         LambdaShiftRegressor(estimator=LinearRegression()), on_skip=None, expected_failed_checks=repeats
     )
+
+
+def test_a_later_gap_in_a_frame_of_numbers_becomes_the_mean_for_it_too():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=[*"ab"])
+    model = LambdaShiftRegressor(estimator=LinearRegression()).fit(frame, frame.a + frame.b)
+    found = model.predict(frame.assign(a=np.nan))
+    np.testing.assert_allclose(found, frame.a.mean() + frame.b, atol=0.01)
+
+
+def test_later_strings_get_the_codes_of_the_sources_categories():
+    codes = FunctionTransformer(lambda x: x.assign(site=x.site.cat.codes))
+    own = make_pipeline(codes, DecisionTreeClassifier())
+    model = LambdaShiftClassifier(estimator=own).fit(X.astype({"site": "category"}), Y)
+    south = (TARGET.site == "south").to_numpy()
+    rows = pd.concat([TARGET[south], TARGET[:1].assign(site="east")])
+    assert (model.predict(rows)[:-1] == TRUTH[south]).mean() > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:.*was left out")
+def test_a_model_that_reads_text_keeps_its_weight_when_a_column_of_noise_moves():
+    rng = np.random.default_rng(0)
+    y, noise = rng.integers(2, size=700), rng.normal(size=700) + 4 * (np.arange(700) >= 400)
+    reviews = [f"Book {i} was {['good', 'bad'][x]}" for i, x in enumerate(y)]
+    frame = pd.DataFrame({"noise": noise, "review": reviews})
+    words = make_column_transformer((TfidfVectorizer(token_pattern="[a-z]+"), "review"))
+    model = LambdaShiftRegressor(estimator=make_pipeline(words, LinearRegression()))
+    assert model.fit(frame[:400], 1.0 * y[:400], frame[400:]).score(frame[400:], y[400:]) > 0.9

@@ -111,6 +111,12 @@ def test_trees_keep_their_weight_where_only_a_trend_leaves_its_range(kind):
     assert findings.get("far_target", {"weight": 1})["weight"] > 0.75
 
 
+def test_a_classifiers_trees_lose_weight_where_their_steps_end():
+    (X, y), (target, _) = stripes(1500, 0), stripes(600, 1)
+    findings = found(LambdaShiftClassifier(alignment=None).fit(X, y, target + 5 * np.eye(8)[0]))
+    assert findings["trees"]["merit"] > 0.8 and findings["far_target"]["weight"] < 0.8
+
+
 def test_adapting_to_the_rest_of_a_year_does_no_harm(real_data):
     X = pd.read_csv(real_data("bike_years") / "y2011.csv")
     y, later = X.pop("label"), X["mnth"] > 6

@@ -158,7 +158,9 @@ class MethodEstimator(SparseEstimator):
         warn_of_unused(settings, predictor)
         self._own = self.estimator_ = None
         if self.estimator is not None:
-            domains = domains._replace(scores=self._fit_own(raw, domains, y, encoder, seed))
+            scores = self._fit_own(raw, domains, y, encoder, seed)
+            unseen = bool(self._frames and self._frames.hides_text(X, encoder))
+            domains = domains._replace(scores=scores, unseen=unseen)
         outcome = choose_method(settings, classes, frozen=True, seed=seed).fit(predictor, domains)
         if self._own and self._own.encoded:
             outcome = outcome._replace(findings=(*outcome.findings, finding("own_encoded")))
@@ -209,7 +211,7 @@ class MethodEstimator(SparseEstimator):
         self._own = OwnModel(self.estimator, self.classes_ if is_classifier(self) else None, seed)
 
         def forms() -> Iterator[Domains]:
-            yield raw.map(self._frames.like_source) if self._frames else domains
+            yield raw.map(self._frames.for_own_model) if self._frames else domains
             if self._frames or self._signals:
                 yield domains.map(encoder.encode)
 
@@ -231,7 +233,7 @@ class MethodEstimator(SparseEstimator):
         check_is_fitted(self, "predictor_")
         rows, given = self._rows(X), None
         if self._own:
-            raw = self._frames.like_source(X) if self._frames else rows
+            raw = self._frames.for_own_model(X) if self._frames else rows
             read = self.predictor_.encoder.encode(rows) if self._own.encoded else raw
             given = self._standardised(self._own.scores(read))
         return self.predictor_.predict(rows, domain=domain, given=given).double()

@@ -12,6 +12,7 @@ from torchrda.data.delimited import Sheet
 from torchrda.data.labels import fold
 from torchrda.data.options import as_list
 from torchrda.data.tables import from_sheet
+from torchrda.encoders.base import Encoder
 
 
 class Frames:
@@ -38,10 +39,10 @@ class Frames:
         ]:
             raise ValueError(f"`options` names {listed(absent)}, which X lacks. Correct that.")
         self.every, self.names = source.columns, source.columns[[fold(str(x)) not in left for x in source]]
-        typed = [name for name, kind in source.dtypes.items() if isinstance(kind, pd.CategoricalDtype)]
+        self.typed = {name: x for name, x in source.dtypes.items() if isinstance(x, pd.CategoricalDtype)}
         # y is given apart, so a column that is merely called "label" is a feature.
         label = "" if options.label is None else options.label
-        self.options = replace(options, label=label, categorical=[*as_list(options.categorical), *typed])
+        self.options = replace(options, label=label, categorical=[*as_list(options.categorical), *self.typed])
         self.means = source.mean().to_numpy(np.float64) if self.plain else None
 
     def first(self, source: pd.DataFrame) -> Any:
@@ -62,6 +63,27 @@ class Frames:
         values = _read(rows, self.options, schema).inputs[[*columns]].to_numpy()
         return pd.DataFrame(np.where(np.isnan(values), self.means, values), columns=self.names)
 
+    def for_own_model(self, rows: Any) -> Any:
+        """The `rows` as they came, with the source's columns and categories, and no gap if it is plain."""
+        if self.plain:
+            return self.inputs(rows)
+        rows = self.like_source(rows).copy(deep=False)
+        for name, kind in self.typed.items():
+            if name in rows and rows[name].dtype is not kind:  # new categories follow the known ones
+                values = rows[name].astype(object)
+                new = pd.Index(values[values.notna() & ~values.isin(kind.categories)].unique())
+                every = kind.categories.append(new.infer_objects()) if len(new) else kind.categories
+                rows[name] = pd.Categorical(values, every, kind.ordered)
+        return rows
+
+    def hides_text(self, source: pd.DataFrame, encoder: Encoder) -> bool:
+        """Whether the `source` has a column of strings that vary, of which the `encoder` makes no feature."""
+        if self.plain:
+            return False
+        used = {*getattr(encoder, "numbers", ()), *getattr(encoder, "categories", ())}
+        strings = source[self.names].select_dtypes(["object", "string"]).astype(str)
+        return any(fold(str(name)) not in used and column.nunique() > 1 for name, column in strings.items())
+
     def like_source(self, rows: Any) -> Any:
         """The `rows` with the source's features, in its spelling and order. Their cells stay as they are.
 
@@ -77,12 +99,12 @@ class Frames:
             rows = pd.DataFrame(rows, columns=self.every).infer_objects()
         if rows.columns.equals(self.names):
             return rows
-        places = {fold(str(name)): place for place, name in enumerate(rows.columns)}
+        places = {fold(str(x)): place for place, x in enumerate(rows.columns) if x not in self.every}
         exact = {name: place for place, name in enumerate(rows.columns)}
         found = {name: exact.get(name, places.get(fold(str(name)))) for name in self.names}
         if not (absent := [str(name) for name, place in found.items() if place is None]):
             return rows.iloc[:, [*found.values()]].set_axis(self.names, axis=1)
-        if self.plain and not any(isinstance(name, str) for name in self.names):  # as in scikit-learn
+        if self.plain and self.names.equals(pd.RangeIndex(len(self.names))):  # they are no names
             return rows
         raise ValueError(f"These rows lack columns that X had: {listed(absent)}. Add them, empty if need be.")
 

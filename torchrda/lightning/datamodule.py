@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, DistributedSampler
 
 from torchrda._statistics import ranks_within
+from torchrda.bounds.groups import group_indices
 from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.data.combining import align, concatenate
 from torchrda.data.datasets import in_form_of
@@ -145,6 +146,7 @@ class DomainDataModule(LightningDataModule):
             return self.labels(domain) if self.classes else (self.labels(domain) - self._origin).float()
 
         domains = Domains(self.source.inputs, labels(self.source), groups=torch.from_numpy(self.groups))
+        domains = domains._replace(subjects=group_indices(self.source.groups, len(self.source)))
         if source_only or self.target is None:
             return domains
         if (few := self.labelled_target) is not None:

@@ -40,8 +40,10 @@ class Domains(NamedTuple):
     labelled: Any = None  # a few target rows with labels
     labelled_labels: Any = None
     sample_weight: Tensor | None = None  # of each source row, above 0
+    subjects: Tensor | None = None  # an index for each source row, if rows come in groups, as of one patient
     flexible: Flexible | None = None  # one that has learned from the source already
     scores: dict[str, Tensor] | None = None  # a user's own model's, by part; the source's are out of fold
+    unseen: bool = False  # whether that model may read columns that the features lack
 
     def given(self, part: str, rows: Tensor | slice, device: torch.device) -> Tensor | None:
         """The `scores` for some `rows` of a `part`, if there are any."""
@@ -50,9 +52,9 @@ class Domains(NamedTuple):
     def scored(self, part: str, function: Callable[..., Tensor], device: torch.device) -> Tensor | None:
         """`function` of the rows of a `part`, if it has any, and of any `scores` for them."""
         rows = getattr(self, part)
-        return (
-            None if rows is None else map_rows(function, rows, device, self.given(part, slice(None), device))
-        )
+        if rows is None:
+            return None
+        return map_rows(function, rows, device, self.given(part, slice(None), device))
 
     def map(self, function: Callable[[Any], Any], parts: Sequence[str] = PARTS) -> Self:
         """With `function` applied to the rows of those `parts` that there are."""

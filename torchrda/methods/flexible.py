@@ -15,18 +15,20 @@ class Flexible(DataSizedModule):
         trees: They are empty for a model of the user's own, whose scores are *given* beside the features.
         reach: Measures how much of what it adds to the smooth model is lost in a target.
         merit: Its weight against the smooth model on rows like the source's, from 0 to 1.
+        errors: Its mixture's squared error on held-out rows, at evenly spaced weights from 0 to 1.
         edge: The variance of what it adds to the smooth model's scores, as a share of its own.
         scale: The factor that calibrates a classifier's logits.
         gain: The factor from its scores to the columns.
     """
 
     merit: Tensor
+    errors: Tensor
     edge: Tensor
     scale: Tensor
     gain: Tensor
 
     def __init__(self) -> None:
-        super().__init__(**{name: torch.ones(()) for name in ("merit", "edge", "scale", "gain")})
+        super().__init__("errors", **{name: torch.ones(()) for name in ("merit", "edge", "scale", "gain")})
         self.trees, self.reach = Trees(), Reach()
 
     @property
@@ -42,6 +44,13 @@ class Flexible(DataSizedModule):
         """
         signal = float(self.edge) * (1 - (loss := self.reach.loss(features)))
         return max(signal / (signal + 2 * loss), 1e-6)
+
+    def cost(self, weight: float) -> float:
+        """The factor by which the squared error on the source's rows grows, from its merit to a `weight`."""
+        if not len(errors := self.errors):
+            return 1.0
+        best, lowered = (errors[round(x * (len(errors) - 1))] for x in (float(self.merit), weight))
+        return float((lowered + 1e-6) / (best + 1e-6))
 
     def scores(self, features: Tensor, given: Tensor | None) -> Tensor:
         """(N, V) log probabilities, or (N, 1) numbers."""

@@ -3,7 +3,7 @@
 That shows only how they do on rows like the source's. The methods then lower its weight by the target.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from torchrda.space.trees import Trees
 _MOST_CLASSES, _FEWEST_ROWS = 40, 100  # for trees
 _TRIAL_ROWS = 10_000
 _ROUNDS, _TRIAL_ROUNDS = 120, 30  # fewer rounds take larger steps
+_SHARES = torch.linspace(0, 1, 21)  # of the flexible model, in the mixtures that are tried
 
 Smooth = Callable[[Tensor, Tensor], Tensor]  # the places of rows to learn from, and to score → their scores
 
@@ -46,13 +47,16 @@ class _HeldOut(NamedTuple):
         If there is a `usual` weight, 0 or 1, it stays unless the best gains a standard error over it, and
         with classes one more right row.
         """
-        shares = torch.linspace(0, 1, 21).to(smooth)
-        found = torch.stack([self.weights * self._errors(smooth.lerp(flexible, share)) for share in shares])
+        found = self.errors(smooth, flexible)
         best = int(found.sum(1).argmin())
         kept = best if usual is None else -usual
         gains = found[kept] - found[best]
         noise = (gains - self.weights * gains.sum()).norm() + (self.prior is not None) / len(gains)
-        return shares[best if gains.sum() > noise else kept].clone()
+        return _SHARES[best if gains.sum() > noise else kept].to(smooth, copy=True)
+
+    def errors(self, smooth: Tensor, flexible: Tensor) -> Tensor:
+        """Those of each row, times its weight, in the mixture of each of the `_SHARES`."""
+        return torch.stack([self.weights * self._errors(smooth.lerp(flexible, x)) for x in _SHARES.tolist()])
 
     def _errors(self, scores: Tensor) -> Tensor:
         """Squared. For classes, they lie from 0 to 1."""
@@ -91,13 +95,16 @@ def flexible_model(
         return None
     generator, flexible = torch.Generator().manual_seed(seed), Flexible().to(rows.device)
     some, sure = sample(labels, generator, _TRIAL_ROWS), weights.new_ones(())
-    if found := _cross_validate(source, some, smooth, given, generator, seed):
+    subjects = None if domains.subjects is None else domains.subjects[places.cpu()].to(some)[some]
+    folds = _folds(labels[some], subjects, generator)
+    if found := _cross_validate(source, some, folds, smooth, given, seed):
         tested, plain, scores = found
         held = _HeldOut(labels[tested], weights[tested] / weights[tested].sum(), prior)
         # A frozen model may have learned from these very rows, so it is never made surer than it is.
         sure, flexible.scale = held.scale(plain, 1.25), held.scale(scores, 0)
         plain, scores = _scaled(plain, sure, prior), _scaled(scores, flexible.scale, prior)
         flexible.merit = held.merit(plain, scores, usual=0 if given is None else None)
+        flexible.errors = held.errors(plain, scores).sum(1)
         flexible.edge = ((scores - plain).var(0).sum() / scores.var(0).sum()).nan_to_num(1).clamp(1e-6, 1)
     if given is None:
         if not flexible.merit:
@@ -112,16 +119,27 @@ def flexible_model(
     # Where both models follow a column alike, a move in it is no reason to prefer the smooth one.
     rows = pick(rows, some)
     scores = flexible.trees(rows) if given is None else given[some]
-    flexible.reach.fit(rows, _scaled(scores, flexible.scale, prior) - plain, generator)
+    flexible.reach.fit(rows, _scaled(scores, flexible.scale, prior) - plain, generator, unseen=domains.unseen)
     return flexible
 
 
+def _folds(labels: Tensor, subjects: Tensor | None, generator: Generator) -> Iterator[Tensor]:
+    """Masks of the rows to hold out. They are whole `subjects`, if the others have every class."""
+    classes = 0 * labels.long() if labels.is_floating_point() else labels
+    if subjects is not None:
+        names, index = subjects.unique(return_inverse=True)
+        folds = [held[index] for held in held_out_folds(0 * names, generator)]
+        if folds := [held for held in folds if len(classes[~held].unique()) == len(classes.unique())]:
+            return iter(folds)
+    return held_out_folds(classes, generator)
+
+
 def _cross_validate(
-    source: Known, some: Tensor, smooth: Smooth, given: Tensor | None, generator: Generator, seed: int
+    source: Known, some: Tensor, folds: Iterator[Tensor], smooth: Smooth, given: Tensor | None, seed: int
 ) -> list[Tensor]:
     """The places of the rows that were held out, their smooth scores, and their flexible ones."""
     (rows, labels, weights), found = source, []
-    for held in held_out_folds(0 * some if labels.is_floating_point() else labels[some], generator):
+    for held in folds:
         learnt, tested = some[~held], some[held]
         if given is None:
             known = pick(rows, learnt), labels[learnt], weights[learnt]

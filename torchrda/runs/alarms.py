@@ -16,6 +16,7 @@ from torch import Tensor
 from torchrda._sentences import alarm
 from torchrda.bounds import Certificate
 from torchrda.data import Domain
+from torchrda.methods import Predictor
 from torchrda.runs.record import Record
 from torchrda.runs.scorer import ModelScorer, Outputs, Scorer
 from torchrda.runs.watch import LEVEL, MOST, Watch, excess, some_rows
@@ -27,6 +28,7 @@ Alarms = Iterator[dict[str, str]]
 _OUTSIDE = 0.25  # so many rows count in any case, lest a loose bound hide a broken input
 _MOVED, _DISAGREEMENT = 0.2, 0.5  # fewer never count
 _DRIFT = 0.25  # standard deviations
+_COST = 2.0  # a factor on the squared error
 _GROUPED, _STRAYED = 0.02, 0.1  # fewer new rows never count: in the fit's groups, and anywhere
 
 
@@ -49,6 +51,7 @@ def with_alarms(certificate: Certificate, record: Record, domain: Domain, output
     else:  # the run knows nothing of the source but its outputs
         counts = (torch.from_numpy(x) / block for x in (certificate._source_rows, certificate._target_rows))
         moved = bool(excess_chi_square(*counts) > BEYOND_CHANCE[0])
+    found += _weight_alarms(model) if model and record.from_summary else []
     if scorer.classes:
         found += _share_alarms(certificate, scorer.classes, room) if moved else []
         if outputs.reference is not None:
@@ -56,6 +59,13 @@ def with_alarms(certificate: Certificate, record: Record, domain: Domain, output
             if excess(share, len(kept) / block) > _DISAGREEMENT:
                 found.append(alarm("candidates_disagree", share=share))
     return replace(certificate, _alarms=tuple(found))
+
+
+def _weight_alarms(model: Predictor) -> Alarms:
+    """After `adapt`, the held-out errors are those of a model whose trees have their whole merit."""
+    far = dict(model.outcome.findings).get("far_target") if model.outcome else None
+    if far and model.flexible and (cost := model.flexible.cost(far["weight"])) > _COST:
+        yield alarm("source_error_outdated", cost=cost)
 
 
 def new_rows(scorer: Scorer, outputs: Outputs) -> Tensor | None:

@@ -37,8 +37,11 @@ class Reach(DataSizedModule):
     def __init__(self) -> None:
         super().__init__("shares", "lengths", "centres", columns=torch.empty(0).long(), usual=torch.zeros(()))
 
-    def fit(self, rows: Tensor, scores: Tensor, generator: Generator) -> Self:
-        """From dense or sparse `rows`, and a model's `scores` for them, (N, V)."""
+    def fit(self, rows: Tensor, scores: Tensor, generator: Generator, *, unseen: bool = False) -> Self:
+        """From dense or sparse `rows`, and a model's `scores` for them, (N, V).
+
+        What no column explains alone is shared out among them, unless the model may read `unseen` ones.
+        """
         if len(rows) < 2 * SUMMARY_ROWS:  # too few to tell, so all rows count as near
             return self
         some = shuffled(len(rows), generator, _ROWS).to(rows.device)
@@ -47,7 +50,8 @@ class Reach(DataSizedModule):
         bins, scores = torch.searchsorted(pooled_edges(values, _BINS), values), scores[some]
         found = torch.stack([_effect(*each, scores) for each in zip(values, bins, strict=True)])
         shares, places = found[:, 0].topk(min(_COLUMNS, len(columns)))
-        self.columns, self.shares, self.lengths = columns[places], shares / shares.sum(), found[places, 1]
+        self.columns, self.lengths = columns[places], found[places, 1]
+        self.shares = shares / shares.sum().clamp(min=float(unseen))
         held, others = self._points(values[places].T).tensor_split([max(len(some) // 5, SUMMARY_ROWS)])
         self.centres = cluster_means(others, generator)[0]
         self.usual = self._losses(held).mean()
