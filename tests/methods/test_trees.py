@@ -101,6 +101,13 @@ def test_a_column_that_moves_away_costs_the_share_that_it_explains():
         assert reach.loss(others + 9 * torch.eye(6)[column]) == pytest.approx(share, abs=0.08)
 
 
+def test_trees_keep_most_of_their_weight_in_a_later_month():
+    (X, y), (target, truth) = stripes(1500, 0), stripes(600, 1)
+    X[:, 7], target[:, 7] = np.arange(1500) % 6, 6 + np.arange(600) % 6
+    model = LambdaShiftRegressor(alignment=None).fit(X, y + X[:, 7] / 20, target)
+    assert rmse(model, target, truth + target[:, 7] / 20) < 0.5 * truth.std()
+
+
 @pytest.mark.parametrize("kind", [LambdaShiftClassifier, LambdaShiftRegressor])
 def test_trees_keep_their_weight_where_only_a_trend_leaves_its_range(kind):
     (X, y), (target, _) = stripes(1500, 0), stripes(600, 1)

@@ -233,7 +233,9 @@ class MethodEstimator(SparseEstimator):
         check_is_fitted(self, "predictor_")
         rows, given = self._rows(X), None
         if self._own:
-            raw = self._frames.for_own_model(X) if self._frames else rows
-            read = self.predictor_.encoder.encode(rows) if self._own.encoded else raw
+            if self._own.encoded:
+                read = self.predictor_.encoder.encode(rows)
+            else:
+                read = self._frames.for_own_model(X) if self._frames else rows
             given = self._standardised(self._own.scores(read))
         return self.predictor_.predict(rows, domain=domain, given=given).double()

@@ -41,18 +41,17 @@ class _HeldOut(NamedTuple):
         losses = platt_losses(self.labels)
         return best_scale(scores - prior, lambda x: losses(x + prior) @ self.weights, -2, surest).clone()
 
-    def merit(self, smooth: Tensor, flexible: Tensor, usual: int | None) -> Tensor:
-        """The `flexible` scores' weight in their best mixture with the `smooth` ones.
+    def merit(self, errors: Tensor, usual: int | None) -> Tensor:
+        """The flexible model's weight in the mixture with the least `errors`.
 
         If there is a `usual` weight, 0 or 1, it stays unless the best gains a standard error over it, and
         with classes one more right row.
         """
-        found = self.errors(smooth, flexible)
-        best = int(found.sum(1).argmin())
+        best = int(errors.sum(1).argmin())
         kept = best if usual is None else -usual
-        gains = found[kept] - found[best]
+        gains = errors[kept] - errors[best]
         noise = (gains - self.weights * gains.sum()).norm() + (self.prior is not None) / len(gains)
-        return _SHARES[best if gains.sum() > noise else kept].to(smooth, copy=True)
+        return _SHARES[best if gains.sum() > noise else kept].to(errors, copy=True)
 
     def errors(self, smooth: Tensor, flexible: Tensor) -> Tensor:
         """Those of each row, times its weight, in the mixture of each of the `_SHARES`."""
@@ -103,8 +102,9 @@ def flexible_model(
         # A frozen model may have learned from these very rows, so it is never made surer than it is.
         sure, flexible.scale = held.scale(plain, 1.25), held.scale(scores, 0)
         plain, scores = _scaled(plain, sure, prior), _scaled(scores, flexible.scale, prior)
-        flexible.merit = held.merit(plain, scores, usual=0 if given is None else None)
-        flexible.errors = held.errors(plain, scores).sum(1)
+        errors = held.errors(plain, scores)
+        flexible.merit = held.merit(errors, usual=0 if given is None else None)
+        flexible.errors = errors.sum(1)
         flexible.edge = ((scores - plain).var(0).sum() / scores.var(0).sum()).nan_to_num(1).clamp(1e-6, 1)
     if given is None:
         if not flexible.merit:
@@ -114,7 +114,7 @@ def flexible_model(
     if len(few):
         scores = flexible.scores(pick(known.rows, few), domains.given("labelled", slice(None), rows.device))
         held = _HeldOut(known.labels[few], weights.new_full(few.shape, 1 / len(few)), prior)
-        merit = held.merit(others, _scaled(scores, flexible.scale, prior), usual=1)
+        merit = held.merit(held.errors(others, _scaled(scores, flexible.scale, prior)), usual=1)
         flexible.merit = flexible.merit.minimum(merit)
     # Where both models follow a column alike, a move in it is no reason to prefer the smooth one.
     rows = pick(rows, some)
