@@ -16,11 +16,14 @@ from sklearn.datasets import dump_svmlight_file
 
 from torchrda import runs
 from torchrda._privacy import SUMMARY_ROWS
+from torchrda.data import Domain
 from torchrda.data.labels import label_key
 
 RESULTS = results_folder("wide_runs")
 SETS = ["office31", "surf", "surf-sums", "reviews", "gas", "bearings", "maize", "heart", "weather", "defects"]
 SETS += ["tablets", "wine", "activity", "digits", "pancreas"]
+FURTHER = ["pacs_resnet18", "reuters", "emg", "spoken_digits", "bird_strikes", "electricity", "occupancy"]
+FURTHER += ["bike_years", "beijing_air", "parkinson_sex"]
 
 
 class Pair(NamedTuple):
@@ -39,6 +42,11 @@ class Pair(NamedTuple):
                 runs.fit(self.config, self.settings | changes, out=path.parent, resume=True)
         return json.loads(path.read_bytes())
 
+    def rows(self) -> Domain:
+        """The target, as the run reads it."""
+        self.metrics()
+        return runs.load(self.folder / "run")._scorer.read(self.settings["data.target"], {}, whole=True)
+
     def losses(self, name: str = "run", **changes: Any) -> np.ndarray:
         """That run's true loss on each target row, from 0 to 1."""
         clip = self.metrics(name, **changes)["bound"]["max_loss"]
@@ -50,7 +58,7 @@ class Pair(NamedTuple):
 
 def arguments(description: str, default: list[str] = SETS) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("datasets", nargs="*", default=default, metavar="DATA", help=", ".join(SETS))
+    parser.add_argument("datasets", nargs="*", default=default, metavar="DATA", help=", ".join(default))
     parser.add_argument("--seed", type=int, default=0)
     return parser.parse_args()
 

@@ -116,12 +116,13 @@ def predict(model, new, batch_size=64):
         if about["kind"] == "tokens":
             length = max(1, *map(len, batch))
             batch = [row + [about["padding"]] * (length - len(row)) for row in batch]
-        outputs += session.run([metadata["output"]], {"input": np.array(batch, about["type"])})
-    outputs = np.concatenate(outputs)
+        outputs.append(session.run(None, {"input": np.array(batch, about["type"])}))
+    outputs, *decisions = map(np.concatenate, zip(*outputs, strict=True))
     if metadata["output"] == "prediction":
         return pd.DataFrame({"id": ids, "prediction": outputs})
-    labels = [metadata["classes"][index] for index in outputs.argmax(1)]
-    return pd.DataFrame({"id": ids, "prediction": labels, "confidence": outputs.max(1)})
+    chosen = decisions[0] if decisions else outputs.argmax(1)  # a run with a threshold decides itself
+    labels = [metadata["classes"][index] for index in chosen]
+    return pd.DataFrame({"id": ids, "prediction": labels, "confidence": outputs[range(len(chosen)), chosen]})
 
 
 if __name__ == "__main__":

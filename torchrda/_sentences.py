@@ -21,6 +21,8 @@ SENTENCES = {
     "frozen_reference": "The source-only model beside it has the frozen encoder.",
     "stand_ins": "The source's rows were not at hand, so rows drawn from a summary of them stood in. The "
     "figures about the source are those of the source-only model, on the real held-out rows.",
+    "improved": "An earlier run's model was corrected with {rows:,} labelled target rows, and without the "
+    "source's. No audit of this run draws those rows.",
     "aligned": "The target's features were mapped to the source's by the alignment {name!r}.",
     "no_shift": f"The domains cannot be told apart by more than chance. {_UNUSED}",
     "same_domain": "By these rows the two domains cannot be told apart, so the head learned from labelled "
@@ -38,10 +40,10 @@ SENTENCES = {
     "bring out the source's classes. It may hold only a few of them, so its rows were read as they are.",
     "bridged": "The target is measured so differently that one linear model cannot serve both domains. So "
     "the model first corrects each column's gain and offset, except in rows that are like the source's.",
-    "regions": "The target's rows fall into {count} regions. λ acts where a second label can occur, which is "
-    "in {mixed:.0%} of the rows.",
-    "class_shares": "The classes seem to be mixed differently in the target: {label!r} rose from about "
-    "{source:.0%} to {target:.0%}. The model allows for that.",
+    "regions": "The target's rows fall into {count} region{s}. λ acts where a second label can occur, which "
+    "is in {mixed:.0%} of the rows.",
+    "class_shares": "The fit guessed that the classes are mixed differently in the target, with {label!r} at "
+    "about {target:.0%} in place of {source:.0%}. Only labels can confirm that.",
     "missing_classes": "The target seems to have few or no rows of {names}. The model predicts such a class "
     "only for a clear case.",
     "new_rejected": "About {share:.0%} of the target seems to belong to none of the source's classes. Those "
@@ -83,12 +85,12 @@ ALARMS = {
     "the rows were measured.",
     "columns_do_not_fit": "The columns no longer fit together as they did in the source: {share:.0%} of the "
     "rows look as if each value came from another row. Check how the data were joined and sorted.",
-    "weak_model": "The model gets {error:.0%} of the class {label!r} wrong in the source, and the target has "
+    "weak_model": "{model} gets {error:.0%} of the class {label!r} wrong in the source, and the target has "
     "moved. Its predictions cannot tell how common that class is now, so the error may be far higher.",
-    "predictions_moved": "The model predicts {label!r} for {after:.0%} of these rows, against {before:.0%} "
+    "predictions_moved": "{model} predicts {label!r} for {after:.0%} of these rows, against {before:.0%} "
     "in the source, and new class shares alone do not explain how the rows have moved.",
-    "candidates_disagree": "Another plausible model of the target predicts a different class for {share:.0%} "
-    "of the rows. Only labels can show which of the two is right.",
+    "too_few_rows": "There are too few rows to tell whether this sign of trouble is chance, so certify more "
+    "rows together. {sign}",
     "new_classes": "The target seems to hold something new: {share:.0%} of the rows lie far from all of the "
     "source's classes, yet each gets one of them. If they are other classes, fit with the setting "
     "model.unknown, which gives them a label of their own. A strong shift can look the same.",
@@ -116,5 +118,5 @@ def describe(findings: Iterable[tuple[str, Any]], classes: Sequence[Any] | None 
         if "labels" in values:
             name["names"] = ", ".join(repr(classes[x] if classes else x) for x in values["labels"][:_NAMED])
             name["names"] += f" and {len(values['labels']) - _NAMED} more" * bool(values["labels"][_NAMED:])
-        sentences.append(SENTENCES[code].format(**values | name))
+        sentences.append(SENTENCES[code].format(**values | name, s="s" * (values.get("count") != 1)))
     return sentences

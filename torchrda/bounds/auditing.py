@@ -50,6 +50,8 @@ class Sample:
     Attributes:
         population: The number of rows that they were drawn from. Infinitely many allow only one look.
         first: The number of rows at the first look.
+        counted: 1 for the rows that the mean is about, such as one class's, and 0 for others. NaN is a blank
+            row that may count. By default all rows count.
     """
 
     losses: Floats
@@ -57,10 +59,12 @@ class Sample:
     first: int
     delta: float
     binary: bool
+    counted: Floats | None = None
 
     def audit(self, max_loss: float, tolerance: float | None = None) -> Audit:
         """The result, in a unit in which the largest loss is `max_loss`."""
-        (low, high), blank = (max_loss * limit for limit in self.limits()), int(np.isnan(self.losses).sum())
+        (low, high), blank = (max_loss * limit for limit in self.limits()), int(self._blank.sum())
+        losses, counted = self._at_worst(self.losses)
         verdict: Any = None
         more = None
         if tolerance is not None:
@@ -69,41 +73,50 @@ class Sample:
         return Audit(
             low=low,
             high=high,
-            error=max_loss * float(np.nan_to_num(self.losses, nan=1).mean()),
+            error=max_loss * float(counted @ losses / max(counted.sum(), 1)),
             delta=self.delta,
-            rows=len(self.losses),
+            rows=int(counted.sum()),
             blank=blank,
             tolerance=tolerance,
             verdict=verdict,
             more_labels=more,
         )
 
-    def limits(self, more: Any = ()) -> tuple[float, float]:
+    def limits(self) -> tuple[float, float]:
         """Each fails with probability at most δ. Each takes a blank row at its worst."""
-        losses = np.concatenate([self.losses, more])
-        return 1 - self._upper(1 - np.nan_to_num(losses, nan=0)), self._upper(np.nan_to_num(losses, nan=1))
+        return 1 - self._upper(*self._at_worst(1 - self.losses)), self._upper(*self._at_worst(self.losses))
 
     def more_rows(self, tolerance: float) -> int:
-        """About how many more rows would decide, if they err as often as the labelled ones did."""
-        count, rate = len(self.losses), float(np.nanmean(self.losses))
+        """About how many more rows would decide, if they err as often as these did. None may be blank."""
+        count = len(self.losses)
         for total in (10 * int(np.ceil(count * growth / 10)) for growth in _GROWTHS):
             if total > min(self.population, max(_FORESEEN, 2 * count)):
                 break
-            # Errors at even intervals; or, for a regression, the losses so far again and again.
-            more = np.diff(np.round(rate * np.arange(total - count + 1)))
-            low, high = self.limits(
-                more if self.binary else np.resize(self.losses[self.losses >= 0], len(more))
-            )
+            # The rows so far again and again or, for the exact limits, errors at even intervals.
+            losses = np.resize(self.losses, total)
+            if self.binary and self.counted is None:
+                losses[count:] = np.diff(np.round(self.losses.mean() * np.arange(total - count + 1)))
+            counted = None if self.counted is None else np.resize(self.counted, total)
+            low, high = replace(self, losses=losses, counted=counted).limits()
             if not low <= tolerance < high:
                 return total - count
         return int(self.population) - count
 
-    def _upper(self, losses: Floats) -> float:
+    @property
+    def _blank(self) -> Any:
+        return np.isnan(self.losses + (0 if self.counted is None else self.counted))
+
+    def _at_worst(self, losses: Floats) -> tuple[Floats, Floats]:
+        """The `losses`, and whether each row counts, with every blank as bad as it can be."""
+        losses, counted = np.nan_to_num(losses, nan=1), self.counted
+        return losses, np.ones_like(losses) if counted is None else np.where(counted >= 0, counted, losses)
+
+    def _upper(self, losses: Floats, counted: Floats) -> float:
         if self.population == np.inf:
             return float(mean_limit(losses.sum(), len(losses), self.delta / 2, binary=self.binary))
-        if self.binary:
+        if self.binary and self.counted is None:
             return count_limit(losses, int(self.population), self.first, self.delta)
-        return betting_limit(losses, int(self.population), self.delta)
+        return betting_limit(losses, int(self.population), self.delta, counted)
 
 
 def audit(losses: Array, certificate: Certificate | None = None, *, delta: float = DEFAULT_DELTA) -> Audit:

@@ -40,8 +40,7 @@ class Certificate:
     With several `looks`, δ is divided evenly among them.
 
     **Changed class shares.** For a classifier with few classes there is a second limit, from `bounds.shares`.
-    It assumes instead that each class looks as it did. `value` is the larger of the two, and so the claim
-    stands if either assumption holds.
+    It assumes instead that each class looks as it did, and is approximate. `value` is the larger of the two.
 
     **Groups.** If rows come in groups, each group lies in one region, and the claim is for groups of the
     sizes that were seen. A group's weight in a mean over rows is at most 1 / n, where n is the number of rows
@@ -51,6 +50,10 @@ class Certificate:
     **Unknown classes.** Rows that seem to be of none of the source's classes form a region of their own. It
     has no source rows, so all of them count as errors. Both assumptions are then about the other target rows
     alone, and so is the rule that a group lies in one region.
+
+    **A changed model.** If the source rows scored an earlier model, the assumption is about that one. By the
+    triangle inequality, the loss exceeds its loss by at most the mean distance between their predictions. For
+    future rows, half of δ goes to a limit on that distance.
 
     The limit never falls as λ grows, so you may choose λ after seeing the result.
 
@@ -80,6 +83,7 @@ class Certificate:
     _groups: dict[str, int] | None = None
     _alarms: tuple[dict[str, str], ...] = ()
     _by_reference: bool = False  # whether the source rows were scored by the source-only model alone
+    _changed: float | None = None  # the mean distance from the model that they scored, in units of M
 
     def __repr__(self) -> str:
         settings = f"lam={self.lam}, delta={self.delta}, rows={self.rows!r}"
@@ -114,6 +118,9 @@ class Certificate:
     def at(self, lam: float) -> float:
         """The bound under another λ."""
         check_lam(lam)
+        return min(self._unchanged(lam) + self.max_loss * self._change_limit, self.max_loss)
+
+    def _unchanged(self, lam: float) -> float:
         by_regions = self._bound(lam, *self._limits)
         return max(by_regions, self._bound(lam, *self._share_limit)) if self._share_limit else by_regions
 
@@ -151,16 +158,18 @@ class Certificate:
         `source_error` is Σ T_i e_i as measured, and `unsupported` the cost M of the target rows whose
         region has no source rows. `source_sampling` lifts these to their limit, `shift` is what λ adds,
         and `target_sampling` pays for the luck of the target rows. `class_shares` is what it takes beyond
-        these to cover a change of class shares.
+        these to cover a change of class shares. An improved model also has `changed`, for its new answers.
         """
         mass, totals, counts = self._supported
         measured = mass @ (totals / counts)
-        limit = self._source_limit(np.array([self.delta / self.looks]))
+        limit = self._source_limit(np.array([self._level]))
         steps = [measured, measured + self._unsupported, limit[0], _shifted(limit, self.lam)[0]]
         by_regions = self._bound(self.lam, *self._limits)
-        sizes = np.diff([0, *np.minimum(self.max_loss * np.array(steps), by_regions), by_regions, self.value])
+        last = by_regions, self._unchanged(self.lam)
+        sizes = np.diff([0, *np.minimum(self.max_loss * np.array(steps), by_regions), *last])
         names = "source_error", "unsupported", "source_sampling", "shift", "target_sampling", "class_shares"
-        return dict(zip(names, sizes.clip(min=0).tolist(), strict=True))
+        changed = {} if self._changed is None else {"changed": self.value - last[1]}
+        return dict(zip(names, sizes.clip(min=0).tolist(), strict=True)) | changed
 
     @property
     def regions(self) -> list[dict[str, Any]]:
@@ -209,6 +218,8 @@ class Certificate:
             )
         if self._by_reference:
             text += " The model is taken to err on the source's rows as the source-only model did."
+        if self._changed is not None:
+            text += " That is assumed of the model before it was improved. Each change counts against it."
         return text
 
     def to_dict(self) -> dict[str, Any]:
@@ -216,6 +227,7 @@ class Certificate:
         names = "value lam delta estimate vacuous rows looks loss max_loss assumption terms regions line"
         saved = {name: getattr(self, name) for name in (*names.split(), "alarms")}
         saved |= {"by_reference": True} if self._by_reference else {}
+        saved |= {} if self._changed is None else {"changed": self._changed}
         return saved | {"classes": self._classes and self._classes.to_dict(), "groups": self._groups}
 
     @classmethod
@@ -233,8 +245,20 @@ class Certificate:
             _classes=saved.get("classes") and ClassCounts.from_dict(saved["classes"]),
             _groups=saved.get("groups"),
             _by_reference=saved.get("by_reference", False),
+            _changed=saved.get("changed"),
             _alarms=tuple(each for each in saved.get("alarms", ()) if each["code"] != "estimate_above_bound"),
         )
+
+    @property
+    def _level(self) -> float:
+        return self.delta / self.looks / (1 + (self.rows == "future" and self._changed is not None))
+
+    @cached_property
+    def _change_limit(self) -> float:
+        if self._changed is None or self.rows == "in_hand":
+            return self._changed or 0.0
+        count = self._target_units
+        return float(mean_limit(count * self._changed, count, self._level, binary=False))
 
     @property
     def _binary(self) -> bool:
@@ -286,7 +310,7 @@ class Certificate:
             else self._block("source") / self._source_rows.sum()
         )
         spreads = variance**0.5, self._target_units**-0.5
-        source_levels, target_levels = divide_level(self.delta / self.looks, *spreads)
+        source_levels, target_levels = divide_level(self._level, *spreads)
         return self._source_limit(source_levels), target_levels
 
     @cached_property
@@ -294,9 +318,9 @@ class Certificate:
         """The same under changed class shares, where a quarter of δ is left for the target."""
         if self._classes is None:
             return None
-        level = self.delta / self.looks / 4
+        level = self._level / 4
         units = max(int(self._target_units * (1 - self._unknown)), 1)
-        if (limit := self._classes.worst_error(3 * level, units, binary=self._binary)) is None:
+        if (limit := self._classes.worst_error(3 * level, units)) is None:
             return None
         return np.array([self._unknown + (1 - self._unknown) * limit]), np.array([level])
 

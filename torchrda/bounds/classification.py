@@ -12,7 +12,7 @@ from torchrda.bounds.estimate import Calibration, estimate_error
 from torchrda.bounds.groups import as_groups, group_indices
 from torchrda.bounds.held_out import HeldOut
 from torchrda.bounds.scores import FEW_CLASSES, certify_scores
-from torchrda.bounds.shares import ClassCounts
+from torchrda.bounds.shares import ClassCounts, Rows
 
 _CHUNK = 1 << 20  # numbers, so that a chunk stays in the cache
 
@@ -136,10 +136,10 @@ def certify_classifier(
     counts, labels = None, source.labels.cpu()
     if class_shares and count <= FEW_CLASSES:
         size = max(count, int(labels.max()) + 1)
-        confusion = (size * labels + source.predicted.cpu()).bincount(minlength=size**2).view(size, size)
         block = groups[0].largest_by(labels, size) if groups else torch.ones(size)
-        parts = confusion, predicted.bincount(minlength=size), block
-        counts = ClassCounts(*(each.cpu().double().numpy() for each in parts))
+        pairs = (source.predicted, scores[0]), (predicted, scores[1][known])
+        before, after = (Rows(*(x.cpu().numpy() for x in pair)) for pair in pairs)
+        counts = ClassCounts.of(labels.numpy(), before, after, block.double().numpy())
     contradicted = None if reference is None else float((target_margins < 0).double().mean())
     guess = estimate_error(
         source.calibration, logits, predicted, contradicted=contradicted, calibrated=calibrated

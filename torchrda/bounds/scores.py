@@ -4,43 +4,20 @@ from dataclasses import replace
 from itertools import pairwise, product
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchrda.bounds.certificate import UNKNOWN_REGION, Certificate
+from torchrda.bounds.edges import cut_points
 from torchrda.bounds.groups import Groups
 from torchrda.bounds.limits import Floats
 from torchrda.bounds.losses import certify_losses
 
-_FEWEST_RANGES, _MOST_RANGES = 3, 6
-_ROWS_A_REGION = 20
+_FEWEST_RANGES, _MOST_RANGES = 2, 6
+_ROWS_A_REGION = 30  # held-out ones
+_GROUPS_FOR_REGIONS = 40
 _MOST_REGIONS = 30  # each costs about one source error of slack
 FEW_CLASSES = 10
-_FEW_VALUES = 20
-_ROUNDING = 2e-5  # of a typical score; float32 models differ by about a tenth of that
-
-
-def cut_points(target_scores: Floats, ranges: int) -> Floats:
-    """Edges for regions [edge, next edge). They may not depend on the source rows that certify.
-
-    A value that many rows share gets a region to itself, as does each of only a few distinct values: in a
-    wider region the two domains could mix such values differently. Source rows beyond the target's range
-    fall into regions that carry no target mass, so they cannot vouch for rows unlike them.
-
-    The same row scores a little differently in another batch or on another processor. So values are rounded
-    to a fine grid, and each edge keeps a step away from the value that placed it.
-    """
-    size = np.median(np.abs(target_scores)) or np.abs(target_scores).max() or 1.0
-    step = min(_ROUNDING * size, np.ptp(target_scores) / 1000 or np.inf)
-    grid = np.round(target_scores / step)
-    values, counts = np.unique(grid, return_counts=True)
-    if len(values) <= min(_FEW_VALUES, len(grid) / 2):
-        shared = values
-    else:
-        shared = values[counts >= max(2, len(grid) / _FEW_VALUES)]
-    quantiles = np.quantile(grid, np.arange(ranges) / ranges, method="higher")
-    return step * np.unique(np.concatenate([quantiles - 1, shared - 1, shared + 1, values[-1:] + 1]))
 
 
 def certify_scores(
@@ -53,7 +30,7 @@ def certify_scores(
     unknown: Tensor | None = None,
     **settings: Any,
 ) -> Certificate:
-    """Certify `losses` over ranges of the score called `name`, each split by `classes` if those are few.
+    """Certify `losses` over ranges of the score called `name`, split by `classes` if the rows allow.
 
     Each pair holds the source's values and the target's. The `settings` go to `certify_losses`.
     With `groups`, a whole group has the mean of its rows' scores, and falls into one region. The `unknown`
@@ -66,7 +43,7 @@ def certify_scores(
         (source, target), fewest, classes = groups, 1, None
         about = {"held_out": len(source.sizes), "source": int(source.sizes.max())}
         about["target"] = int((target or source).sizes.max())
-        if target and len(losses) // about["source"] >= 2 * _ROWS_A_REGION:
+        if target and len(losses) // about["source"] >= _GROUPS_FOR_REGIONS:
             scores, units_of = (source.mean(scores[0])[source.index], target.mean(scores[1])), target.index
         else:
             scores, name = (0 * scores[0].cpu(), 0 * scores[1].cpu()), ""
@@ -78,11 +55,11 @@ def certify_scores(
         counted = ~cutting
     known = cutting & (units_of[~unknown].bincount(minlength=count) > 0)
     cutting = known if known.any() else cutting
-    classes = classes if num_classes <= FEW_CLASSES else None
+    affordable = min(len(losses) // (about["source"] if about else 1) // _ROWS_A_REGION, _MOST_REGIONS)
+    classes = classes if num_classes <= min(FEW_CLASSES, affordable // fewest) else None
     labels = [None] if classes is None else range(num_classes)
-    units = len(losses) // (about["source"] if about else 1)
-    affordable = min(units // _ROWS_A_REGION, _MOST_REGIONS) // len(labels)
-    edges = cut_points(scores[1].cpu()[cutting].numpy(), min(max(affordable, fewest), _MOST_RANGES))
+    ranges = min(max(affordable // len(labels), fewest), _MOST_RANGES)
+    edges = cut_points(scores[1].cpu()[cutting].numpy(), ranges)
     regions = [torch.bucketize(part.contiguous(), part.new_tensor(edges), right=True) for part in scores]
     if classes is not None:
         regions = [band * len(labels) + part for band, part in zip(regions, classes, strict=True)]

@@ -46,20 +46,28 @@ def count_limit(wrong: Floats, population: int, first: int, delta: float) -> flo
     return float(min(limit, seen[-1] + population - len(seen)) / population)
 
 
-def betting_limit(losses: Floats, population: int, delta: float) -> float:
+def betting_limit(losses: Floats, population: int, delta: float, counted: Floats | None = None) -> float:
     """For losses in [0, 1], in the order drawn, after Waudby-Smith and Ramdas (2024).
 
-    A gambler bets that each loss falls short of the mean that the undrawn rows would have. If that mean is
-    true, the wealth is a martingale, and by Ville's inequality it reaches 1 / δ with probability at most δ.
+    The limit is on the mean among the rows that are `counted`, such as those of one class. How many of the
+    population count need not be known. If m is that mean, then counted · (m − loss) adds up to 0 over all
+    rows, which fixes its expectation in each draw. A gambler bets that it comes out higher. The wealth is a
+    martingale, and by Ville's inequality it reaches 1 / δ with probability at most δ.
 
     >>> round(betting_limit(np.full(60, 0.1), 1000, 0.05), 2)
     0.17
     """
-    before, left = losses.cumsum() - losses, population - np.arange(len(losses))
+    counted = np.ones_like(losses) if counted is None else counted
+    if not counted.any():
+        return 1.0
+    left, total = population - np.arange(len(losses)), counted @ losses
 
     def log_wealth(mean: Floats) -> Floats:
-        gains = (1 - losses) / np.maximum(1 - (population * mean - before) / left, 1e-12)
-        return np.logaddexp.reduce(np.log1p(_BETS * (gains - 1)).sum(1)) - np.log(len(_BETS))
+        gains = counted * (mean - losses) / np.maximum(1 - mean, 1e-12)  # never below −1
+        expected = np.maximum((gains - gains.cumsum()) / left, -1)
+        steps = np.log1p(_BETS * gains) - np.log1p(_BETS * expected)
+        return np.logaddexp.reduce(steps.sum(1)) - np.log(len(_BETS))
 
-    limit = last_within(log_wealth, np.array(losses.mean()), np.array(delta))
-    return float(min(limit, (losses.sum() + population - len(losses)) / population))
+    limit = last_within(log_wealth, np.array(total / counted.sum()), np.array(delta))
+    undrawn = population - len(losses)
+    return float(min(limit, (total + undrawn) / (counted.sum() + undrawn)))

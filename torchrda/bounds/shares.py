@@ -1,39 +1,73 @@
 """The worst error rate if the classes look as they did, and only their shares have changed.
 
-Let C_yr be the chance that a row of class y is predicted as r, and π the target's class shares. Then the
-target's error is 1 − Σ π_y C_yy, and the share of its rows that are predicted as r is q_r = Σ π_y C_yr. The
-held-out rows give a lower limit L on each C_yr, and the target's predictions an upper limit Q on each q_r. If
-all of them hold, π is a solution of Σ π_y L_yr ≤ Q_r, and a linear program finds the worst one. If there is
-no solution, the predictions refute the assumption.
+A *cell* is a predicted class and a range of the margin. Let J_yr be the chance that a target row is of class
+y and falls into cell r. The target's rows show its column sums. If each class looks as it did, the held-out
+source rows of class y show its row y, up to a factor. The error is the sum of J over the cells that predict
+another class than y.
 
-That lets every class be unlucky at once. So there is also a limit U on the error of all held-out rows, whose
-class shares are σ. With e_y = 1 − C_yy it says that Σ σ_y e_y ≤ U, and the program heeds it through
-π_y e_y ≤ P_y e_y, where P_y is the largest share that class y can have.
+The limit is the largest error of any J whose log-likelihood lies within log(1 / level) of the best: a profile
+likelihood. That threshold is Chernoff's, which is exact for a single share even when no row is wrong. For
+several shares it is an approximation, which the tests check by simulation. If even the best J fits the counts
+badly, the rows refute the assumption.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
-from torchrda.bounds.limits import Floats, mean_limit
+from torchrda.bounds.edges import quantile_edges
+from torchrda.bounds.limits import Floats
 
 MOST_GROWTH = 10  # without it, a class with one held-out row could be the whole target
+_CELLS = 8  # about so many; more would be too sparse to test the fit
+_MOST_RATIO = 20  # target rows for each source row; more add next to nothing, and slow the search
+_REFUTING = 0.1  # the part of the level at which the fit is tested
+_STARTS = 3  # of the search; one for each class finds hardly more
+
+
+class Rows(NamedTuple):
+    """The predicted class of each row, and its margin, (N,)."""
+
+    predicted: Any
+    margins: Floats
 
 
 @dataclass(frozen=True, eq=False)
 class ClassCounts:
-    """What a change of class shares is judged by.
+    """What a change of class shares is judged by. Each of V predicted classes has B neighbouring cells.
 
     Attributes:
-        confusion: The held-out source rows by their class and their prediction, (V, V).
-        predicted: The target rows by their prediction, (V,).
+        confusion: The held-out source rows by their class and their cell, (V, V B).
+        predicted: The target rows by their cell, (V B,).
         block: For each class, the most rows that one group has in it, (V,). It is 1 for independent rows.
     """
 
     confusion: Floats
     predicted: Floats
     block: Floats
+
+    @classmethod
+    def of(cls, labels: Any, source: Rows, target: Rows, block: Floats) -> "ClassCounts":
+        """The cells of a predicted class hold equally many target rows, unless their margins tie."""
+        count = len(block)
+        edges = np.full((count, (bands := max(_CELLS // count, 1)) - 1), np.inf)
+        for label in np.unique(target.predicted):
+            own = target.margins[target.predicted == label]
+            edges[label] = quantile_edges(own, np.arange(1, bands) / bands)
+        first, second = (
+            bands * rows.predicted + (rows.margins[:, None] >= edges[rows.predicted]).sum(1)
+            for rows in (source, target)
+        )
+        confusion = np.bincount(count * bands * labels + first, minlength=count**2 * bands).reshape(count, -1)
+        return cls(confusion.astype(float), np.bincount(second, minlength=count * bands).astype(float), block)
+
+    def by_class(self) -> tuple[Floats, Floats]:
+        """The `confusion` and the `predicted` rows by their predicted class alone, (V, V) and (V,)."""
+        count = len(self.block)
+        return self.confusion.reshape(count, count, -1).sum(2), self.predicted.reshape(count, -1).sum(1)
 
     def to_dict(self) -> dict[str, Any]:
         return {name: values.astype(int).tolist() for name, values in vars(self).items()}
@@ -42,38 +76,81 @@ class ClassCounts:
     def from_dict(cls, saved: dict[str, Any]) -> "ClassCounts":
         return cls(**{name: np.array(values, float) for name, values in saved.items()})
 
-    def worst_error(self, level: float, target_units: int, *, binary: bool) -> float | None:
-        """An upper limit on the expected error, or None if no class shares can explain the predictions.
+    @lru_cache(1)  # noqa: B019 (a certificate and its copies ask in turn)
+    def worst_error(self, level: float, target_units: int) -> float | None:
+        """An upper limit on the expected error, or None if no class shares can explain the target's rows."""
+        likelihood = _Likelihood.of(self, target_units)
+        best = likelihood.search(start := likelihood.start())
+        least = likelihood.misfit(best)[0]
+        if special.chdtrc(max(start.shape[1] - 1, 1), 2 * least) < _REFUTING * level:
+            return None
+        allowed, errors = least - np.log((1 - _REFUTING) * level), (start * likelihood.wrong).sum(1)
+        # The likelihood may have several peaks. So each search starts from more errors in one weak class.
+        leaning = np.eye(len(start))[np.argsort(-errors / start.sum(1))[:_STARTS], :, None] * likelihood.wrong
+        found = (likelihood.search(best + start * (0.01 + 2 * each), allowed) for each in leaning)
+        return max(float(each[likelihood.wrong].sum()) for each in (best, *found))
 
-        It fails with probability at most `level`. Half of that is spent on the diagonal of C, and a sixth
-        each on the rest of C, on Q and on U.
+
+class _Likelihood(NamedTuple):
+    """Counts of independent rows, for the classes and cells that have any."""
+
+    source: Floats
+    target: Floats
+    wrong: Any
+
+    @classmethod
+    def of(cls, counts: ClassCounts, target_units: int) -> "_Likelihood":
+        source, count = counts.confusion / counts.block[:, None], len(counts.block)
+        target = counts.predicted / counts.predicted.sum() * min(target_units, _MOST_RATIO * source.sum())
+        wrong = np.arange(len(target)) // (len(target) // count) != np.arange(count)[:, None]
+        kept = np.ix_(source.any(1), cells := source.any(0) | (target > 0))
+        return cls(source[kept], target[cells], wrong[kept])
+
+    def start(self) -> Floats:
+        padded = self.source + 0.5 / len(self.target)
+        return padded / padded.sum()
+
+    def misfit(self, joint: Floats) -> tuple[float, Floats]:
+        """How far the log-likelihood of `joint` lies below a perfect fit's, and the gradient of that."""
+        ratios, cells = (self.source.sum(1) / joint.sum(1))[:, None], joint.sum(0)
+        value = special.rel_entr(self.source, ratios * joint).sum()
+        value += special.rel_entr(self.target, self.target.sum() * cells).sum()
+        return value, ratios - self.source / joint - self.target / cells
+
+    def search(self, start: Floats, allowed: float | None = None) -> Floats:
+        """The J of the least misfit or, if some is `allowed`, of the largest error.
+
+        The unknowns are square roots of counts, in which the likelihood is about equally curved everywhere.
         """
-        from scipy.optimize import linprog
+        from scipy.optimize import minimize
 
-        count, sizes = len(self.predicted), self.confusion.sum(1)
-        eye, zeros, shares = np.eye(count), np.zeros((count, count)), sizes / sizes.sum()
+        rows, count = self.source.sum(), len(start)
+        classes = np.eye(count).repeat(start.shape[1], 1)
+        spare = MOST_GROWTH * self.source.sum(1)[:, None] / rows - classes  # J times it is room to grow
 
-        def limit(rows: Any, total: Any, units: Any, part: Any) -> Floats:
-            """On the share of these `rows` in a `total`, which is worth so many independent `units`."""
-            units = np.maximum(units, 1)
-            return mean_limit(rows * units / np.maximum(total, 1), units, part * level, binary=binary)
+        def joint(roots: Floats) -> Floats:
+            return (squares := roots**2 + 1e-12) / squares.sum()
 
-        parts = np.where(eye, 1 / 2, 1 / (6 * (count - 1))) / count
-        low = 1 - limit(sizes - self.confusion.T, sizes, sizes // self.block, parts)  # L, transposed
-        high = limit(self.predicted, self.predicted.sum(), target_units, 1 / (6 * count))
-        units = sizes.sum() // (1 if binary else self.block.sum())
-        pooled = limit(sizes.sum() - self.confusion.trace(), sizes.sum(), units, 1 / 6)
-        most = np.minimum(MOST_GROWTH * shares, (high[:, None] / low.clip(min=1e-9)).min(0))
-        # The unknowns are π, e and the products π_y e_y, whose sum is the error.
-        inequalities = [
-            [low, zeros, zeros],
-            [-eye * (1 - low), zeros, eye],
-            [zeros, -eye * most, eye],
-            [0 * shares, shares, 0 * shares],
-        ]
-        gains, total = np.repeat([[0, 0, -1], [1, 0, 0]], count, 1)
-        ranges = [(0, x) for x in (*most, *np.ones(2 * count))]
-        found = linprog(
-            gains, np.block(inequalities), [*high, *np.zeros(2 * count), pooled], [total], [1], ranges
+        def by_roots(slopes: Floats, roots: Floats) -> Floats:
+            return 2 * roots * (slopes - (slopes @ joint(roots))[..., None]) / (roots @ roots)
+
+        def misfit(roots: Floats) -> tuple[float, Floats]:
+            value, slopes = self.misfit(joint(roots).reshape(start.shape))
+            return value, by_roots(slopes.ravel(), roots)
+
+        def accuracy(roots: Floats) -> tuple[float, Floats]:
+            right = rows * ~self.wrong.ravel()
+            return right @ joint(roots), by_roots(right, roots)
+
+        limits = [(lambda x: spare @ joint(x), lambda x: by_roots(spare, x))]
+        if allowed is not None:
+            limits.append((lambda x: allowed - misfit(x)[0], lambda x: -misfit(x)[1]))
+        found = minimize(
+            misfit if allowed is None else accuracy,
+            np.sqrt(rows * start / start.sum()).ravel(),
+            jac=True,
+            method="SLSQP",
+            constraints=[{"type": "ineq", "fun": value, "jac": slopes} for value, slopes in limits],
+            options={"ftol": 1e-4, "maxiter": 500},
         )
-        return float(np.clip(-found.fun, 0, 1)) if found.success else None
+        return joint(found.x).reshape(start.shape)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from torchrda.runs import Run
     from torchrda.runs.record import Saved
 
+_RULE = "threshold", "costs"
+
 
 def _import(plugin: Path) -> None:
     if plugin.suffix != ".py" or not plugin.is_file():
@@ -32,6 +34,14 @@ def _open(folder: str) -> "tuple[Run, Saved]":
     return Run(saved := open_run(folder)), saved
 
 
+def _sum_up(run: "Run") -> None:
+    from torchrda.runs.ledger import read_ledger
+    from torchrda.runs.reporting import names_of
+
+    gates = next((each.gates for each in read_ledger(run._saved).values()), [])  # from `improve`
+    print(summary.of_run(run.metrics, names_of(run.folder, gates=gates, spell=str)))
+
+
 def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda import runs
     from torchrda.runs.config import describe_settings
@@ -43,10 +53,12 @@ def _fit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         settings["model.source_only"] = True
     if arguments.probabilities:
         settings["probabilities"] = True
+    if rule := {name: getattr(arguments, name) for name in _RULE if getattr(arguments, name)}:
+        settings |= dict.fromkeys(_RULE) | rule  # it replaces either of a config's
     options = {name: getattr(arguments, name) for name in ("out", "overwrite", "resume")}
     run = runs.fit(arguments.config, settings, **options)
     if run.model.trainer.is_global_zero:
-        print(summary.of_run(run.metrics, run.folder))
+        _sum_up(run)
     return 0
 
 
@@ -67,7 +79,7 @@ def _predict(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
 
 def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    from torchrda.runs.auditing import check_tolerance
+    from torchrda.runs.gates import check_tolerance
     from torchrda.runs.keys import read_options
 
     rows: Any = "future" if arguments.future else "in_hand"
@@ -82,7 +94,7 @@ def _certify(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
 
 def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    from torchrda.runs.handing_out import next_command
+    from torchrda.runs.handing_out import Asked, next_command
     from torchrda.runs.keys import read_options
 
     options = {name: getattr(arguments, name) for name in ("rows", "purpose", "out")}
@@ -98,33 +110,53 @@ def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
         print(f"Or open {sheet.attrs['page']} in a browser, which shows the rows and saves the sheet.")
     elif saved.record.scorer.options.id is None and run.predictor is not None:
         print("An id is the row's place among the data, counted from 0.")
-    if command := next_command(saved, arguments.out, arguments.new, arguments.purpose):
-        print(f"Then run: {command}")
-    if arguments.purpose == "training" and (seen := saved.record.seen) and len(seen.labelled):
+    command = next_command(
+        saved, arguments.out, Asked(arguments.new, arguments.purpose, sheet.attrs["gates"])
+    )
+    print(f"Then run: {command}")
+    if command.startswith("torchrda fit") and (seen := saved.record.seen) and len(seen.labelled):
         print("That replaces the labels that trained this run. To keep them, paste both sheets into one.")
     return 0
 
 
 def _audit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    from torchrda.data import ReadOptions
+    from torchrda.runs.auditing import audit
+    from torchrda.runs.gates import read_gates
     from torchrda.runs.keys import read_options
-    from torchrda.runs.reporting import figures
+    from torchrda.runs.reporting import figures, names_of
 
-    run, saved = _open(arguments.run)
-    result = run.audit(arguments.sheet, tolerance=arguments.tolerance, **read_options(settings))
-    print(summary.of_audit(asdict(result), figures(saved)))
+    record = (saved := _open(arguments.run)[1]).record
+    asked = arguments.tolerance, arguments.min_recall, arguments.min_precision
+    gates = read_gates(*asked, record.scorer.classes, record.bound.max_loss)
+    result, draws = audit(saved, arguments.sheet, gates, arguments.by, ReadOptions(**read_options(settings)))
+    batch = None if draws.is_target else draws.path or "FILE_OF_THE_BATCH"
+    names = names_of(saved.place, arguments.sheet, batch, draws.gates, str)
+    print(summary.of_audit(asdict(result), figures(saved), names))
     return 0 if result.verdict in (None, "holds") else TOLERANCE_MISSED
+
+
+def _improve(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
+    from torchrda import runs
+    from torchrda.runs.keys import read_options
+
+    options = {name: getattr(arguments, name) for name in ("out", "overwrite", "probabilities", *_RULE)}
+    _sum_up(
+        runs.load(arguments.run).improve(arguments.sheet, arguments.new, **options, **read_options(settings))
+    )
+    return 0
 
 
 def _assess(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda import runs
     from torchrda.runs.keys import read_options
 
-    names = "out", "overwrite", "label", "id", "group", "lam", "delta", "prediction", "probabilities"
+    names = "out", "overwrite", "label", "id", "group", "lam", "delta", "prediction", "probabilities", *_RULE
     given = {name: value for name in names if (value := getattr(arguments, name)) is not None}
     if (columns := arguments.probabilities) and all("=" in each for each in columns):
         given["probabilities"] = dict(each.split("=", 1) for each in columns)
     run = runs.assess(arguments.source, arguments.target, **read_options(settings) | given)
-    print(summary.of_run(run.metrics, run.folder))
+    _sum_up(run)
     return 0
 
 
@@ -134,7 +166,7 @@ def _adapt(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
     options = {name: getattr(arguments, name) for name in ("out", "overwrite", "probabilities")}
     later = runs.load(arguments.run).adapt(arguments.new, **options, **read_options(settings))
-    print(summary.of_run(later.metrics, later.folder))
+    _sum_up(later)
     return 0
 
 
@@ -154,7 +186,8 @@ def _check_new(out: Path, *, overwrite: bool) -> None:
 
 
 _ACTIONS = {
-    each.__name__[1:]: each for each in (_fit, _predict, _certify, _ask, _audit, _assess, _adapt, _export)
+    each.__name__[1:]: each
+    for each in (_fit, _predict, _certify, _ask, _audit, _improve, _assess, _adapt, _export)
 }
 
 

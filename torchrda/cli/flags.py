@@ -2,10 +2,10 @@
 
 import argparse
 from functools import partial
-from typing import NoReturn
+from typing import Any, NoReturn
 
 _READING = "Settings for reading tables, such as --data.separator, replace the run's."
-_STATUS = "The exit status is 0 if the tolerance holds, 1 if not, and higher for an error."
+_STATUS = "The exit status is 0 if all that you ask for holds, 1 if not, and higher for an error."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,6 +23,7 @@ def make_parser() -> argparse.ArgumentParser:
     ask = add("ask", help="write a sheet of rows for a person to label", epilog=_READING)
     saved = "Settings such as --data.encoding say how the sheet was saved."
     audit = add("audit", help="measure a run's error by a filled sheet", epilog=f"{saved} {_STATUS}")
+    improve = add("improve", help="make a better run from a filled sheet, without the source", epilog=saved)
     other = "Settings for reading tables, such as --data.separator, work too."
     assess = add("assess", help="make a run from any model's class probabilities", epilog=other)
     adapt = add("adapt", help="make a new run for new rows, without the source", epilog=_READING)
@@ -43,20 +44,20 @@ def make_parser() -> argparse.ArgumentParser:
     assess.add_argument("--prediction", metavar="COLUMN", help=decisions)
     chances = "the columns of probabilities, such as ill=risk (default: found by their names or content)"
     assess.add_argument("--probabilities", nargs="+", metavar="CLASS=COLUMN", help=chances)
-    for command in fit, assess, adapt:
+    for command in fit, assess, adapt, improve:
         command.add_argument("--out", help="the run's folder (default: a new one under runs/)")
         command.add_argument("--overwrite", action="store_true", help="replace the run that is in the folder")
 
-    for command in predict, certify, ask, audit, adapt, export:
+    for command in predict, certify, ask, audit, improve, adapt, export:
         command.add_argument("run", metavar="RUN", help="the run's folder")
     for command in predict, certify, adapt:
         command.add_argument("new", metavar="NEW", help="the new rows, in the form of the run's data")
-    for command in fit, predict, certify, ask, audit, adapt, export:
+    for command in fit, predict, certify, ask, audit, improve, adapt, export:
         command.add_argument("--plugin", action="append", help="a Python file with your alignment or regions")
     for command, name in (predict, "predictions.csv"), (export, "model.onnx"):
         command.add_argument("--out", default=name, help="the file to write (default: %(default)s)")
         command.add_argument("--overwrite", action="store_true", help="replace that file if it is there")
-    for command in fit, predict, adapt:
+    for command in fit, predict, adapt, improve:
         command.add_argument("--probabilities", action="store_true", help="write each class's probability")
 
     ask.add_argument("new", metavar="NEW", nargs="?", help="a new batch, in place of the run's target")
@@ -67,6 +68,17 @@ def make_parser() -> argparse.ArgumentParser:
     ask.add_argument("--purpose", choices=("audit", "training"), default="audit", help=purposes)
     ask.add_argument("--out", default="sheet.csv", help="the .csv or .xlsx to write (default: %(default)s)")
     audit.add_argument("sheet", metavar="SHEET", help="a sheet from `ask`, with its labels filled in")
+    audit.add_argument("--by", metavar="COLUMN", help="give the result for each value of this column too")
+    improve.add_argument("sheet", metavar="SHEET", help="a filled sheet, or any table of ids and labels")
+    rows = "the rows that the ids name (default: those of the sheet, or the run's target)"
+    improve.add_argument("new", metavar="NEW", nargs="?", help=rows)
+    by_class: Any = {"action": "append", "metavar": "CLASS=NUMBER"}
+    least = "the least acceptable share of {}, such as ill=0.8; repeat it for other classes"
+    audit.add_argument("--min-recall", help=least.format("a class's rows that the model finds"), **by_class)
+    audit.add_argument("--min-precision", help=least.format("right ones among its predictions"), **by_class)
+    for command in fit, assess, improve:
+        command.add_argument("--threshold", help="choose this class from this probability on", **by_class)
+        command.add_argument("--costs", help="what missing a row of a class costs (default: 1)", **by_class)
 
     for command in certify, audit:
         command.add_argument("--tolerance", type=float, help="the largest acceptable error, such as 0.2")

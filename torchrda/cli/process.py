@@ -17,7 +17,7 @@ TOLERANCE_MISSED, BAD_INPUT, FAULT, INTERRUPTED, TERMINATED = 1, 2, 3, 130, 143
 SPELT = {"λ": "lambda", "δ": "delta", "σ": "sigma", "→": "->", "−": "-", "‖": "|"}
 _FLAGS = re.compile(
     r"`(out|overwrite|resume|plugin|seed|rows|tolerance|prediction|probabilities|checkpoint_every"
-    r"|(data|model|bound|trainer)\.\w+)`"
+    r"|threshold|costs|by|min_recall|min_precision|(data|model|bound|trainer)\.\w+)`"
 )
 
 
@@ -34,7 +34,7 @@ def _say(message: str) -> None:
     if "`" in message:
         from torchrda.runs.keys import name_keys
 
-        message = _FLAGS.sub(r"--\1", name_keys(message))
+        message = _FLAGS.sub(lambda x: "--" + x[1].replace("min_", "min-"), name_keys(message))
     print(message, file=sys.stderr)
 
 

@@ -1,10 +1,11 @@
 """What the commands print."""
 
 import textwrap
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torchrda.report.advice import amount, concerns, measure_of, next_step
+from torchrda.report import wording
+from torchrda.report.advice import Advice, Names, advise
+from torchrda.report.wording import amount, concerns, measure_of
 
 if TYPE_CHECKING:
     from torchrda.bounds import Certificate
@@ -13,14 +14,18 @@ Lines = list[tuple[str, str]]
 _MOST_CLASSES = 12
 
 
-def of_run(metrics: dict[str, Any], folder: Path) -> str:
+def of_run(metrics: dict[str, Any], names: Names) -> str:
     """The summary of a finished run."""
     bound, oracle, assessed = metrics["bound"], metrics.get("oracle"), metrics["method"]["name"] == "assessed"
     measure = measure_of(metrics)
     held_out = f"{amount(metrics['source_error'], measure)} on {metrics['rows']['held_out']:,} held-out rows"
     held_out = held_out if bound else f"{measure['loss']} {held_out}"
-    guessing = f"always guessing gives {amount(metrics['held_out']['guess_error'], measure)}"
+    source, advice, improved = metrics["held_out"], advise(metrics, names), "improved" in metrics
+    held_out += ", before it was improved" * improved
+    guessing = f"{wording.guess(source, measure)} gives {amount(source['guess_error'], measure)}"
     lines = [
+        ("Verdict", advice.verdict),
+        ("Task", wording.question(metrics)),
         ("Source error", f"{held_out}; {guessing}"),
         *(("Weak point", each) for each in concerns(metrics)),
     ]
@@ -32,18 +37,19 @@ def of_run(metrics: dict[str, Any], folder: Path) -> str:
         lines.append(
             ("New rows", f"{new['rows']:,} are of no known class, and the report shows them. {others}")
         )
-    lines += [("Method", ", ".join(method))] * (not assessed)
-    lines += [("Note" if assessed else "Decision", decision) for decision in metrics["decisions"]]
+    lines += [("Columns", wording.moved_columns(metrics)), ("Method", ", ".join(method) * (not assessed))]
+    lines += [("Note" if assessed else "Decision", each) for each in wording.standing_decisions(metrics)]
     if oracle:
         name, form = ("rmse", "{:.4g}") if "rmse" in oracle else ("accuracy", "{:.1%}")
         text = f"target {name.replace('rmse', 'RMSE')} {form.format(oracle[name])}"
         if f"source_only_{name}" in oracle:
-            text += f", source-only {form.format(oracle[f'source_only_{name}'])}"
+            other = "your model" if assessed else "source-only"
+            text += f", {other} {form.format(oracle[f'source_only_{name}'])}"
         held = "held" if oracle["bound_holds"] else "did NOT hold"
         lines.append(("True score", f"{text}; the bound {held} (by target labels that training never saw)"))
-    lines += [("Next", next_step(metrics)), ("Written to", f"{folder} (open report.html)")]
+    lines += [("Written to", f"{names.run} (open report.html)")]
     title = "Assessed" if assessed else "Adapted" if metrics["adapted"] else "Source-only"
-    return f"\n{title} model\n{_table(lines)}"
+    return f"\n{'Improved' if improved else title} model\n{_table(lines)}\n{_next(advice)}"
 
 
 def of_certificate(certificate: "Certificate", tolerance: float | None, *, held: bool) -> str:
@@ -55,28 +61,34 @@ def of_certificate(certificate: "Certificate", tolerance: float | None, *, held:
         reach = "not even at λ = 0" if largest is None else f"it holds up to λ = {largest:.3f}"
         verdict = f"{'holds' if held else 'does NOT hold'}; {reach}"
         if certificate.value <= tolerance and not held:
-            verdict = (
-                "does NOT count as held, because of the alarm. Label some rows with `torchrda ask`, or add "
-                "--ignore-alarms."
-            )
+            few = [each["code"] for each in bound["alarms"]] == ["too_few_rows"]
+            verdict = "is undecided on so few rows" if few else "does NOT count as held, because of the alarm"
+            verdict += ". Label some rows with `torchrda ask`, or add --ignore-alarms."
         lines.append(("Tolerance", f"{amount(tolerance, bound)} {verdict}"))
     return _table(lines)
 
 
 def of_alarms(alarms: list[dict[str, str]]) -> str:
-    return _table([("ALARM", each["text"]) for each in alarms])
+    return _table(_alarm_lines(alarms))
 
 
-def of_audit(audit: dict[str, Any], metrics: dict[str, Any]) -> str:
+def _alarm_lines(alarms: list[dict[str, str]]) -> Lines:
+    return [("TOO FEW ROWS" if each["code"] == "too_few_rows" else "ALARM", each["text"]) for each in alarms]
+
+
+def of_audit(audit: dict[str, Any], metrics: dict[str, Any], names: Names) -> str:
     """`metrics` are the run's, and the `audit` may be of a later batch."""
     bound, metrics = measure_of(metrics), metrics | {"audit": audit}
-    span = f"{amount(audit['low'], bound, 'down')} to {amount(audit['high'], bound, 'up')}"
+    span, advice = wording.span(audit, bound), advise(metrics, names)
+    guessing = f"{wording.guess(audit, bound)} gives {amount(audit['guess_error'], bound)}"
     confidence = f"each limit with {100 * (1 - audit['delta']):g}% confidence, and no assumption"
     measured = f"{amount(audit['error'], bound)} on {audit['rows']:,} of the {audit['population']:,} rows"
     blank = f", of which {audit['blank']:,} are blank and count against the model" * bool(audit["blank"])
     lines = [
+        ("Verdict", advice.verdict),
         ("Error", f"{bound['loss']} from {span} ({confidence})"),
-        ("Measured", f"{measured}{blank}; always guessing gives {amount(audit['guess_error'], bound)}"),
+        ("Measured", f"{measured}{blank}; {guessing}"),
+        ("Gain", wording.gain(audit, metrics)),
     ]
     classes = sorted(audit["classes"], key=lambda each: each["recall"]["high"])
     for each in classes[:_MOST_CLASSES]:
@@ -84,11 +96,20 @@ def of_audit(audit: dict[str, Any], metrics: dict[str, Any]) -> str:
         lines.append(("Class", f"{each['label']}: {shares}"))
     if classes[_MOST_CLASSES:]:
         lines.append(("", f"The other {len(classes) - _MOST_CLASSES:,} classes are in metrics.json."))
+    for each in audit["groups"]:
+        error = f"error {amount(each['error'], bound)} ({wording.span(each, bound)}) on {each['rows']:,} rows"
+        verdict = f"; {each['verdict']}" if each["verdict"] else ""
+        lines.append(("Group", f"{each['group'] or '(blank)'}: {error}{verdict}"))
     lines += [("Weak point", each) for each in concerns(metrics)]
-    if audit["verdict"]:
-        verdict = "is undecided" if audit["verdict"] == "undecided" else audit["verdict"]
-        lines.append(("Tolerance", f"{amount(audit['tolerance'], bound)} {verdict}"))
-    return f"Audit of {audit['batch']}\n{_table([*lines, ('Next', next_step(metrics))])}"
+    for gate in audit["gates"]:
+        verdict = f"{wording.gate_name(gate, bound)} {wording.VERDICTS[gate['verdict']]}"
+        lines.append(("Gate", f"{verdict}: {wording.gate_figures(gate, bound)}"))
+    return f"Audit of {audit['batch']}\n{_table(lines)}\n{_next(advice)}"
+
+
+def _next(advice: Advice) -> str:
+    """A command is never wrapped, so that it can be copied."""
+    return "\n".join([_table([("Next", advice.step)]), *(f"    {each}" for each in advice.commands)])
 
 
 def _share(share: dict[str, Any]) -> str:
@@ -98,9 +119,9 @@ def _share(share: dict[str, Any]) -> str:
 def _bound_lines(bound: dict[str, Any]) -> Lines:
     settings = f"with {100 * (1 - bound['delta']):g}% confidence, assuming λ = {bound['lam']:g} as follows"
     limit = f"{bound['loss']} at most {amount(bound['value'], bound, 'up')} ({settings})"
-    limit = "not to be trusted under an alarm: " * bool(bound["alarms"]) + limit
+    limit = "not to be trusted here: " * bool(bound["alarms"]) + limit
     return [
-        *(("ALARM", each["text"]) for each in bound["alarms"]),
+        *_alarm_lines(bound["alarms"]),
         ("Target error", f"about {amount(bound['estimate'], bound)} (an estimate, with no guarantee)"),
         ("Bound", limit + ("; vacuous, so it says nothing" if bound["vacuous"] else "")),
         ("Assumption", f"{bound['assumption']} A region is a group of rows with similar predictions."),
@@ -108,5 +129,7 @@ def _bound_lines(bound: dict[str, Any]) -> Lines:
 
 
 def _table(lines: Lines) -> str:
-    wrap = {"width": 100, "subsequent_indent": " " * 16, "break_long_words": False, "break_on_hyphens": False}
-    return "\n".join(textwrap.fill(text, initial_indent=f"  {name:<14}", **wrap) for name, text in lines)  # type: ignore[arg-type]
+    wrap: Any = {"subsequent_indent": " " * 16, "break_long_words": False, "break_on_hyphens": False}
+    return "\n".join(
+        textwrap.fill(text, 100, initial_indent=f"  {name:<14}", **wrap) for name, text in lines if text
+    )

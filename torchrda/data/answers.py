@@ -1,5 +1,6 @@
 """Reading a filled sheet, whatever a person and a spreadsheet have done to it."""
 
+import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from torchrda._privacy import RowWarning
 from torchrda.data.columns import listed
 from torchrda.data.domain import Domain
 from torchrda.data.files import read_sheet
-from torchrda.data.labels import fold, label_key
+from torchrda.data.labels import fold, label_indices, label_key
 from torchrda.data.options import ReadOptions
 from torchrda.data.reading import table_kind
 from torchrda.data.schema import check_unit, strings
@@ -41,11 +43,20 @@ class Answers(NamedTuple):
     Attributes:
         labels: By the `id_key` of each id. A blank one is None.
         batch: The code of the rows that it was drawn from, unless that column was deleted.
+        keys, table: The `id_key` of each of its rows, and all its cells.
     """
 
     labels: dict[str, Any]
     batch: str | None
     name: str
+    keys: list[str]
+    table: "_Table"
+
+    def column(self, header: str) -> dict[str, str] | None:
+        """The cells of another column, by the `id_key` of each id. None if there is no such column."""
+        if fold(header) not in self.table.columns:
+            return None
+        return dict(zip(self.keys, self.table.texts(fold(header)), strict=True))
 
     def filled(self) -> dict[str, Any]:
         """The labels that are not blank. A sheet without any is refused."""
@@ -72,21 +83,25 @@ class _Table(NamedTuple):
 def read_answers(sheet: Any, question: Question, ids: Iterable[str], options: ReadOptions) -> Answers:
     """Read a file or a DataFrame. Only the columns of ids and labels are needed, in any order of the rows.
 
-    One of the `ids` or classes that a spreadsheet has spoilt is restored, or refused if it cannot be told.
+    In a file that is no sheet, the `options` may give those columns other names. One of the `ids` or
+    classes that a spreadsheet has spoilt is restored, or refused if it cannot be told.
     """
     table = _read_table(sheet, options)
+    for own, other in (ID, options.id), (LABEL, options.label):
+        if other is not None and (key := fold(str(other))) in table.columns:
+            table.columns[own] = table.columns[key]
     name, known = table.name, Names(ids)
     if absent := [each for each in (ID, LABEL) if each not in table.columns]:
-        raise ValueError(f"{name} has no column {absent[0]!r}. Give the sheet that `ask` wrote, filled in.")
-    batches = sorted({without_seal(fold(each)) for each in table.texts(BATCH)} - {""})
-    if batches[1:]:
-        raise ValueError(f"{name} mixes rows of the batches {listed(batches)}. Give each a sheet of its own.")
+        remedy = f"Give the sheet that `ask` wrote, filled in, or name its column with `{absent[0]}`."
+        raise ValueError(f"{name} has no column {absent[0]!r}. {remedy}")
+    batch = _batch(table)
     values = (
         _numbers(table, question.unit, options) if question.classes is None else _classes(table, question)
     )
     labels: dict[str, Any] = {}
+    keys = []
     for given, spare, value in zip(table.texts(ID), table.texts(SPARE_ID), values, strict=True):
-        key = id_key(_id(given, spare.removeprefix(SPARE_MARK), known, name))
+        keys.append(key := id_key(_id(given, spare.removeprefix(SPARE_MARK), known, name)))
         if not key and value is not None:
             raise ValueError(f"In {name}, a row has the label {value!r} but no id. Restore its id.")
         if None not in (value, labels.get(key)) and label_key(value) != label_key(labels[key]):
@@ -97,7 +112,21 @@ def read_answers(sheet: Any, question: Question, ids: Iterable[str], options: Re
             )
         if key and labels.get(key) is None:
             labels[key] = value
-    return Answers(labels, batches[0] if batches else None, name)
+    return Answers(labels, batch, name, keys, table)
+
+
+def batch_of(sheet: Any, options: ReadOptions) -> str | None:
+    """The code of the rows that a sheet was drawn from, if it says."""
+    return _batch(_read_table(sheet, options))
+
+
+def _batch(table: _Table) -> str | None:
+    cells = table.texts(BATCH) if BATCH in table.columns else []
+    if (codes := sorted({without_seal(fold(each)) for each in cells} - {""}))[1:]:
+        raise ValueError(
+            f"{table.name} mixes rows of the batches {listed(codes)}. Give each a sheet of its own."
+        )
+    return codes[0] if codes else None
 
 
 def is_sheet(path: Any, options: ReadOptions, label: Any) -> bool:
@@ -113,8 +142,24 @@ def is_sheet(path: Any, options: ReadOptions, label: Any) -> bool:
     return BATCH in names or (bare and names >= {ID, LABEL})
 
 
-def labelled_rows(answers: Answers, target: Domain, batch: str) -> tuple[Domain, list[int]]:
-    """The rows of the `target` that a sheet gives a label, and their places. `batch` is the target's code."""
+def learnable_rows(sheet: Answers, target: Domain, batch: str, classes: Any) -> tuple[Domain, list[int]]:
+    """The rows that a `sheet` gives one of the `classes`, and their places. `batch` is the target's code."""
+    rows, places = _labelled_rows(sheet, target.unlabelled(), batch)
+    if blank := len(sheet.labels) - len(rows):
+        warnings.warn(f"{blank} rows of {sheet.name} have no label and were left out.", stacklevel=1)
+    if classes is not None:
+        known = label_indices(rows.labels, classes) >= 0
+        if not known.all():
+            new = listed(sorted(set(np.asarray(rows.labels)[~known].tolist())))
+            if not known.any():
+                raise ValueError(f"{sheet.name} has only classes that the model lacks: {new}. Correct them.")
+            cause = f"{(~known).sum():,} rows of {sheet.name} were left out, as the model has no such class"
+            warnings.warn(RowWarning(f"{cause}: {new}.", f"{cause}."), stacklevel=1)
+        return rows.take(known), np.array(places)[known].tolist()
+    return rows, places
+
+
+def _labelled_rows(answers: Answers, target: Domain, batch: str) -> tuple[Domain, list[int]]:
     if answers.batch not in (None, batch):
         raise ValueError(
             f"{answers.name} was drawn from other rows than those of {target.name}, or they have changed "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from copy import copy
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -14,6 +15,7 @@ from torchrda.encoders.base import Encoder
 from torchrda.encoders.origin import centred
 from torchrda.encoders.tensor_forms import from_named
 from torchrda.functional import check_choice
+from torchrda.methods.correction import Correction, Scored
 from torchrda.methods.flexible import Flexible
 from torchrda.methods.released import ReleasedMixture
 from torchrda.shift.alignment import Alignment
@@ -50,6 +52,7 @@ class Predictor(FullPrecision):
         alignment: A map from the target's features to the source's, or None.
         body: What lies between the features and the linear head, such as principal components.
         flexible: Trees or a user's own model, whose scores the head reads beside the body's output; or None.
+        correction: What a few target labels taught it after training, or None. It follows the head.
         classes: The labels as the user wrote them, in the order of the logits. None for regression.
         unknown: The label for rows of no known class, or None. If there is one, its logit comes last.
         frozen: Whether the encoder stays as it is.
@@ -79,6 +82,7 @@ class Predictor(FullPrecision):
         self.body: Any = body
         self.flexible: Flexible | None = None
         self.head: Any = head
+        self.correction: Correction | None = None
         self.outcome: Outcome | None = None
 
     @property
@@ -127,7 +131,8 @@ class Predictor(FullPrecision):
         """The scores of the encoder's `features`, dense or sparse."""
         exact = self.frozen or self.tuned
         with torch.autocast(features.device.type, enabled=False) if exact else nullcontext():
-            scores = self.head(self.embed(self._aligned(features, domain), domain, given))
+            scores = self.head(rows := self.embed(self._aligned(features, domain), domain, given))
+            scores = scores if self.correction is None else self.correction(scores, rows)
             if self.unknown is None:
                 return scores
             # The last logit is the largest just where the row is more likely new than not.
@@ -151,9 +156,24 @@ class Predictor(FullPrecision):
         """
         return self._placed(self._over(self.scores, self.encoder.encode(inputs), domain, given))
 
-    def _screened(self, inputs: Any, domain: str) -> tuple[Tensor, Tensor | None, Tensor | None]:
-        """What `predict` gives and, if the model can tell, what `ScreenedSpace.screen` gives."""
+    def _corrected(self, correction: Correction | None) -> Self:
+        """The same model with another `correction`. They share all other parts."""
+        other = copy(self)
+        other._modules = {name: x for name, x in self._modules.items() if name != "correction"}
+        other.correction = correction and correction.to(device_of(self))
+        return other
+
+    def _scored(self, inputs: Any) -> Scored:
+        """What a `correction` reads, for target rows."""
         features = self.encoder.encode(inputs)
+        rows = self._over(lambda *x: self.embed(self._aligned(*x), x[1]), features, "target")
+        with evaluating(self), torch.no_grad():
+            scores = self.head(rows.to(self.head.bias)).float().cpu()
+        own = rows.shape[1] - (0 if self.flexible is None else scores[0].numel())
+        return Scored(scores, [*rows.tensor_split([own], 1)])
+
+    def _screened(self, features: Any, domain: str) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        """For encoded rows, the scores and, if the model can tell, what `ScreenedSpace.screen` gives."""
         scores = self._placed(self._over(self.scores, features, domain))
         if not hasattr(self.body, "screen"):
             return scores, None, None
@@ -170,6 +190,8 @@ class Predictor(FullPrecision):
             self.flexible = self.flexible or Flexible().to(device_of(self))
         elif any(name.startswith(f"{prefix}body.") for name in state_dict):
             self.flexible = None
+        if f"{prefix}correction.scale" in state_dict:
+            self.correction = Correction().to(device_of(self))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _apply(self, fn: Any, recurse: bool = True) -> Self:

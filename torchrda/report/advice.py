@@ -1,113 +1,138 @@
-"""What a run's figures mean for a decision, in sentences. The page and the summary both say this."""
+"""The verdict on a run, and what to do next. One function decides both, so that they always agree."""
 
 import math
-from collections.abc import Mapping
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
-from typing import Any
+import shlex
+from typing import Literal, NamedTuple
 
-_POOR_RECALL = 0.5
-_NAMED = 3  # classes
+from torchrda.report.wording import Figures, amount, concerns, guess, is_assessed, measure_of, no_better, span
+
 _MANY_LABELS = 3000
-_HELD_OUT = "the held-out source rows"
-_ASK = "`torchrda ask` draws them, and `torchrda audit` then measures the error with no assumption."
+_MOST_ROWS = 10_000  # of an audit
 
 
-def amount(value: float, bound: Mapping[str, Any], side: str | None = None) -> str:
-    """A loss in the unit of this `bound`. A limit is rounded "up" or "down", so that it stays true."""
-    exact, rounding = Decimal(f"{value:.12g}"), {"up": ROUND_CEILING, "down": ROUND_FLOOR}.get(side or "")
-    if bound["loss"] == "error rate":
-        return f"{exact.quantize(Decimal('0.001'), rounding):.1%}"
-    return f"{float(Context(3, rounding).plus(exact)):,g}"
+class Names(NamedTuple):
+    """The words of the next commands. `batch` is None for the run's own target, and `gates` are flags."""
+
+    run: str = "RUN"
+    sheet: str = "SHEET"
+    batch: str | None = None
+    gates: tuple[str, ...] = ()
+    new_sheet: str = "sheet.csv"
+    new_run: str = "NEW_RUN"
+
+    def labelling(self, rows: int | None = None) -> list[str]:
+        more = ["--rows", str(rows)] if rows else []
+        ask = _command("ask", self.run, *filter(None, [self.batch]), *more, "--out", self.new_sheet)
+        return [ask, _command("audit", self.run, self.new_sheet, *self.gates)]
 
 
-def measure_of(metrics: Mapping[str, Any]) -> Mapping[str, Any]:
-    """What has the `loss`, `delta` and `groups` of a run's figures. Without a target there is no bound."""
-    return metrics["bound"] or metrics["held_out"]
+class Advice(NamedTuple):
+    """The `verdict` and its `reason`; the next `step` and its `commands`. Only labels can make it good."""
+
+    tone: Literal["good", "plain", "bad"]
+    verdict: str
+    reason: str
+    step: str
+    commands: list[str]
 
 
-def is_poor(recall: Mapping[str, Any]) -> bool:
-    """Whether the model misses most rows of a class."""
-    return recall["value"] is not None and recall["value"] < _POOR_RECALL
+def advise(metrics: Figures, names: Names) -> Advice:
+    if audit := metrics.get("audit"):
+        return _after_audit(audit, metrics, names)
+    return _without_labels(metrics, names) if metrics["bound"] else _without_target(metrics, names)
 
 
-def concerns(metrics: Mapping[str, Any]) -> list[str]:
-    """What a low error can hide: by the audit, and where that is silent by the held-out source rows."""
-    audit, bound = metrics.get("audit"), measure_of(metrics)
-    if not (measured := audit or metrics.get("held_out")):
-        return []
-    where, found = "the audited rows" if audit else _HELD_OUT, []
-    error = audit["error"] if audit else metrics["source_error"]
-    if error >= measured["guess_error"] > 0 and not measured.get("blank"):  # blanks count only as its errors
-        guess = "the commonest class" if bound["loss"] == "error rate" else "the median"
-        least = amount(measured["guess_error"], bound)
-        found.append(
-            f"On {where} the model is no better than always guessing {guess}, whose error is {least}."
-        )
-    # The model is meant to overlook a class that the target lacks.
-    absent = metrics.get("missing_classes", ())
-    held_out = [x for x in metrics.get("held_out", {}).get("classes", ()) if x["label"] not in absent]
-    found += _missed(audit["classes"] if audit else held_out, where)
-    if audit:  # it may have met too few rows of a rare class to say anything
-        recalls = {each["label"]: each["recall"] for each in audit["classes"]}
-        known = [x for x, recall in recalls.items() if is_poor(recall) or recall["low"] >= _POOR_RECALL]
-        found += _missed([each for each in held_out if each["label"] not in known], _HELD_OUT)
-    return found
-
-
-def _missed(classes: Any, where: str) -> list[str]:
-    """Among many classes with a row or two each, some are missed by chance. So the clearest come first."""
-    poor = sorted((x for x in classes if is_poor(x["recall"])), key=lambda each: each["recall"]["high"])
-    named = ("{value:.0%} of {0!r} (n = {rows:,})".format(x["label"], **x["recall"]) for x in poor[:_NAMED])
-    more = f", and under half of {len(poor) - _NAMED} more" if poor[_NAMED:] else ""
-    return [f"On {where} the model finds only {', '.join(named)}{more}."] if poor else []
-
-
-def next_step(metrics: Mapping[str, Any]) -> str:
-    """What to do now. Commands stand in backticks."""
-    audit, bound = metrics.get("audit"), measure_of(metrics)
-    if audit is None and metrics["bound"] is None:
-        step = "`torchrda adapt` makes a model for it, and needs no source rows."
-        if not metrics["can_adapt"]:
-            step = (
-                "fit again with it as the target and `source_only` off. This kind of model cannot adapt "
-                "without the source's rows, so keep them."
-            )
-        return (
-            f"When the first batch comes, {step} To use this model as it is, `torchrda predict` labels a "
-            "batch, and `torchrda certify` bounds the error on it."
-        )
-    if audit is None:
-        if bound.get("alarms") or bound["vacuous"]:
-            return f"Label 60 target rows before you rely on this model. {_ASK}"
-        if bound["value"] >= metrics.get("held_out", {}).get("guess_error", math.inf):
-            return f"The bound cannot show that the model beats guessing, so label 60 target rows. {_ASK}"
-        return (
-            f"If an error of up to {amount(bound['value'], bound, 'up')} is acceptable and the assumption is "
-            f"plausible, use the model. To be sure, or for a tighter figure, label 60 target rows. {_ASK}"
-        )
-    if audit["verdict"] == "holds":
-        caveat = ", if its weak points are acceptable" * bool(concerns(metrics))
-        return f"Use the model on these rows{caveat}. Audit again when the data change."
-    if audit["verdict"] == "fails" and metrics.get("method", {}).get("name") == "assessed":
-        return (
-            "Do not use the model as it is. Retrain it, with these labels too, and assess it on other rows."
-        )
-    if audit["verdict"] == "fails":
-        source = " That needs the source's rows." * ("history" in metrics)
-        return (
-            "Do not use the model as it is. Train on the labels that you now have, by giving the sheet to "
-            f"`torchrda fit` as the labelled target.{source} Then audit the new model on fresh rows."
-        )
-    if audit["blank"]:
-        return f"Fill in the {audit['blank']:,} rows that are blank or missing, and audit the sheet again."
-    if audit["verdict"] == "undecided" and audit["more_labels"] > _MANY_LABELS:
-        return (
-            "The measured error is so near the tolerance that thousands more labels may not decide. Ask for "
-            "more rows to see whether it stays there, or improve the model."
-        )
-    if audit["verdict"] == "undecided":
-        return f"Ask for about {audit['more_labels']:,} more rows of the same batch, and audit them too."
-    return (
-        f"If an error of up to {amount(audit['high'], bound, 'up')} is acceptable, use the model. For a "
-        "verdict, give `torchrda audit` a tolerance. For a narrower range, ask for more rows."
+def _without_target(metrics: Figures, names: Names) -> Advice:
+    source = metrics["held_out"]
+    reason = f"On held-out source rows the error is {amount(metrics['source_error'], source)}."
+    step, command = "adapt the model to it. That needs no source rows.", _command("adapt", names.run, "BATCH")
+    if not metrics["can_adapt"]:
+        step = "fit again with it. This kind of model cannot adapt without the source's rows, so keep them."
+        settings = "--model.source_only", "false", "--data.target", "BATCH"
+        command = _command("fit", "--config", f"{names.run}/config.yaml", *settings)
+    step = (
+        f"When the first batch comes, {step} To use this model as it is, `torchrda predict` labels a batch, "
+        "and `torchrda certify` bounds the error on it."
     )
+    return Advice("plain", "There is no target yet", reason + _beside(source, source), step, [command])
+
+
+def _without_labels(metrics: Figures, names: Names) -> Advice:
+    bound, source = metrics["bound"], metrics.get("held_out")
+    label = "Have 60 random target rows labelled. The first command writes a sheet, and the second audits it."
+    limit, beside = amount(bound["value"], bound, "up"), _beside(source, bound, " on the source")
+    if improved := metrics.get("improved"):
+        reason = f"It has learned from {improved['labels']:,} labelled rows. Only other rows can test it."
+        return Advice("plain", "Audit the improved model before you use it", reason, label, names.labelling())
+    if codes := {each["code"] for each in bound.get("alarms", ())}:
+        if codes == {"too_few_rows"}:
+            verdict, reason = "Too few rows to judge this model", "They show a sign that may be mere chance."
+            return Advice("plain", verdict, reason, label, names.labelling())
+        reason = "An alarm suggests that the error may be higher than the source's rows can show."
+        return Advice(
+            "bad", "Do not rely on this model until it is audited", reason, label, names.labelling()
+        )
+    reason = f"The error is at most {limit}, if the assumption below holds.{beside}"
+    if bound["vacuous"] or bound["value"] >= (source or {}).get("guess_error", math.inf):
+        reason = "No useful limit can be put on its error without them." if bound["vacuous"] else reason
+        verdict = "Only labels can show whether this model is good enough"
+        return Advice("bad" if bound["vacuous"] else "plain", verdict, reason, label, names.labelling())
+    step = f"Use the model if you accept that error and the assumption. To be sure, go on as follows. {label}"
+    return Advice("plain", "The model is usable, if an assumption holds", reason, step, names.labelling())
+
+
+def _after_audit(audit: Figures, metrics: Figures, names: Names) -> Advice:
+    bound, verdict, gates = measure_of(metrics), audit["verdict"], audit.get("gates", ())
+    reason = f"The audit finds an error of {span(audit, bound)}.{_beside(audit, bound)}"
+    by_class = [each for each in gates if each["measure"] != "error"]  # these can justify a high error
+    if verdict == "fails" or (no_better(audit["error"], audit) and not by_class):
+        cause = "it fails the audit" if verdict == "fails" else "it does no better than guessing"
+        step = "Improve it with the labels that you now have, which needs no source rows."
+        for gate in [each for each in by_class if each["verdict"] == "fails"][:1]:
+            way, least = ("lower", 0.2) if gate["measure"] == "recall" else ("higher", 0.8)
+            flag = shlex.join(["--threshold", f"{gate['label']}={least}"])
+            step += f" A {way} threshold raises the {gate['measure']}, so consider a flag such as `{flag}`."
+        command = _command(
+            "improve", names.run, names.sheet, *filter(None, [names.batch]), "--out", names.new_run
+        )
+        return Advice("bad", f"Do not use this model: {cause}", reason, step, [command])
+    export = [] if is_assessed(metrics) else [_command("export", names.run, "--out", "model.onnx")]
+    beats, weak = audit["high"] < audit["guess_error"], concerns(metrics)
+    if verdict == "holds":
+        step = f"Use the model on these rows{', if you accept its weak points' * bool(weak)}."
+        title = "The model passes the audit, but has weak points" if weak else "The model passes the audit"
+        tone: Literal["good", "plain"] = "good" if (beats or by_class) and not weak else "plain"
+        return Advice(tone, title, reason, f"{step} Audit again when the data change.", export)
+    if audit["blank"]:
+        step = f"Fill in the {audit['blank']:,} rows that are blank or missing, and audit the sheet again."
+        command = _command("audit", names.run, names.sheet, *names.gates)
+        return Advice("plain", "The audit is not finished", reason, step, [command])
+    if verdict is None and beats:
+        step = "Use the model if that error is acceptable. For a verdict, audit again with `--tolerance`."
+        return Advice("plain", "The model beats guessing", reason, step, export)
+    left = min(audit["population"], _MOST_ROWS) - audit["rows"]
+    if not left:
+        step = "No row of this batch is left to audit. Audit a new batch."
+        return Advice(
+            "plain", "These rows cannot decide", reason, step, [_command("ask", names.run, "BATCH")]
+        )
+    if verdict is None:
+        title, step = "The audit cannot yet show that the model beats guessing", "Have more rows labelled."
+        return Advice("plain", title, reason, step, names.labelling(min(audit["rows"], left)))
+    step = f"Have about {(more := audit['more_labels']):,} more rows labelled, and audit them too."
+    if more > _MANY_LABELS:
+        more = audit["rows"]
+        step = (
+            "A figure is so near its gate that thousands more labels may not decide. See if it stays there."
+        )
+    return Advice("plain", "More labels are needed to decide", reason, step, names.labelling(min(more, left)))
+
+
+def _beside(figures: Figures | None, bound: Figures, where: str = "") -> str:
+    if not figures:
+        return ""
+    return f" That of {guess(figures, bound)} is {amount(figures['guess_error'], bound)}{where}."
+
+
+def _command(*words: str) -> str:
+    return shlex.join(["torchrda", *words])

@@ -6,6 +6,8 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from torchrda.report.advice import Names
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReportData:
@@ -15,7 +17,8 @@ class ReportData:
         metrics: As in `metrics.json`. `bound` is `Certificate.to_dict()`, and `source_error` the held-out
             loss. `oracle`, if there, maps names to figures from target labels, where `source_only_NAME` is
             the figure that stands beside `NAME`. A run adds `held_out`, `audit`, `batch_audits`,
-            `missing_classes`, `new_rows` and `history`. If it has no target yet, its `bound` is None.
+            `missing_classes`, `new_rows`, `columns`, `predicts`, `rule`, `improved` and `history`. If it has
+            no target yet, its `bound` is None.
         source_name, target_name: What to call the domains.
         classes: The names of the classes, by index.
         adapted: False for a model that was trained on the source alone.
@@ -29,6 +32,7 @@ class ReportData:
         excerpts: The text of each target row, (M,). A few are shown, shortened.
         source_features, target_features: Any rows in the model's space, dense or sparse, for the map.
         curves: For each logged name, its steps and its values.
+        names: What the next commands call the run and its files.
     """
 
     metrics: Mapping[str, Any]
@@ -47,3 +51,4 @@ class ReportData:
     source_features: Any = None
     target_features: Any = None
     curves: Mapping[str, tuple[Sequence[float], Sequence[float]]] = field(default_factory=dict)
+    names: Names = field(default_factory=Names)

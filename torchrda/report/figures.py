@@ -27,9 +27,9 @@ def bound_line(bound: Mapping[str, Any], *, percent: bool) -> str:
     """The bound over λ, with the assumed λ and the estimate marked."""
     axes, top = _axes(4.6, 3.1), bound["max_loss"]
     axes.fill_between(bound["line"]["lam"], bound["line"]["value"], color=BOUND, alpha=0.08, linewidth=0)
-    axes.plot(bound["line"]["lam"], bound["line"]["value"], color=BOUND, linewidth=2, label="upper limit")
+    axes.plot(bound["line"]["lam"], bound["line"]["value"], color=BOUND, linewidth=2, label="error at most")
     axes.plot(bound["lam"], bound["value"], "o", color=BOUND, clip_on=False, label="as assumed here")
-    axes.axhline(bound["estimate"], color=MUTED, linestyle="--", linewidth=1, label="best guess")
+    axes.axhline(bound["estimate"], color=MUTED, linestyle="--", linewidth=1, label="estimated error")
     axes.set(xlim=(0, 1), ylim=(0, 1.02 * top))
     axes.set_xlabel("λ, the share of rows that may behave in any way", color=MUTED)
     axes.xaxis.set_major_formatter("{x:.0%}")
@@ -45,14 +45,14 @@ def batch_lines(history: Sequence[Mapping[str, Any]], max_loss: float, *, percen
     axes, places = _axes(7.4, 2.9), np.arange(1, len(history) + 1)
     bounds, guesses = (np.array([each[name] for each in history]) for name in ("bound", "estimate"))
     style: dict[str, Any] = {"marker": "o", "markersize": 5, "clip_on": False}
-    axes.plot(places, bounds, color=BOUND, linewidth=2, label="bound", **style)
-    axes.plot(places, guesses, color=MUTED, linestyle="--", linewidth=1, label="best guess", **style)
+    axes.plot(places, bounds, color=BOUND, linewidth=2, label="error at most", **style)
+    axes.plot(places, guesses, color=MUTED, linestyle="--", linewidth=1, label="estimated error", **style)
     if (alarmed := np.array([bool(each["alarms"]) for each in history])).any():
         style |= {"marker": "X", "markersize": 10, "linestyle": ""}
         axes.plot(places[alarmed], bounds[alarmed], color=ALARM, label="under an alarm", **style)
     audits = [(i + 1, x["audit"]["low"], x["audit"]["high"]) for i, x in enumerate(history) if x["audit"]]
     if audits:
-        axes.vlines(*np.array(audits).T, color=TARGET, linewidth=7, alpha=0.5, label="range of an audit")
+        axes.vlines(*np.array(audits).T, color=TARGET, linewidth=7, alpha=0.5, label="audited error")
     axes.set(xlim=(0.7, len(history) + 0.3), ylim=(0, 1.02 * max_loss))
     axes.set_xlabel("batch", color=MUTED)
     axes.xaxis.set_major_locator(MaxNLocator(12, integer=True))

@@ -6,11 +6,12 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from torchrda.report import advice, figures
+from torchrda.report import figures, wording
+from torchrda.report.advice import advise
 from torchrda.report.data import ReportData
 from torchrda.report.doubtful import doubtful_rows
 
-_MOST_CURVES = 9
+_MOST_CURVES, _COLUMNS = 9, 8
 _SUMMED = "source_rows", "target_rows", "source_mass", "target_mass"
 _TOLERANCES = 0.1, 0.2, 0.3, 0.5, 0.75  # as shares of the largest loss
 
@@ -29,7 +30,7 @@ def render_page(data: ReportData, kept: Mapping[str, str]) -> str:
     metrics = data.metrics
     if "bound" not in metrics:
         raise ValueError("metrics has no 'bound'; put the result of Certificate.to_dict() there.")
-    bound, measure = metrics["bound"], advice.measure_of(metrics)
+    bound, measure = metrics["bound"], wording.measure_of(metrics)
     classification = measure["loss"] == "error rate"
     reason, rows = doubtful_rows(data, classification=classification)
     mapped = all(x is not None and x.shape[0] for x in (data.source_features, data.target_features))
@@ -40,15 +41,18 @@ def render_page(data: ReportData, kept: Mapping[str, str]) -> str:
         history = [*history[:-1], history[-1] | {"audit": metrics.get("audit")}]
     return fill(
         "report.html",
-        lambda value, side=None: advice.amount(value, measure, side),
-        tone=_tone(metrics),
-        next_step=advice.next_step(metrics),
-        concerns=advice.concerns(metrics),
+        lambda value, side=None: wording.amount(value, measure, side),
+        advice=advise(metrics, data.names),
+        say=wording,
+        metrics=metrics,
+        unit=measure,
+        improved="improved" in metrics,
+        columns=_shown_columns(metrics.get("columns") or []),
         alarms=bound and bound.get("alarms"),
         audit=metrics.get("audit"),
         batches=list(metrics.get("batch_audits", {}).values()),
         held_out=metrics.get("held_out"),
-        assessed=metrics.get("method", {}).get("name") == "assessed",
+        assessed=wording.is_assessed(metrics),
         new=metrics.get("new_rows"),
         embed=figures.embed,
         kept=kept,
@@ -83,19 +87,14 @@ def fill(template: str, amount: Any = None, **values: Any) -> str:
     layout: dict[str, Any] = {"trim_blocks": True, "lstrip_blocks": True, "undefined": StrictUndefined}
     environment = Environment(loader=PackageLoader(__package__, "templates"), autoescape=True, **layout)
     environment.filters.update(amount=amount, share=lambda value: f"{100 * value:.4g}%", count="{:,}".format)
-    environment.tests["poor"] = advice.is_poor
+    environment.tests["poor"] = wording.is_poor
     page = environment.get_template(template).render(**values)
     return page.encode(errors="replace").decode()  # a file name may hold bytes that are no text
 
 
-def _tone(metrics: Mapping[str, Any]) -> str:
-    """Only labels can show that a model is good."""
-    if not (audit := metrics.get("audit")):
-        bound = metrics["bound"]
-        return "bad" if bound and (bound.get("alarms") or bound["vacuous"]) else "plain"
-    if audit["verdict"] == "holds" and audit["high"] < audit["guess_error"] and not advice.concerns(metrics):
-        return "good"
-    return "bad" if audit["verdict"] == "fails" else "plain"
+def _shown_columns(columns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The most shifted, and further ones whose share of gaps has changed."""
+    return [*columns[:_COLUMNS], *[x for x in columns[_COLUMNS:] if wording.gaps_changed(x)][:_COLUMNS]]
 
 
 def _tolerances(bound: Mapping[str, Any]) -> list[tuple[float, float | None]]:

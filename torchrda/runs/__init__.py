@@ -7,11 +7,11 @@ from torchrda.runs.run import Run, load
 
 if TYPE_CHECKING:
     from torchrda.runs.assessing import assess
-    from torchrda.runs.auditing import AuditResult
+    from torchrda.runs.audit_result import AuditResult
     from torchrda.runs.fitting import fit
 
 __all__ = ["AuditResult", "Run", "assess", "fit", "load"]
-_LAZY = {"AuditResult": "auditing", "assess": "assessing", "fit": "fitting"}
+_LAZY = {"AuditResult": "audit_result", "assess": "assessing", "fit": "fitting"}
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,7 @@ from torchrda.methods.base import Domains
 from torchrda.methods.settings import complete, make_predictor, method_of
 from torchrda.methods.summary import can_stand_in
 from torchrda.runs import folder as folders
+from torchrda.runs.deriving import new_folder
 from torchrda.runs.finishing import fit_facts
 from torchrda.runs.history import audited_history
 from torchrda.runs.names import short_name, without_paths
@@ -37,17 +38,14 @@ def adapt(
     scorer, stand_in, seen = _parts(saved)
     _check_one_batch(scorer, new)
     path = folders.anchored(new)
-    folder = folders.choose_folder(out, Path(path or "adapted").stem, overwrite=overwrite, resume=False)
-    if folder.exists() and saved.folder.exists() and folder.samefile(saved.folder):
-        raise FileExistsError(f"{folder} is the run to adapt, which stays as it is. Give another `out`.")
-    for result in folders.RESULTS:
-        folders.check_output(folder / result, [Path(path)] if path else [])
-    with folders.claim(folder, overwrite=overwrite, resume=False):
+    with new_folder(saved, out, Path(path or "adapted").stem, [path], overwrite=overwrite) as folder:
         notes: list[str] = []
         with noting(notes, show=True):
             target = scorer.read(new, options, whole=True)
             if len(seen.labelled):
-                unused = "The first run's labelled target rows are not in its summary, so they are not used."
+                unused = (
+                    "The labelled target rows of an earlier run are not in its summary, and are not used."
+                )
                 warnings.warn(unused, stacklevel=1)
             if probabilities and scorer.classes is None:
                 warnings.warn("`probabilities` has no effect, because the task is regression.", stacklevel=1)
@@ -92,7 +90,7 @@ def _parts(saved: Saved) -> tuple[ModelScorer, StandIn, Seen]:
             f"{saved.folder} was written by an earlier release, which kept no summary of the source. Fit it "
             "once more from its config.yaml, and adapt the new run."
         )
-    return scorer, record.stand_in, record.seen
+    return replace(scorer.corrected(None), lesson=None), record.stand_in, record.seen
 
 
 def _check_one_batch(scorer: ModelScorer, new: Any) -> None:

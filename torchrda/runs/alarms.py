@@ -1,7 +1,8 @@
 """Reasons to distrust a run's bound on some rows.
 
-A sign must stand out from chance, and must concern enough rows to matter. The *room* is the share of rows
-that may go wrong beyond the estimate before the bound breaks.
+A sign counts if the rows that it concerns could break the bound. The *room* is the share of rows that may all
+be wrong, with the others as estimated, before that happens. An alarm also needs the sign to stand out from
+chance. In a small batch hardly any does, so there it is reported as too little evidence.
 """
 
 from collections.abc import Iterator
@@ -24,10 +25,11 @@ from torchrda.shift.evidence import BEYOND_CHANCE, excess_chi_square
 from torchrda.shift.novelty import STRAYS
 
 Alarms = Iterator[dict[str, str]]
+Sign = tuple[dict[str, str], bool]  # an alarm, and whether it stands out from chance
 
-_OUTSIDE = 0.25  # so many rows count in any case, lest a loose bound hide a broken input
-_MOVED, _DISAGREEMENT = 0.2, 0.5  # fewer never count
 _DRIFT = 0.25  # standard deviations
+_FEW_ROWS = 100  # among fewer, even a sign in a tenth of the rows may be chance
+_NAMED = 3  # columns
 _COST = 2.0  # a factor on the squared error
 _GROUPED, _STRAYED = 0.02, 0.1  # fewer new rows never count: in the fit's groups, and anywhere
 
@@ -39,25 +41,27 @@ def with_alarms(certificate: Certificate, record: Record, domain: Domain, output
     if scorer.unknown is None and (new := new_rows(scorer, outputs)) is not None:
         found.append(alarm("new_classes", share=float(new.double().mean())))
     elif scorer.unknown is not None and groups is not None and (others := groups < 0).any():
-        domain, outputs = domain.take(others.numpy()), outputs.take(others)  # the fit has shown its groups
-    kept, watch, block = some_rows(domain), record.watch, certificate._block("target")
-    sample, outputs = domain.take(kept), scorer.known(outputs)
-    room = max(certificate.value - certificate.estimate, 0) / certificate.max_loss
+        domain = domain.take(others.numpy())  # the fit has shown its groups
+    sample, watch, block = domain.take(some_rows(domain)), record.watch, certificate._block("target")
+    spare = max(certificate.max_loss - certificate.estimate, 1e-12)
+    room = max(certificate.value - certificate.estimate, 0) / spare
+    signs: list[Sign] = []
     if watch and model:
-        rows = watch.rows_of(model, sample)
-        found += [*watch.standing, *_input_alarms(watch, rows, sample, min(room, _OUTSIDE), block)]
-        noise = (block / watch.profile.rows[0] + block / len(rows)) ** 0.5
-        moved = watch.profile.drift(rows) > max(_DRIFT, -special.ndtri(LEVEL / 2 / rows.shape[1]) * noise)
+        found += watch.standing
+        # Most rows count in any case, lest a loose bound hide a broken input.
+        signs += _input_signs(watch, rows := watch.rows_of(model, sample), sample, min(room, MOST), block)
+        noise, drift = (block / watch.profile.rows[0] + block / len(rows)) ** 0.5, watch.profile.drift(rows)
+        moved, surely = drift > _DRIFT, drift > -special.ndtri(LEVEL / 2 / rows.shape[1]) * noise
     else:  # the run knows nothing of the source but its outputs
         counts = (torch.from_numpy(x) / block for x in (certificate._source_rows, certificate._target_rows))
-        moved = bool(excess_chi_square(*counts) > BEYOND_CHANCE[0])
+        beyond = float(excess_chi_square(*counts))
+        moved, surely = beyond > 0, beyond > BEYOND_CHANCE[0]
     found += _weight_alarms(model) if model and record.from_summary else []
-    if scorer.classes:
-        found += _share_alarms(certificate, scorer.classes, room) if moved else []
-        if outputs.reference is not None:
-            share = float((outputs.reference[kept].argmax(1) != outputs.model[kept].argmax(1)).float().mean())
-            if excess(share, len(kept) / block) > _DISAGREEMENT:
-                found.append(alarm("candidates_disagree", share=share))
+    if scorer.classes and moved:
+        signs += [(each, surely) for each in _share_alarms(certificate, scorer, room)]
+    found += [each for each, sure in signs if sure]
+    if signs and not found and len(sample) / block < _FEW_ROWS:
+        found.append(alarm("too_few_rows", sign=signs[0][0]["text"]))
     return replace(certificate, _alarms=tuple(found))
 
 
@@ -80,34 +84,44 @@ def new_rows(scorer: Scorer, outputs: Outputs) -> Tensor | None:
     return grouped | strayed if next(shares) > _GROUPED or next(shares) > _STRAYED else None
 
 
-def _input_alarms(watch: Watch, rows: Tensor, sample: Domain, room: float, block: int) -> Alarms:
+def _input_signs(watch: Watch, rows: Tensor, sample: Domain, room: float, block: int) -> Iterator[Sign]:
     profile = watch.profile
     count, held, (outside, unrelated, shuffled) = len(rows) / block, profile.rows[1] / block, profile.usual
     far = profile.outside(rows)
-    if excess(share := float(far.float().mean()), count, outside, held) > room:
-        worst = int(profile.beyond(rows[far]).argmax(1).mode().values)
-        name: Any = watch.columns[worst] if watch.columns else worst
-        where = f", mostly in the column {(sample.headers or {}).get(name, name)!r}"
-        named = isinstance(name, str) or sample.kind == "features"
-        yield alarm("out_of_range", share=share, where=where * named)
+    if (share := float(far.float().mean())) - outside > room:
+        where = _columns_outside(watch, rows[far], sample)
+        yield alarm("out_of_range", share=share, where=where), bool(excess(share, count, outside, held))
     elif profile.rows[0] > rows.shape[1]:  # fewer rows cannot show how the columns fit together
         share = float(profile.unrelated(rows).float().mean())
-        if excess(share, count, unrelated, held) > max(MOST * (shuffled - unrelated), room / 2):
-            yield alarm("columns_do_not_fit", share=share)
+        if share - unrelated > max(MOST * (shuffled - unrelated), room / 2):
+            yield alarm("columns_do_not_fit", share=share), bool(excess(share, count, unrelated, held))
 
 
-def _share_alarms(certificate: Certificate, classes: list[Any], room: float) -> Alarms:
+def _columns_outside(watch: Watch, far: Tensor, sample: Domain) -> str:
+    """The columns in which those rows lie furthest out, each with its number of rows."""
+    counts = watch.profile.beyond(far).argmax(1).bincount().sort(descending=True, stable=True)
+    names: Any = [watch.columns[x] if watch.columns else x for x in counts.indices[:_NAMED].tolist()]
+    if not (isinstance(names[0], str) or sample.kind == "features"):
+        return ""
+    names = [(sample.headers or {}).get(x, x) if isinstance(x, str) else f"feature_{x}" for x in names]
+    shares = (counts.values / len(sample)).tolist()
+    named = (f"{x:.0%} in {name!r}" for name, x in zip(names, shares, strict=False) if x > shares[0] / 10)
+    return f" ({', '.join(named)})"
+
+
+def _share_alarms(certificate: Certificate, scorer: Scorer, room: float) -> Alarms:
     """The bound reads the class shares off the predictions, which fails if the rows have moved otherwise."""
-    if (counts := certificate._classes) is None:
+    if certificate._classes is None:
         return
-    sizes = counts.confusion.sum(1)
-    errors = (sizes - counts.confusion.diagonal()) / (sizes + 1)
-    worst, lam = int(errors[: len(classes)].argmax()), certificate.lam
-    if lam + (1 - lam) * errors[worst] > certificate.value - certificate.terms["class_shares"]:
-        yield alarm(
-            "weak_model", label=classes[worst], error=1 - counts.confusion[worst, worst] / sizes[worst]
-        )
-    before, after = counts.confusion.sum(0) / sizes.sum(), counts.predicted / counts.predicted.sum()
-    if np.abs(after - before).sum() / 2 > max(room, _MOVED):
+    confusion, predicted = certificate._classes.by_class()
+    classes, model = scorer.classes or [], "The model before improving" if scorer.lesson else "The model"
+    sizes = confusion.sum(1)
+    errors = (sizes - confusion.diagonal()) / (sizes + 1)
+    if errors[worst := int(errors[: len(classes)].argmax())] > certificate.value:
+        error = 1 - confusion[worst, worst] / sizes[worst]
+        yield alarm("weak_model", model=model, label=classes[worst], error=error)
+    before, after = confusion.sum(0) / sizes.sum(), predicted / predicted.sum()
+    if np.abs(after - before).sum() / 2 > room:
         most = int((after - before).argmax())
-        yield alarm("predictions_moved", label=classes[most], before=before[most], after=after[most])
+        shares = {"before": before[most], "after": after[most]}
+        yield alarm("predictions_moved", model=model, label=classes[most], **shares)

@@ -12,16 +12,18 @@ from torchrda.data import Domain
 from torchrda.data.sheets import make_sheet, sheet_ids
 from torchrda.functional import check_choice
 from torchrda.methods.typical import as_seen_by, typical_rows
+from torchrda.runs.batches import find_batch
 from torchrda.runs.drawing import random_order
-from torchrda.runs.folder import target_path
-from torchrda.runs.handing_out import check_out, hand_out, page_of
+from torchrda.runs.folder import anchored
+from torchrda.runs.handing_out import Asked, check_out, hand_out, page_of
 from torchrda.runs.ledger import Draws, check_current, ledger
-from torchrda.runs.record import Saved
+from torchrda.runs.record import Record, Saved
 from torchrda.runs.scorer import ModelScorer, Scorer
 from torchrda.runs.seen import batch_code
 
 AUDIT_ROWS, MOST_ROWS = 60, 10_000
 _ROWS_A_CLASS, _FEWEST_ROWS = 3, 20
+_COMPARED = 100_000  # the most rows that are predicted to narrow the interval of the gain
 _POOL = 20_000  # the most rows among which typical ones are sought
 
 
@@ -38,22 +40,23 @@ def ask(
         )
     elif not (1 <= rows <= MOST_ROWS and rows % 1 == 0):
         raise ValueError(f"`rows` must be a whole number from 1 to {MOST_ROWS:,}, but is {rows}.")
-    domain = _own_target(saved, options) if new is None else scorer.read(new, options, whole=True)
+    domain = find_batch(saved, options) if new is None else scorer.read(new, options, whole=True)
     code, ids = batch_code(domain), sheet_ids(domain)
-    if new is None and seen and code != seen.batch:
-        raise ValueError(f"{domain.name} has changed since the run. Restore it, or give it as a new batch.")
     if out := out and Path(out).expanduser():
         check_out(out, domain)
     order = random_order(saved, domain, code)
 
-    again = 0
+    again, gates = 0, []
     with ExitStack() as stack:  # the draw is recorded only if the sheet is written
         if purpose == "audit":
             batches = stack.enter_context(ledger(saved))
             draws = batches.setdefault(code, Draws(domain.name, False, len(order)))
             draws.is_target |= new is None or bool(seen and code == seen.batch)
+            draws.path, draws.options, gates = anchored(new), options, draws.gates
             again = min(len(draws.ids) - draws.audited, rows)
             chosen = _draw(scorer, draws, domain, ids, order, int(rows))
+            if len(chosen):
+                _compare(saved.record, draws, domain, order)
         else:
             chosen = _typical(scorer, domain, np.sort(order[:_POOL]), int(rows))
         if not len(chosen):
@@ -61,11 +64,11 @@ def ask(
         shown = scorer.shown(domain.take(chosen))
         sheet = make_sheet(shown, [ids[row] for row in chosen], code, scorer.label_unit)
         if out:
-            hand_out(saved, sheet, shown, out, new, purpose)
+            hand_out(saved, sheet, shown, out, Asked(new, purpose, gates))
     if len(chosen) < rows:
         warnings.warn(f"Only {len(chosen)} rows of {domain.name} were left to ask about.", stacklevel=3)
     page = page_of(out, domain) if out else None
-    sheet.attrs |= {"page": page and str(page), "again": again}
+    sheet.attrs |= {"page": page and str(page), "again": again, "gates": gates}
     return sheet
 
 
@@ -80,11 +83,20 @@ def _draw(
     if end > MOST_ROWS:
         raise ValueError(f"An audit takes at most {MOST_ROWS:,} rows in all. Ask for fewer.")
     if len(fresh := order[len(draws.ids) : end]):
-        drawn = domain.take(fresh)
         draws.ids += [ids[row] for row in fresh]
-        draws.predictions += scorer.columns(drawn, scorer.outputs(drawn))["prediction"].tolist()
+        draws.predictions += scorer.predictions(scorer.outputs(domain.take(fresh)))
+    if scorer.has_baseline and len(lacking := order[len(draws.baseline) : len(draws.ids)]):
+        draws.baseline += scorer.predictions(scorer.baseline(scorer.outputs(domain.take(lacking))))
     draws.ends = sorted({*draws.ends, end})
     return order[draws.audited : end]
+
+
+def _compare(record: Record, draws: Draws, domain: Domain, rows: np.ndarray) -> None:
+    """Count the `rows` on which the model and its baseline differ. No other row can make one the better."""
+    if record.scorer.has_baseline and draws.differing is None and len(rows) <= _COMPARED:
+        outputs = record.scorer.outputs(domain.take(np.sort(rows)))
+        distances = outputs.distances(record.scorer.baseline(outputs), record.bound.max_loss)
+        draws.differing, draws.reach = int(distances.count_nonzero()), float(distances.max())
 
 
 def _typical(scorer: Scorer, domain: Domain, pool: np.ndarray, rows: int) -> np.ndarray:
@@ -94,15 +106,3 @@ def _typical(scorer: Scorer, domain: Domain, pool: np.ndarray, rows: int) -> np.
     if isinstance(scorer, ModelScorer):
         return pool[typical_rows(as_seen_by(scorer.predictor, some.inputs), rows)]
     return pool[typical_rows(scorer.outputs(some).model.softmax(1), rows)]  # it has only the probabilities
-
-
-def _own_target(saved: Saved, options: dict[str, Any]) -> Domain:
-    """A checkpoint alone knows only the file's name, so that is sought in the working folder."""
-    path, name = target_path(saved.folder) if saved.target is None else saved.target, saved.record.target_name
-    if name is None:
-        raise ValueError("This run has no target yet. Give the batch of rows to ask about.")
-    try:
-        return saved.record.scorer.read(name if path is None else path, options, whole=True)
-    except FileNotFoundError as error:
-        where = f"no longer at {path}" if path else f"known only by its name, {name}, which is not here"
-        raise FileNotFoundError(f"The run's target is {where}. Give its rows as the batch.") from error

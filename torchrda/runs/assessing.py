@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from torchrda.bounds.certificate import DEFAULT_DELTA, DEFAULT_LAM, check_settings
 from torchrda.data import ReadOptions
 from torchrda.data.columns import listed
-from torchrda.data.decisions import find_decision, read_decisions
+from torchrda.data.decisions import LIKELIEST, find_decision, read_decisions
 from torchrda.data.giveaways import giveaways
 from torchrda.data.labels import fold, is_missing
 from torchrda.data.options import as_list
@@ -20,6 +21,7 @@ from torchrda.runs.names import short_name, without_paths
 from torchrda.runs.notes import noting
 from torchrda.runs.record import Bound, Record, held_out_of
 from torchrda.runs.results import write_results
+from torchrda.runs.rule import ByClass, Rule
 from torchrda.runs.run import Run
 from torchrda.runs.scored import TableScorer
 from torchrda.runs.seen import Seen, batch_code
@@ -40,6 +42,8 @@ def assess(
     delta: float = DEFAULT_DELTA,
     prediction: str | None = None,
     probabilities: Mapping[Any, str] | Sequence[str] | str | None = None,
+    threshold: ByClass = None,
+    costs: ByClass = None,
     **options: Any,
 ) -> Run:
     """Bound the error of any classifier from its probabilities, and write a run that can ask and audit.
@@ -55,6 +59,7 @@ def assess(
             is found by its content.
         probabilities: Each class's column, as in {"ill": "risk"}, or just the columns. By default they are
             found by their names or their content.
+        threshold, costs: As in `Run.improve`. They replace the model's own decisions.
         options: The settings for reading tables, such as `label`, `id` and `group`.
     """
     check_settings(lam, delta, "in_hand")
@@ -70,7 +75,9 @@ def assess(
         with noting(notes, show=True):
             tables = [read_scores(source, reading, named=probabilities)]
             tables.append(read_scores(target, reading, tables[0].classes))
-            scorer = _scorer(tables, reading, prediction)
+            rule = Rule.of(threshold, costs, [*tables[0].classes.values()])
+            scorer = _scorer(tables, reading, prediction or (LIKELIEST if rule else None))
+            scorer = replace(scorer, rule=rule, first_rule=rule)
             whole, new = map(scorer.rows_of, tables)
             held = whole.take(~is_missing(np.asarray(whole.labels)))
             if left := len(whole) - len(held):
@@ -113,7 +120,9 @@ def _columns_used(scorer: TableScorer, tables: list[Scores]) -> list[str]:
     sentences = [
         f"The probabilities of {listed([*used.values()])} are those of the columns {listed([*used])}."
     ]
-    if decision := scorer.decision:
+    if scorer.rule:
+        sentences.insert(0, "The decisions are made from those probabilities, by the rule that you set.")
+    elif decision := scorer.decision:
         rule = "They are not always" if decision["differs"] else "They are"
         column = headers[decision["column"]]
         codes = [f"{word!r} for {str(scorer.classes[x])!r}" for word, x in decision["codes"].items()]

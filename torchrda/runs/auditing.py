@@ -1,76 +1,50 @@
 """Auditing a run by a filled sheet."""
 
-import math
 import warnings
-from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
-from torchrda.bounds.auditing import Audit, Sample, share_interval
 from torchrda.data import ReadOptions
 from torchrda.data.answers import Answers, read_answers
-from torchrda.data.columns import listed
+from torchrda.data.columns import category_text, listed
 from torchrda.data.labels import label_key
 from torchrda.data.sheets import Question, id_key
+from torchrda.runs.audit_result import AuditResult, result_of
+from torchrda.runs.batches import batch_column
 from torchrda.runs.folder import METRICS, write_json
+from torchrda.runs.gates import Gate
 from torchrda.runs.ledger import Draws, ledger
-from torchrda.runs.names import short_name
-from torchrda.runs.record import Record, Saved
-from torchrda.runs.reporting import own_metrics, renew_report
+from torchrda.runs.record import Saved
+from torchrda.runs.reporting import names_of, own_metrics, renew_report
+
+MOST_GROUPS = 50
 
 
-@dataclass(frozen=True, kw_only=True)
-class AuditResult(Audit):
-    """A run's `Audit` of one batch.
-
-    Attributes:
-        batch, population: The name of the batch, and the number of its rows that the limits are about.
-        classes: For each class its `label`, `recall` and `precision`, each with a `value`, `low`, `high` and
-            its `rows`. These are Clopper and Pearson's intervals, each for itself and for a single look.
-        guess_error: The error on the labelled rows of always guessing their commonest class, or median.
-    """
-
-    batch: str
-    population: int
-    classes: list[dict[str, Any]]
-    guess_error: float
-
-
-def check_tolerance(tolerance: float | None, max_loss: float | None) -> None:
-    """`max_loss` is where a regression's errors are clipped. An error rate has none."""
-    if tolerance is None:
-        return
-    if max_loss is None and not 0 <= tolerance <= 1:
-        raise ValueError(f"`tolerance` is a share from 0 to 1, but is {tolerance:g}. Write 20% as 0.2.")
-    if not 0 <= tolerance < math.inf:
-        raise ValueError(f"`tolerance` is an error of 0 or more in the labels' unit, but is {tolerance:g}.")
-    if tolerance >= (max_loss or 1):
-        remedy = "it is 100%. Write 1% as 0.01"
-        if max_loss:
-            remedy = f"errors are clipped at {max_loss:.4g}. Fit with a higher `bound.max_loss`"
-        warnings.warn(f"Any model meets this tolerance, since {remedy}.", stacklevel=1)
-
-
-def audit(saved: Saved, sheet: Any, tolerance: float | None, options: ReadOptions) -> AuditResult:
+def audit(
+    saved: Saved, sheet: Any, gates: list[Gate], by: str | None, options: ReadOptions
+) -> tuple[AuditResult, Draws]:
     """See `Run.audit`."""
     record = saved.record
-    check_tolerance(tolerance, record.bound.max_loss)
     question = Question(record.scorer.classes, record.scorer.label_unit)
     with ledger(saved) as batches:
         answers = read_answers(sheet, question, (x for each in batches.values() for x in each.ids), options)
         code = _batch_of(answers, batches)
         _enter(answers, draws := batches[code])
-        result = _result(record, draws, tolerance)
+        draws.gates = [word for each in gates for word in each.flags] + ([] if by is None else ["--by", by])
+        groups = None if by is None else _groups_of(saved, draws, code, answers, by)
+        result = result_of(record, draws, gates, by, groups)
         if metrics := own_metrics(saved):  # a checkpoint alone has none, and no report
             if draws.is_target:
                 metrics["audit"] = asdict(result)
             else:
                 metrics.setdefault("batch_audits", {})[code] = asdict(result)
-            renew_report(record, saved.folder, metrics)
+            own = next((each for each in batches.values() if each.is_target), None)
+            names = names_of(saved.place, sheet if draws is own else None, gates=own.gates if own else ())
+            renew_report(record, saved.folder, metrics, names)
             write_json(saved.folder / METRICS, metrics)
-    return result
+    return result, draws
 
 
 def _batch_of(answers: Answers, batches: dict[str, Draws]) -> str:
@@ -105,53 +79,23 @@ def _enter(answers: Answers, draws: Draws) -> None:
     draws.looks.append(max(draws.audited, min(end for end in draws.ends if end > last)))
 
 
-def _result(record: Record, draws: Draws, tolerance: float | None) -> AuditResult:
-    labels = [draws.labels.get(str(place)) for place in range(draws.audited)]
-    scorer, predictions = record.scorer, draws.predictions[: len(labels)]
-    delta, unit = record.bound.delta, record.bound.max_loss or 1
-    if scorer.classes is None:
-        truth, classes = np.array(labels, float), []
-        losses, guesses = (
-            np.minimum(np.abs(x - truth) / unit, 1) for x in (predictions, np.nanmedian(truth))
+def _groups_of(saved: Saved, draws: Draws, code: str, answers: Answers, by: str) -> np.ndarray:
+    """The value of the column `by` for each audited row: from the batch or, failing that, from the sheet."""
+    cells = batch_column(saved, draws, code, by)
+    if cells is None and (cells := answers.column(by)) is None:
+        raise ValueError(
+            f"Neither {answers.name} nor the batch, as far as it can be read, has a column {by!r}. Check "
+            "`by`, or add such a column to the sheet."
         )
-        guess_error = float(np.nanmean(guesses))
-    else:
-        labels = labels if scorer.unknown is None else _as_unknown(labels, scorer.classes)
-        pairs = [(label_key(x), label_key(y)) for x, y in zip(labels, predictions, strict=True)]
-        losses = np.array([float(truth != guess) if truth else np.nan for truth, guess in pairs])
-        classes = _by_class(scorer.classes, labels, pairs, delta)
-        sizes = Counter(truth for truth, _ in pairs if truth)
-        guess_error = 1 - max(sizes.values()) / sizes.total()
-    sample = Sample(losses, draws.population, draws.looks[0], delta, binary=scorer.classes is not None)
-    return AuditResult(
-        **vars(sample.audit(unit, tolerance)),
-        batch=short_name(draws.name),
-        population=draws.population,
-        classes=classes,
-        guess_error=unit * guess_error,
-    )
-
-
-def _as_unknown(labels: list[Any], classes: list[Any]) -> list[Any]:
-    """A label that names none of the `classes` stands for the last of them, which is the unknown one."""
-    keys = {"", *map(label_key, classes)}
-    if new := list(dict.fromkeys(each for each in labels if label_key(each) not in keys)):
-        cause = f"The model has no class {listed(new, 5)}, so {classes[-1]!r} is right for those rows."
-        warnings.warn(f"{cause} If a label is misspelt, correct it and audit again.", stacklevel=5)
-    return [each if label_key(each) in keys else classes[-1] for each in labels]
-
-
-def _by_class(classes: list[Any], labels: list[Any], pairs: list[tuple[str, str]], delta: float) -> list[Any]:
-    """Each pair holds the keys of a row's label, which is empty if it is blank, and of its prediction."""
-    names = {label_key(each): each for each in classes}
-    if new := {label_key(each): each for each in labels if each is not None and label_key(each) not in names}:
-        cause = f"The model has no class {listed([*new.values()], 5)}, so those rows count as errors."
-        warnings.warn(f"{cause} If a label is misspelt, correct it and audit again.", stacklevel=5)
-    both, true, guessed = Counter(pairs), Counter(x for x, _ in pairs), Counter(y for _, y in pairs)
-    found = []
-    for key, name in (names | new).items():
-        hits, open_hits = both[key, key], both["", key]
-        recall = share_interval(hits, true[key] - hits, open_hits, true[""] - open_hits, delta)
-        precision = share_interval(hits, guessed[key] - hits - open_hits, open_hits, open_hits, delta)
-        found.append({"label": name, "recall": recall, "precision": precision})
-    return found
+    if lacking := [each for each in draws.ids[: draws.audited] if id_key(each) not in cells]:
+        raise ValueError(
+            f"Only the sheet has the column {by!r}, and it lacks the audited rows {listed(lacking, 3)}. "
+            "Paste all sheets of this batch into one."
+        )
+    groups = np.array([category_text(cells[id_key(each)]) for each in draws.ids[: draws.audited]], object)
+    if (count := len({*groups})) > MOST_GROUPS:
+        raise ValueError(
+            f"The column {by!r} has {count:,} values in the audited rows, over the limit of {MOST_GROUPS}. "
+            "Add a column with fewer, such as bands of age, to the sheet."
+        )
+    return groups

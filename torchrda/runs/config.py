@@ -24,6 +24,7 @@ from torchrda.runs.keys import parse
 Config = dict[str, Any]
 
 _TRAINER = set(inspect.signature(Trainer).parameters)
+_BY_CLASS = dict[Any, float] | list[str] | str | None
 _OTHERS = {  # settings that no constructor declares: the type, the default and the help
     "seed": (int, 0, "The seed of everything random."),
     "data.source": (list[str] | str | None, None, "The labelled rows: a path or name, or a list [a, b]."),
@@ -34,6 +35,8 @@ _OTHERS = {  # settings that no constructor declares: the type, the default and 
     "bound.delta": (float, DEFAULT_DELTA, "The chance that the bound fails although its assumption holds."),
     "bound.max_loss": (float | None, None, "Where regression errors are clipped (twice the labels' SD)."),
     "probabilities": (bool, False, "Whether predictions.csv has a column for each class's probability."),
+    "threshold": (_BY_CLASS, None, "The probability from which one class is chosen, such as ill=0.2."),
+    "costs": (_BY_CLASS, None, "The cost of missing a row of a class, such as ill=5. Others cost 1."),
     "checkpoint_every": (int, 500, "Steps between the checkpoints from which a run can resume."),
 }
 

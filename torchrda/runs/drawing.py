@@ -15,18 +15,19 @@ def random_order(saved: Saved, domain: Domain, code: str) -> np.ndarray:
     The model's id seeds the order. A model that learnt from an earlier draw thus gets an independent one,
     while asking the same model again cannot give a luckier draw.
     """
-    free = np.flatnonzero(~_trained(saved, domain, code))
+    seen, hashes = saved.record.seen, saved.record.scorer.hashes(domain)
+    if (old := seen.of_source(hashes) if seen else np.zeros(len(domain), bool)).any():
+        warnings.warn(
+            f"{old.sum():,} rows of {domain.name} are the source's, and are left out.", stacklevel=4
+        )
+    free = np.flatnonzero(~old & ~trained_rows(saved, domain, code))
     return np.random.default_rng([*code.encode(), *saved.model_id.encode()]).permutation(free)
 
 
-def _trained(saved: Saved, domain: Domain, code: str) -> np.ndarray:
+def trained_rows(saved: Saved, domain: Domain, code: str) -> np.ndarray:
+    """Which rows of a batch were handed over with labels."""
     scorer, seen = saved.record.scorer, saved.record.seen
-    hashes = scorer.hashes(domain)
-    if seen is None:  # in format 1 only the config tells
-        labelled = (saved_settings(saved.folder) or {}).get("data", {}).get("labelled_target")
-        return np.isin(hashes, scorer.hashes(scorer.read(labelled, {})) if labelled else [])
-    if (old := seen.of_source(hashes)).any():
-        warnings.warn(
-            f"{old.sum():,} rows of {domain.name} are the source's, and are left out.", stacklevel=5
-        )
-    return old | seen.trained(domain, scorer.hashes, code)
+    if seen:
+        return seen.trained(domain, scorer.hashes, code)
+    labelled = (saved_settings(saved.folder) or {}).get("data", {}).get("labelled_target")  # of format 1
+    return np.isin(scorer.hashes(domain), scorer.hashes(scorer.read(labelled, {})) if labelled else [])

@@ -23,7 +23,7 @@ from torchrda._files import atomic_path
 from torchrda.runs.export_inputs import Input, Probes, input_of
 from torchrda.runs.folder import check_output, files_read
 from torchrda.runs.record import Saved
-from torchrda.runs.scorer import ModelScorer
+from torchrda.runs.scorer import ModelScorer, Outputs
 from torchrda.runs.watch import Watch
 
 FORMAT_VERSION = 1  # of the metadata
@@ -64,10 +64,15 @@ class _Exported(nn.Module):
         self.predictor = deepcopy(scorer.predictor).cpu().float()
         self.input: Input = input_of(scorer, watch, self.predictor.encoder)
         self.output = "prediction" if self.predictor.classes is None else "probabilities"
+        self.scorer, self.names = scorer, [self.output, *["decision"] * bool(scorer.rule)]
         self.eval()
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return self.finish(self.predictor.outputs(self.input.prepare(rows)))
+    def forward(self, rows: Tensor) -> tuple[Tensor, ...]:
+        scores = self.predictor.outputs(self.input.prepare(rows))
+        return (self.finish(scores), self.decide(scores)) if self.scorer.rule else (self.finish(scores),)
+
+    def decide(self, scores: Tensor) -> Tensor:
+        return self.scorer.deciding(Outputs(scores, None), self.scorer.rule).predicted
 
     def finish(self, scores: Tensor) -> Tensor:
         return scores if self.predictor.classes is None else scores.softmax(1)
@@ -79,7 +84,7 @@ class _Exported(nn.Module):
     @torch.no_grad()
     def expected(self, probes: Probes) -> np.ndarray:
         if probes.inputs is None:
-            return self(torch.from_numpy(probes.rows)).numpy()
+            return self(torch.from_numpy(probes.rows))[0].numpy()
         return self.finish(self.predictor.predict(probes.inputs)).numpy()
 
 
@@ -135,7 +140,7 @@ def _convert(model: _Exported) -> Any:
     example = torch.from_numpy(model.probes(3, 0).rows)
     with _refusing("The model has a step that cannot be exported with a free batch size"):
         program = torch.export.export(model, (example,), dynamic_shapes=(sizes,), strict=False)
-        names: dict[str, Any] = {"input_names": ["input"], "output_names": [model.output]}
+        names: dict[str, Any] = {"input_names": ["input"], "output_names": model.names}
         converted: Any = torch.onnx.export(program, dynamo=True, verbose=False, **names)
         shape = converted.model.graph.inputs[0].shape
         converted.rename_axes({shape[axis].value: about["shape"][axis] for axis in sizes})
@@ -149,6 +154,8 @@ def _describe(converted: Any, model: _Exported) -> None:
     entries = {"format_version": FORMAT_VERSION, "input": model.input.about, "output": model.output}
     if (labels := model.predictor.labels) is not None:
         entries |= {"classes": labels, "unknown": model.predictor.unknown}
+    if labels and model.scorer.rule:
+        entries["rule"] = model.scorer.rule.describe(labels)
     if tokenizer := getattr(model.predictor.encoder, "tokenizer_json", None):
         entries["tokenizer"] = json.loads(tokenizer)
     for key, value in entries.items():
@@ -178,9 +185,12 @@ def _check(content: bytes, model: _Exported) -> None:
     options.log_severity_level, options.intra_op_num_threads = 4, torch.get_num_threads()
     with _refusing("ONNX Runtime cannot run the exported model"):
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-        found = np.concatenate([session.run(None, {"input": each.rows})[0] for each in batches])
+        results = zip(*(session.run(None, {"input": each.rows}) for each in batches), strict=True)
+        found, *decisions = map(np.concatenate, results)
     found, expected = found - model.predictor.origin, expected - model.predictor.origin
     wrong, sizes = _differences(found, expected) > _TOLERANCE, np.repeat(counts, counts)
+    for decided in decisions:
+        wrong |= decided != model.decide(torch.from_numpy(found).log()).numpy()
     # A fault of one batch size must not pass for a few outliers.
     if wrong.mean() > _OUTLIERS or any(wrong[sizes == count].all() for count in counts):
         raise ValueError(

@@ -13,6 +13,7 @@ from torchrda.data.schema import shared_unit
 from torchrda.lightning import LambdaShiftModule
 from torchrda.methods import Predictor
 from torchrda.methods.summary import Summary, can_stand_in
+from torchrda.runs.columns import source_columns
 from torchrda.runs.config import Config
 from torchrda.runs.folder import data_files
 from torchrda.runs.inputs import Inputs
@@ -33,6 +34,8 @@ def make_record(
     data, predictor = inputs.data, model.predictor
     scorer = ModelScorer(
         options=inputs.options,
+        rule=inputs.rule,
+        first_rule=inputs.rule,
         predictor=predictor,
         reference=reference,
         settings=dict(model.hparams),
@@ -48,10 +51,11 @@ def make_record(
         bound = bound._replace(max_loss=settings["bound"]["max_loss"] or 2 * spread or 1.0)
     elif predictor.outcome and predictor.outcome.adapted:
         bound = bound._replace(calibrated=isinstance(predictor.body, Space))
-    outputs, stand_in = scorer.known(scorer.outputs(data.held_out, "source")), None
+    outputs, stand_in = scorer.known(scorer.outputs(data.held_out, "source"), scorer.rule), None
     if can_stand_in(predictor):
         summary = Summary.of(data._domains(source_only=True).map(predictor.encoder.encode))
-        alone = Outputs(outputs.model if outputs.reference is None else outputs.reference, None)
+        logits = outputs.model if outputs.reference is None else outputs.reference
+        alone = Outputs(logits, None, decided=scorer.rule and scorer.rule.decide(logits))
         stand_in = StandIn(summary, settings["seed"], held_out_of(data.held_out, alone, data.classes, bound))
     return Record(
         scorer=scorer,
@@ -61,12 +65,13 @@ def make_record(
         target_name=None if inputs.target is None else short_name(inputs.target.name),
         seen=_seen(scorer, inputs),
         watch=Watch.of(predictor, data.source, data.labels(data.source), data.held_out, data.target),
+        columns=source_columns(data.source),
         stand_in=stand_in,
     )
 
 
 def _seen(scorer: ModelScorer, inputs: Inputs) -> Seen:
-    data, target, _, places = inputs
+    data, target, places = inputs.data, inputs.target, inputs.places
     taught = []
     if target and data.target and (labelled := data.labelled_target):
         places = places or taught_places(scorer, labelled, data.target)

@@ -10,10 +10,10 @@ import numpy as np
 
 from torchrda._privacy import SUMMARY_ROWS, RowWarning
 from torchrda.data import Domain, ReadOptions, read_domain
-from torchrda.data.answers import Answers, is_sheet, labelled_rows, read_answers, with_restored_classes
+from torchrda.data.answers import Answers, is_sheet, learnable_rows, read_answers, with_restored_classes
 from torchrda.data.columns import listed
 from torchrda.data.combining import joint_schema
-from torchrda.data.labels import label_indices, label_key
+from torchrda.data.labels import label_key
 from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources
@@ -21,6 +21,7 @@ from torchrda.data.sheets import Question, id_key, sheet_ids
 from torchrda.lightning import DomainDataModule
 from torchrda.runs.config import Config
 from torchrda.runs.keys import READ_OPTIONS
+from torchrda.runs.rule import Rule
 from torchrda.runs.seen import batch_code
 
 
@@ -58,12 +59,14 @@ class Inputs(NamedTuple):
     Attributes:
         target: With any labels that it has, which `data` lacks. None if there is no target yet.
         places: Where the labelled target rows stand in it, if a sheet named them.
+        rule: How the model is to decide.
     """
 
     data: DomainDataModule
     target: Domain | None
     options: ReadOptions
     places: list[int]
+    rule: Rule | None
 
 
 def read_inputs(settings: Config) -> Inputs:
@@ -79,7 +82,7 @@ def read_inputs(settings: Config) -> Inputs:
         question = Question(None if task == "regression" else list(labels), sources[0].label_unit or "")
         if sheet := _as_sheet(path, options, target, question):
             learnt = question.classes and _common(list(labels), sources)
-            arguments["labelled_target"], places = _rows_of(sheet, target, learnt)
+            arguments["labelled_target"], places = learnable_rows(sheet, target, batch_code(target), learnt)
         elif question.classes is not None:
             few = read_domain(path, options, labelled=True, schema=schema)
             arguments["labelled_target"] = with_restored_classes(few, question) if _is_table(few) else few
@@ -104,7 +107,9 @@ def read_inputs(settings: Config) -> Inputs:
     if settings["probabilities"] and (data.classes is None or target is None):
         cause = "there is no target to predict" if data.classes else "the task is regression"
         warnings.warn(f"`probabilities` has no effect, because {cause}.", stacklevel=1)
-    return Inputs(data, target, options, places)
+    return Inputs(
+        data, target, options, places, Rule.of(settings["threshold"], settings["costs"], data.classes)
+    )
 
 
 def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Question) -> Answers | None:
@@ -118,23 +123,6 @@ def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Questio
                 return answers
             return answers if answers.labels.keys() <= set(map(id_key, target.ids)) else None
     return None
-
-
-def _rows_of(sheet: Answers, target: Domain, classes: Any) -> tuple[Domain, list[int]]:
-    """The rows that a `sheet` labels. An audit may find classes that no model of this source can learn."""
-    rows, places = labelled_rows(sheet, target.unlabelled(), batch_code(target))
-    if blank := len(sheet.labels) - len(rows):
-        warnings.warn(f"{blank} rows of {sheet.name} have no label and were left out.", stacklevel=1)
-    if classes is not None:
-        known = label_indices(rows.labels, classes) >= 0
-        if not known.all():
-            new = listed(sorted(set(np.asarray(rows.labels)[~known].tolist())))
-            if not known.any():
-                raise ValueError(f"{sheet.name} has only classes that the model lacks: {new}. Correct them.")
-            cause = f"{(~known).sum():,} rows of {sheet.name} were left out, as the model has no such class"
-            warnings.warn(RowWarning(f"{cause}: {new}.", f"{cause}."), stacklevel=1)
-        return rows.take(known), np.array(places)[known].tolist()
-    return rows, places
 
 
 def _is_table(domain: Domain) -> bool:

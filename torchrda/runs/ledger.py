@@ -22,6 +22,11 @@ class Draws:
         ends: After how many of them each sheet ended.
         looks: How many of them each audit covered.
         labels: By a row's place among them.
+        path, options: Where `ask` read the batch, if that was a file, and how.
+        baseline: What the model that it is compared with predicts for those rows, if there is one.
+        differing, reach: For how many rows of the population the two differ, and by how much at most.
+        gates: The flags of its last audit, for the next one.
+        taught: By id, the labels from which `improve` made this run.
     """
 
     name: str
@@ -32,6 +37,13 @@ class Draws:
     ends: list[int] = field(default_factory=list)
     looks: list[int] = field(default_factory=list)
     labels: dict[str, Any] = field(default_factory=dict)
+    path: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
+    baseline: list[Any] = field(default_factory=list)
+    differing: int | None = None
+    reach: float = 1.0
+    gates: list[str] = field(default_factory=list)
+    taught: dict[str, Any] = field(default_factory=dict)
 
     @property
     def audited(self) -> int:
@@ -43,21 +55,31 @@ def ledger(saved: Saved) -> Iterator[dict[str, Draws]]:
     """The draws of each batch, by its code. They are saved if the block ends without an error."""
     check_current(saved)
     with hold(saved.folder):
-        check_current(saved)
-        path = saved.folder / AUDITS
-        try:
-            content = json.loads(path.read_bytes()) if path.exists() else {AUDITS_MARK: {}}
-            batches = {code: Draws(**each) for code, each in content[AUDITS_MARK].items()}
-        except (ValueError, KeyError, TypeError) as error:
-            raise ValueError(
-                f"{path} is damaged, or no run wrote it. Restore it. Or move it away and ask again, "
-                "which may draw other rows."
-            ) from error
-        if content.get("model", saved.model_id) != saved.model_id:  # format 8 did not name it
-            raise ValueError(f"{path} holds the audits of another model than {saved.path}. Move it away.")
-        yield batches
-        entries = {code: asdict(each) for code, each in batches.items()}
-        write_json(path, {"model": saved.model_id, AUDITS_MARK: entries})
+        yield (batches := read_ledger(saved))
+        write_ledger(saved, batches)
+
+
+def read_ledger(saved: Saved) -> dict[str, Draws]:
+    """The same, only to look at."""
+    check_current(saved)
+    path = saved.folder / AUDITS
+    try:
+        content = json.loads(path.read_bytes()) if path.exists() else {AUDITS_MARK: {}}
+        batches = {code: Draws(**each) for code, each in content[AUDITS_MARK].items()}
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(
+            f"{path} is damaged, or no run wrote it. Restore it. Or move it away and ask again, "
+            "which may draw other rows."
+        ) from error
+    if content.get("model", saved.model_id) != saved.model_id:  # format 8 did not name it
+        raise ValueError(f"{path} holds the audits of another model than {saved.path}. Move it away.")
+    return batches
+
+
+def write_ledger(saved: Saved, batches: dict[str, Draws]) -> None:
+    """Into a folder that is held."""
+    entries = {code: asdict(each) for code, each in batches.items()}
+    write_json(saved.folder / AUDITS, {"model": saved.model_id, AUDITS_MARK: entries})
 
 
 def check_current(saved: Saved) -> None:

@@ -3,9 +3,11 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from torchrda.data.named import NAMES, data_folder
 from torchrda.encoders.cache import cache_folder
+from torchrda.runs.folder import CONFIG
 
 
 def short_name(name: str) -> str:
@@ -20,3 +22,11 @@ def without_paths(text: str, names: Iterable[str]) -> str:
     for folder in sorted(map(str, folders), key=len, reverse=True):
         text = text.replace(folder + os.sep, "")
     return text
+
+
+def from_here(path: Any) -> str:
+    """From the working folder on, for a command in a page. Of a path elsewhere, only its last parts."""
+    whole = Path(os.path.normpath(Path(path).expanduser().absolute()))
+    if whole.is_relative_to(Path.cwd()):
+        return whole.relative_to(Path.cwd()).as_posix()
+    return "/".join(whole.parts[-2 if whole.name == CONFIG else -1 :])

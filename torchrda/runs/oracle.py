@@ -32,14 +32,14 @@ def score(record: Record, target: Domain, outputs: Outputs, bound: Certificate) 
     truth = truth if unknown is None else truth % len(classes or ())
     scores: dict[str, Any] = {"rows": len(truth)}
     models = {"": outputs}
-    if outputs.reference is not None:
-        models["source_only_"] = Outputs(outputs.reference, None)
+    if record.scorer.has_baseline:
+        models["source_only_"] = record.scorer.baseline(outputs)
     for prefix, each in models.items():
         if classes is None:
             found = _errors(each.model[scored], truth, bound)
         else:
             found = _accuracies(each.predicted[scored], truth, labels[scored])
-        found |= {} if unknown is None else _open_scores(each.model[scored], truth)
+        found |= {} if unknown is None else _open_scores(each.take(scored), truth)
         scores |= {prefix + name: float(value) for name, value in found.items()}
     loss = scores["clipped_error"] if classes is None else 1 - scores["accuracy"]
     return scores | {"bound_holds": loss <= bound.value}
@@ -53,9 +53,9 @@ def _accuracies(predicted: Tensor, truth: Tensor, labels: np.ndarray) -> dict[st
     return {"accuracy": right.mean(), "balanced_accuracy": recalls.mean()}
 
 
-def _open_scores(logits: Tensor, truth: Tensor) -> dict[str, Tensor]:
+def _open_scores(outputs: Outputs, truth: Tensor) -> dict[str, Tensor]:
     """The known classes' mean recall, that of the last class, which is "unknown", and their harmonic mean."""
-    right, count = (logits.argmax(1) == truth).double(), logits.shape[1]
+    right, count = (outputs.predicted == truth).double(), outputs.model.shape[1]
     recalls = truth.bincount(right, minlength=count) / truth.bincount(minlength=count)
     known, unknown = recalls[:-1].nanmean(), recalls[-1]
     if not (known + unknown) > 0:  # the target has only one of the two kinds

@@ -12,9 +12,11 @@ from torchrda.bounds.regression import regressor_held_out
 from torchrda.data import Domain
 from torchrda.data.labels import label_indices
 from torchrda.methods.summary import Summary
+from torchrda.runs.folder import MODEL
 from torchrda.runs.scorer import Outputs, Scorer
 from torchrda.runs.seen import Seen
 from torchrda.runs.watch import Watch
+from torchrda.shift.columns import Columns
 
 
 class Bound(NamedTuple):
@@ -49,6 +51,7 @@ class Record:
         source_name, target_name: What the report calls the domains. A source-only fit may have no target.
         seen: Which rows the run has seen. None in format 1.
         watch: What the alarms compare new rows with. None in format 1, and after `assess`.
+        columns: How the source's columns are distributed. None if it has none, and before format 9.
         stand_in: None if the run cannot adapt again.
         earlier: The figures of the batches before its target, which may be none. None unless `adapt` made it.
         batch: Those of its target, once it is written.
@@ -61,6 +64,7 @@ class Record:
     target_name: str | None
     seen: Seen | None
     watch: Watch | None = None
+    columns: Columns | None = None
     stand_in: StandIn | None = None
     earlier: tuple[dict[str, Any], ...] | None = None
     batch: dict[str, Any] | None = None
@@ -88,6 +92,11 @@ class Saved(NamedTuple):
     @property
     def folder(self) -> Path:
         return self.path.parent
+
+    @property
+    def place(self) -> Path:
+        """What a command calls the run: its folder, or a checkpoint of another name."""
+        return self.folder if self.path.name == MODEL else self.path
 
 
 def held_out_of(rows: Domain, outputs: Outputs, classes: list[Any] | None, bound: Bound) -> HeldOut:

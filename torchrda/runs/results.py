@@ -1,5 +1,6 @@
 """What a new run writes: the model, the predictions, the metrics and the report."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,12 @@ from torchrda.runs import oracle
 from torchrda.runs.alarms import new_rows
 from torchrda.runs.certifying import certify
 from torchrda.runs.checkpoints import checkpoint_id
+from torchrda.runs.columns import moved_columns
 from torchrda.runs.history import batch_entry
 from torchrda.runs.names import short_name
 from torchrda.runs.new_rows import describe_new_rows
 from torchrda.runs.record import Record, Saved
-from torchrda.runs.reporting import loss_of, report_data
-from torchrda.runs.scorer import ModelScorer, Outputs
+from torchrda.runs.reporting import loss_of, names_of, report_data
 from torchrda.runs.storing import save
 
 
@@ -34,6 +35,7 @@ def write_results(
     settings: dict[str, Any] | None = None,
     *,
     probabilities: bool = False,
+    gates: Sequence[str] = (),
     **pictures: Any,
 ) -> Saved:
     """Write a whole run into a `folder` that is claimed.
@@ -42,6 +44,7 @@ def write_results(
         target: With any labels that it came with.
         facts, pictures: For the metrics, and for the report.
         settings: Those of a fit, for `config.yaml`.
+        gates: The flags that its first audit is to get.
     """
     scorer = record.scorer
     outputs = scorer.outputs(target.unlabelled())
@@ -59,6 +62,8 @@ def write_results(
         "alarms": certificate.alarms,
         "held_out": _held_out(record),
         "bound": certificate.to_dict(),
+        "columns": moved_columns(record.columns, target),
+        **_question(record),
     }
     if record.earlier is not None:
         metrics["history"] = [*record.earlier, record.batch]
@@ -66,16 +71,13 @@ def write_results(
         nearest = np.array(scorer.classes, object)[scorer.known(outputs).model.argmax(1).numpy()]
         found = describe_new_rows(new, outputs.groups, ids, nearest, certificate)  # type: ignore[arg-type]
         metrics["new_rows"] = {"label": scorer.unknown, **found}
-    declined = isinstance(scorer, ModelScorer) and scorer.reference and not facts["adapted"]
-    both = Outputs(outputs.model, outputs.model) if declined else outputs
-    if scores := oracle.score(record, target, both, certificate):
+    if scores := oracle.score(record, target, outputs, certificate):
         metrics["oracle"] = scores
-    plain = None
-    if outputs.reference is not None:
-        plain = scorer.columns(target, Outputs(outputs.reference, None))["prediction"]
+    plain = scorer.predictions(scorer.baseline(outputs)) if scorer.has_baseline else None
     report = report_data(
         record,
         metrics,
+        names_of(folder, gates=gates),
         ids=ids,
         predictions=columns["prediction"],
         confidence=None if scorer.classes is None else columns["confidence"],
@@ -103,8 +105,12 @@ def write_without_target(
         "held_out": _held_out(record) | measure,
         "bound": None,
         "can_adapt": record.stand_in is not None,
+        "columns": [],
+        **_question(record),
     }
-    return _write(record, folder, report_data(record, metrics, curves=curves), None, settings)
+    return _write(
+        record, folder, report_data(record, metrics, names_of(folder), curves=curves), None, settings
+    )
 
 
 def _write(
@@ -124,6 +130,17 @@ def _write(
         if settings:
             folders.write_settings(new_folder, settings)
     return Saved(record, path := folder / folders.MODEL, checkpoint_id(path))
+
+
+def _question(record: Record) -> dict[str, Any]:
+    """What is predicted, and by which rule."""
+    scorer, classes = record.scorer, record.scorer.classes
+    rule = scorer.rule.describe(classes) if scorer.rule and classes else None
+    names = classes and [*map(str, classes)]
+    return {
+        "predicts": {"column": scorer.options.label, "classes": names, "unit": scorer.label_unit},
+        "rule": rule,
+    }
 
 
 def _held_out(record: Record) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from torchrda.runs.certifying import certify
 from torchrda.runs.folder import METRICS
 from torchrda.runs.record import Saved
 from torchrda.runs.reporting import own_metrics
+from torchrda.runs.rule import ByClass, Rule
 from torchrda.runs.scorer import ModelScorer
 from torchrda.runs.storing import module_of, open_run, reference_of
 
@@ -21,13 +22,13 @@ if TYPE_CHECKING:
     from torchrda.bounds import Certificate
     from torchrda.bounds.certificate import Scope
     from torchrda.lightning import LambdaShiftModule
-    from torchrda.runs.auditing import AuditResult
+    from torchrda.runs.audit_result import AuditResult
 
 
 class Run:
     """A model, with all that it needs to predict, to certify and to be audited.
 
-    `fit`, `assess`, `load` and `adapt` make one.
+    `fit`, `assess`, `load`, `adapt` and `improve` make one.
     """
 
     def __init__(self, _saved: Saved) -> None:
@@ -123,14 +124,64 @@ class Run:
 
         return ask(self._saved, new, rows, purpose, out, options)
 
-    def audit(self, sheet: Any, *, tolerance: float | None = None, **options: Any) -> "AuditResult":
+    def audit(
+        self,
+        sheet: Any,
+        *,
+        tolerance: float | None = None,
+        min_recall: ByClass = None,
+        min_precision: ByClass = None,
+        by: str | None = None,
+        **options: Any,
+    ) -> "AuditResult":
         """Measure the error by a filled `sheet` from `ask`, a file or a DataFrame, and by all earlier ones.
 
-        The result enters `metrics.json` and the report. `options` say how to read the file.
+        The result enters `metrics.json` and the report.
+
+        Args:
+            tolerance: The largest acceptable error.
+            min_recall, min_precision: The least acceptable ones by class, such as {"ill": 0.8}.
+            by: A column of the batch or of the sheet. Each of its values gets a result of its own too.
+            options: How to read the sheet's file.
         """
         from torchrda.runs.auditing import audit
+        from torchrda.runs.gates import read_gates
 
-        return audit(self._saved, sheet, tolerance, ReadOptions(**options))
+        gates = read_gates(
+            tolerance, min_recall, min_precision, self._scorer.classes, self._record.bound.max_loss
+        )
+        return audit(self._saved, sheet, gates, by, ReadOptions(**options))[0]
+
+    def improve(
+        self,
+        sheet: Any,
+        new: Any = None,
+        *,
+        out: str | Path | None = None,
+        overwrite: bool = False,
+        threshold: ByClass = None,
+        costs: ByClass = None,
+        probabilities: bool = False,
+        **options: Any,
+    ) -> "Run":
+        """A new run, whose model has learned from labels. It needs no source rows, and this run stays.
+
+        Args:
+            sheet: A filled sheet from `ask`, or any table of ids and labels; a file or a DataFrame. Labels
+                that this run already has for the same batch count too.
+            new: The rows that the ids name. By default those that the sheet was drawn from, or the target.
+            out, overwrite: As in `fit`.
+            threshold: The probability from which one class is chosen, such as {"ill": 0.2}.
+            costs: Or else the cost of missing a row of each class, such as {"ill": 5}. Others cost 1.
+                Without either, the new run decides as this one does.
+            probabilities: As in `predict`.
+            options: How to read the sheet's file.
+        """
+        from torchrda.runs.improving import improve
+
+        rule = Rule.of(threshold, costs, self._scorer.known_classes)
+        switches = {"overwrite": overwrite, "probabilities": probabilities}
+        return Run(improve(self._saved, sheet, new, rule, out, ReadOptions(**options), **switches))
 
     def adapt(
         self,
@@ -157,6 +208,7 @@ class Run:
         """Write the model as ONNX to `out`. That needs the extra `onnx`.
 
         Its output is "probabilities", or "prediction" for regression. Its metadata describes the input.
+        With a threshold or costs, a second output, "decision", is the index of the chosen class.
         """
         from torchrda.runs.exporting import export
 

@@ -1,12 +1,13 @@
 """A run without a model, which knows only what someone else's model said of each row."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 
 from torchrda.data import Domain
+from torchrda.methods.correction import Correction, Scored
 from torchrda.runs.scorer import Outputs, Scorer
 from torchrda.runs.upgrading import scored_rows_of_format_8
 
@@ -22,16 +23,16 @@ DECIDED = "\0decided"
 class TableScorer(Scorer):
     """Its new rows are tables of probabilities, like those that `assess` took.
 
-    Its own fields are plain values, which the checkpoint holds by their names.
-
     Attributes:
         decision: Where the model's decisions stand. None if they are its likeliest class.
         hidden: For each other column of those tables, whether it gives the model's answer away.
+        correction: What target labels taught it, if any did.
     """
 
     class_columns: dict[str, Any]
     decision: "Decision | None"
     hidden: dict[str, bool] | None
+    correction: Correction | None = None
 
     @property
     def classes(self) -> list[Any]:
@@ -66,7 +67,15 @@ class TableScorer(Scorer):
     def shown(self, rows: Domain) -> Domain:
         return replace(rows, inputs=rows.inputs[[x for x in rows.inputs if not x.startswith(CHANCES)]])
 
-    def outputs(self, rows: Domain, domain: str = "target") -> Outputs:
+    def scored(self, rows: Domain) -> Scored:
         chances = rows.inputs[[f"{CHANCES}{index}" for index in range(len(self.class_columns))]]
+        return Scored(torch.tensor(chances.to_numpy()).log(), [])
+
+    def corrected(self, correction: Correction) -> Self:
+        return replace(self, correction=correction)
+
+    def _outputs(self, rows: Domain, domain: str) -> tuple[Outputs, torch.Tensor]:
         decided = torch.tensor(rows.inputs[DECIDED].to_numpy(np.int64)) if self.decision else None
-        return Outputs(torch.tensor(chances.to_numpy()).log(), None, decided=decided)
+        scores = (scored := self.scored(rows)).scores
+        corrected = self.correction(scores, scored.rows) if self.correction else scores
+        return Outputs(scores, None, decided=decided), corrected

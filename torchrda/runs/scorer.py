@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
 
 from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.methods import Predictor
+from torchrda.methods.correction import Correction, Scored
+from torchrda.runs.rule import Rule
 from torchrda.runs.seen import row_hashes
 
 
@@ -19,6 +21,7 @@ class Outputs(NamedTuple):
         odds, groups: If the model can tell, the log odds that each row is of no known class, and its group
             among such rows or −1.
         decided: The class that the model chooses for each row, if that need not be its likeliest.
+        earlier: Those of the model that the held-out source rows scored, if it was changed since.
     """
 
     model: Tensor
@@ -26,14 +29,36 @@ class Outputs(NamedTuple):
     odds: Tensor | None = None
     groups: Tensor | None = None
     decided: Tensor | None = None
+    earlier: Any = None
 
     @property
     def predicted(self) -> Tensor:
         """A classifier's class for each row. Of equal scores, it is the one that the bound takes."""
         return self.model.argmax(1) if self.decided is None else self.decided
 
+    def distances(self, other: "Outputs", max_loss: float | None) -> Tensor:
+        """How far each prediction lies from the `other`, from 0 to 1. A regression has a `max_loss`."""
+        if max_loss is None:
+            return (self.predicted != other.predicted).double()
+        return ((self.model.double() - other.model).abs() / max_loss).clamp(max=1)
+
     def take(self, rows: Any) -> "Outputs":
-        return Outputs._make(x if x is None else x[rows] for x in self)
+        own = (x if x is None else x[rows] for x in self[:-1])
+        return Outputs._make([*own, self.earlier and self.earlier.take(rows)])
+
+
+class Lesson(NamedTuple):
+    """What `improve` did.
+
+    Attributes:
+        rows: The number of labels of its batch that it learned from.
+        error: A regression's mean clipped error on those, by cross-validation.
+        start: The state of the correction that earlier batches had left, if any.
+    """
+
+    rows: int
+    error: float | None
+    start: dict[str, Tensor] | None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,10 +68,14 @@ class Scorer(ABC):
     Attributes:
         options: How the run's tables were read.
         label_unit: That of a regression's labels in the source: "" if they had none, and None if unknown.
+        rule, first_rule: How it decides, and how it did on the held-out source rows.
     """
 
     options: ReadOptions
     label_unit: str | None = None
+    rule: Rule | None = None
+    first_rule: Rule | None = None
+    lesson: Lesson | None = None
 
     @property
     @abstractmethod
@@ -62,9 +91,47 @@ class Scorer(ABC):
     def read(self, new: Any, options: dict[str, Any], *, whole: bool = False) -> Domain:
         """A table is read for the columns that the model uses or, if `whole`, as the run's target was."""
 
+    @property
+    def known_classes(self) -> list[Any] | None:
+        """The `classes` without any label for unknown ones."""
+        return self.classes and self.classes[: len(self.classes) - (self.unknown is not None)]
+
     @abstractmethod
+    def _outputs(self, rows: Domain, domain: str) -> tuple[Outputs, Tensor]:
+        """Those before any correction and rule, and the corrected scores."""
+
+    @abstractmethod
+    def scored(self, rows: Domain) -> Scored:
+        """What a correction reads."""
+
+    @abstractmethod
+    def corrected(self, correction: Correction) -> Self:
+        """With this `correction` in place of any that it has."""
+
     def outputs(self, rows: Domain, domain: str = "target") -> Outputs:
         """For `rows` of the target or of the "source"."""
+        plain, scores = self._outputs(rows, domain)
+        first = self.deciding(plain, self.first_rule)
+        if not self.lesson and self.rule == self.first_rule:
+            return first
+        return self.deciding(plain._replace(model=scores, decided=None, earlier=first), self.rule)
+
+    def deciding(self, outputs: Outputs, rule: Rule | None) -> Outputs:
+        """With the decisions of any `rule`. A row of no known class stays one."""
+        if rule is None:
+            return outputs
+        decided, likeliest = self.known(outputs, rule).predicted, outputs.model.argmax(1)
+        return outputs._replace(decided=decided.where(likeliest < len(self.known_classes or ()), likeliest))
+
+    def baseline(self, outputs: Outputs) -> Outputs:
+        """Those of the source-only model, or of an assessed one as it came, under the run's rule."""
+        first = outputs.earlier or outputs
+        return self.deciding(first if first.reference is None else Outputs(first.reference, None), self.rule)
+
+    @property
+    def has_baseline(self) -> bool:
+        """Whether that is another model than the run's."""
+        return self.lesson is not None
 
     def hashes(self, rows: Domain) -> np.ndarray:
         """By which the run knows the `rows` again."""
@@ -74,12 +141,18 @@ class Scorer(ABC):
         """The rows as a person who labels them may see them."""
         return rows
 
-    def known(self, outputs: Outputs) -> Outputs:
-        """Only the logits, and only those of the source's classes."""
-        model, reference = outputs[:2]
-        if self.unknown is None:
-            return Outputs(model, reference, decided=outputs.decided)
-        return Outputs(model[:, :-1], None if reference is None else reference[:, :-1])
+    def known(self, outputs: Outputs, rule: Rule | None = None) -> Outputs:
+        """Only the logits of the source's classes, and what any `rule` decides among those."""
+        model, reference, decided = outputs.model, outputs.reference, outputs.decided
+        if self.unknown is not None:
+            model, reference, decided = model[:, :-1], None if reference is None else reference[:, :-1], None
+        return Outputs(model, reference, decided=rule.decide(model) if rule else decided)
+
+    def predictions(self, outputs: Outputs) -> list[Any]:
+        """The label or the number for each row, as plain values."""
+        if (classes := self.classes) is None:
+            return outputs.model.tolist()
+        return [classes[each] for each in outputs.predicted.tolist()]
 
     def columns(self, rows: Domain, found: Outputs, probabilities: bool = False) -> dict[str, Any]:
         """Those of `predictions.csv`."""
@@ -129,11 +202,27 @@ class ModelScorer(Scorer):
         schema = (whole and self.whole_schema) or self.schema
         return read_domain(new, replace(self.options, **options), labelled=False, task=task, schema=schema)
 
-    def outputs(self, rows: Domain, domain: str = "target") -> Outputs:
+    @property
+    def correction(self) -> Correction | None:
+        return self.predictor.correction
+
+    @property
+    def has_baseline(self) -> bool:
+        return super().has_baseline or self.reference is not None
+
+    def scored(self, rows: Domain) -> Scored:
+        return self.predictor._scored(rows.inputs)
+
+    def corrected(self, correction: Correction | None) -> Self:
+        return replace(self, predictor=self.predictor._corrected(correction))
+
+    def _outputs(self, rows: Domain, domain: str) -> tuple[Outputs, Tensor]:
         adapted = getattr(self.predictor.outcome, "adapted", True)  # if not, the reference is the model
         reference = self.reference.predict(rows.inputs) if self.reference and adapted else None
-        scores, odds, groups = self.predictor._screened(rows.inputs, domain)
-        return Outputs(scores, reference, odds, groups)
+        features = self.predictor.encoder.encode(rows.inputs)
+        scores, odds, groups = self.predictor._corrected(None)._screened(features, domain)
+        corrected = self.predictor._screened(features, domain)[0] if self.correction else scores
+        return Outputs(scores, reference, odds, groups), corrected
 
     def hashes(self, rows: Domain) -> np.ndarray:
         return row_hashes(rows, self.schema, exact=bool(self.predictor.encoder.origin))

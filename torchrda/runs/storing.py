@@ -13,20 +13,26 @@ from torchrda.bounds.estimate import Calibration
 from torchrda.bounds.held_out import HeldOut
 from torchrda.data import ReadOptions
 from torchrda.methods import Predictor, saving
+from torchrda.methods.correction import Correction
 from torchrda.methods.settings import complete, reference_changes
 from torchrda.methods.summary import Summary
 from torchrda.runs.checkpoints import checkpoint_id, load_tensors, plain, save_checkpoint
 from torchrda.runs.folder import MODEL, settle
 from torchrda.runs.names import short_name
 from torchrda.runs.record import Bound, Record, Saved, StandIn
+from torchrda.runs.rule import Rule
 from torchrda.runs.scored import TableScorer
-from torchrda.runs.scorer import ModelScorer, Scorer
+from torchrda.runs.scorer import Lesson, ModelScorer, Scorer
 from torchrda.runs.seen import Seen
 from torchrda.runs.upgrading import upgrade
 from torchrda.runs.watch import Watch
+from torchrda.shift.columns import Columns
 
 if TYPE_CHECKING:
     from torchrda.lightning import LambdaShiftModule
+
+_KINDS: dict[str, Any] = {"rule": Rule, "first_rule": Rule, "lesson": Lesson}  # of every scorer's fields
+_TABLE = "class_columns", "decision", "hidden"
 
 
 def save(record: Record, path: Path) -> None:
@@ -34,12 +40,14 @@ def save(record: Record, path: Path) -> None:
     scorer = record.scorer
     run = {each.name: plain(getattr(record, each.name)) for each in fields(record) if each.name != "scorer"}
     run["options"] = asdict(scorer.options)
+    run |= {name: plain(getattr(scorer, name)) for name in _KINDS}
     if isinstance(scorer, ModelScorer):
         checkpoint, reference = _pack(module_of(scorer)), reference_of(scorer)
         run |= {"schema": scorer.schema, "whole_schema": scorer.whole_schema, "label_unit": scorer.label_unit}
         run["reference"] = reference and _pack(reference)
     else:
-        own = {name: value for name, value in vars(scorer).items() if name != "options"}
+        own = {name: vars(scorer)[name] for name in (*_TABLE, "correction")}
+        own["correction"] = own["correction"] and own["correction"].state_dict()
         checkpoint = {"format_version": saving.FORMAT_VERSION, **own}
     save_checkpoint(checkpoint | {"run": run}, path)
 
@@ -66,6 +74,7 @@ def open_run(folder: str | Path, encoder: nn.Module | None = None) -> Saved:
         target_name=run["target_name"],
         seen=run["seen"] and Seen.from_dict(run["seen"]),
         watch=run["watch"] and Watch.from_dict(run["watch"]),
+        columns=run["columns"] and Columns(**run["columns"]),
         stand_in=stand_in,
         earlier=run["earlier"],
         batch=run["batch"],
@@ -99,12 +108,13 @@ def _held_out(saved: dict[str, Any]) -> HeldOut:
 
 def _scorer(checkpoint: dict[str, Any], encoder: nn.Module | None) -> Scorer:
     run = checkpoint["run"]
-    options = ReadOptions(**run["options"])
+    shared = {name: run[name] and kind(**run[name]) for name, kind in _KINDS.items()}
+    shared["options"] = ReadOptions(**run["options"])
     if "state_dict" not in checkpoint:
-        own = {name: x for name, x in checkpoint.items() if name not in ("format_version", "run")}
-        return TableScorer(options=options, **own)
+        correction = checkpoint["correction"] and Correction.from_state(checkpoint["correction"])
+        return TableScorer(**shared, **{name: checkpoint[name] for name in _TABLE}, correction=correction)
     return ModelScorer(
-        options=options,
+        **shared,
         predictor=_unpack(checkpoint, encoder),
         reference=run["reference"] and _unpack(run["reference"], encoder),
         settings=checkpoint["hyper_parameters"],

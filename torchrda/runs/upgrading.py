@@ -34,7 +34,7 @@ def upgrade(checkpoint: dict[str, Any], folder: Path) -> None:
     if version <= 8:
         _from_format_8(checkpoint["run"])
         if "class_columns" in checkpoint:
-            checkpoint |= {"decision": None, "hidden": None}
+            checkpoint |= dict.fromkeys(("decision", "hidden", "correction"))
     for model in checkpoint, checkpoint["run"].get("reference"):
         if model and "state_dict" in model:
             models.upgrade(model)
@@ -80,6 +80,7 @@ def _from_format_8(run: dict[str, Any]) -> None:
     if summary := run.pop("summary"):
         alone = held_out(model if reference is None else reference)
         run["stand_in"] = {"summary": summary, "seed": run["seed"], "held_out": alone}
+    run |= dict.fromkeys(("rule", "first_rule", "lesson", "columns"))
     run["label_unit"] = (run.get("whole_schema") or {}).get("label_unit")
     run |= {f"{part}_name": short_name(name) for part, name in run.pop("names").items()}
     run["earlier"] = tuple(run["earlier"] or ()) or None
