@@ -88,9 +88,7 @@ if __name__ == "__main__":
         columns = (f"{np.mean(s < 0):.1%} | {s.mean():.3f}" for s in simulate(trials, *shift).T)
         margins = "as the source's" if shift[2] == 3 else "halved"
         print(f"| {shift[0]} | {shift[1]} | {margins} | {shift[3]} | {' | '.join(columns)} |", flush=True)
-    print(
-        "\n| source rows | gap | source's shares | target's shares | fails | slack |\n|---|---|---|---|---|---|"
-    )
+    print("\n| source rows | gap | source's shares | target's | fails | slack |\n|---|---|---|---|---|---|")
     for rows, gap, (before, after) in product((60, 1000), (1, 3), SHARES):
         s = new_shares(trials, rows, gap, before, after)
         print(f"| {rows} | {gap} | {before} | {after} | {np.mean(s < 0):.1%} | {s.mean():.3f} |", flush=True)

@@ -3,7 +3,7 @@
     python benchmarks/trust.py [DATA ...] [--seed N]
 
 Every run has the defaults. A regression's errors are given as shares of where they are clipped. A small batch
-is a random sample of a target, which its run certifies. The ten further collections are only taken as they are.
+is a random sample of a target, which its run certifies. The further collections are only taken as they are.
 """
 
 from collections.abc import Iterator

@@ -315,14 +315,17 @@ class Certificate:
 
     @cached_property
     def _share_limit(self) -> tuple[Floats, Floats] | None:
-        """The same under changed class shares, where a quarter of δ is left for the target."""
-        if self._classes is None:
-            return None
-        level = self._level / 4
+        """The same under changed class shares.
+
+        The target's luck is one more term of the log-likelihood. The part of the threshold that it leaves
+        lifts the error above its likeliest value as a square root does, or less.
+        """
         units = max(int(self._target_units * (1 - self._unknown)), 1)
-        if (limit := self._classes.worst_error(3 * level, units)) is None:
+        if self._classes is None or (errors := self._classes.errors(self._level, units)) is None:
             return None
-        return np.array([self._unknown + (1 - self._unknown) * limit]), np.array([level])
+        parts = np.linspace(0, 1, 17)
+        limits = errors[0] + (errors[1] - errors[0]) * parts**0.5
+        return self._unknown + (1 - self._unknown) * limits, self._level ** (1 - parts) / 2
 
 
 def check_settings(lam: float, delta: float, rows: str, looks: int = 1, max_loss: float = 1.0) -> dict:

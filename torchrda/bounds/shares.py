@@ -77,18 +77,19 @@ class ClassCounts:
         return cls(**{name: np.array(values, float) for name, values in saved.items()})
 
     @lru_cache(1)  # noqa: B019 (a certificate and its copies ask in turn)
-    def worst_error(self, level: float, target_units: int) -> float | None:
-        """An upper limit on the expected error, or None if no class shares can explain the target's rows."""
+    def errors(self, level: float, target_units: int) -> tuple[float, float] | None:
+        """The likeliest expected error, and its upper limit. None if no class shares explain the target."""
         likelihood = _Likelihood.of(self, target_units)
         best = likelihood.search(start := likelihood.start())
         least = likelihood.misfit(best)[0]
         if special.chdtrc(max(start.shape[1] - 1, 1), 2 * least) < _REFUTING * level:
             return None
-        allowed, errors = least - np.log((1 - _REFUTING) * level), (start * likelihood.wrong).sum(1)
+        allowed, missed = least - np.log((1 - _REFUTING) * level), (start * likelihood.wrong).sum(1)
         # The likelihood may have several peaks. So each search starts from more errors in one weak class.
-        leaning = np.eye(len(start))[np.argsort(-errors / start.sum(1))[:_STARTS], :, None] * likelihood.wrong
+        leaning = np.eye(len(start))[np.argsort(-missed / start.sum(1))[:_STARTS], :, None] * likelihood.wrong
         found = (likelihood.search(best + start * (0.01 + 2 * each), allowed) for each in leaning)
-        return max(float(each[likelihood.wrong].sum()) for each in (best, *found))
+        errors = [float(each[likelihood.wrong].sum()) for each in (best, *found)]
+        return errors[0], min(max(errors), 1)
 
 
 class _Likelihood(NamedTuple):

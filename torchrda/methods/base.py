@@ -145,7 +145,7 @@ class Method:
     def start(self, predictor: Predictor, domains: Domains) -> Training:
         """Do what needs all rows before training."""
         domains = domains.map(predictor.encoder.encode) if predictor.frozen else domains
-        own = predictor.frozen and self.alignment not in BUILT_IN
+        own, predictor.correction = predictor.frozen and self.alignment not in BUILT_IN, None
         if not own:
             predictor.alignment = None  # that of an earlier fit
         elif predictor.alignment:
