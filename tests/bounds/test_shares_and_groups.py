@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 from scipy.special import softmax
+from scipy.stats import binom
 
 from torchrda.bounds import Certificate, certify, certify_regression
 from torchrda.bounds.shares import ClassCounts
@@ -32,15 +33,46 @@ def test_new_class_shares_break_the_regions_but_not_the_bound(before, after):
     assert regions.max() < 0 and np.mean(whole < 0) <= 0.1 and whole.mean() < 0.25
 
 
-def test_with_endless_rows_the_program_finds_the_true_error():
+def test_with_endless_rows_the_search_finds_the_true_error():
     rng = np.random.default_rng(0)
     rates, shares = softmax(rng.normal(size=(4, 4)) + 3 * np.eye(4), axis=1), np.array([0.1, 0.2, 0.3, 0.4])
     counts = ClassCounts(1e9 * rates, 1e9 * shares @ rates, np.ones(4))
-    assert counts.worst_error(0.05, 10**9, binary=True) == pytest.approx(
-        1 - shares @ rates.diagonal(), abs=1e-3
-    )
+    assert counts.errors(0.05, 10**9) == pytest.approx([1 - shares @ rates.diagonal()] * 2, abs=1e-3)
     impossible = ClassCounts(1e9 * rates, np.array([1e9, 0, 0, 0]), np.ones(4))
-    assert impossible.worst_error(0.05, 10**9, binary=True) is None
+    assert impossible.errors(0.05, 10**9) is None
+
+
+def test_the_limit_is_that_of_a_grid_over_two_classes():
+    source, target = np.array([[40.0, 6], [5, 20]]), np.array([90.0, 110])
+    share, first, second = np.meshgrid(*[np.linspace(0.002, 0.998, 150)] * 3, sparse=True)
+    predicted = share * (1 - second) + (1 - share) * first
+    likelihood = binom.logpmf(6, 46, first) + binom.logpmf(5, 25, second) + binom.logpmf(110, 200, predicted)
+    errors = share * second + (1 - share) * first
+    expected = errors[likelihood >= likelihood.max() + np.log(0.045)].max()
+    assert ClassCounts(source, target, np.ones(2)).errors(0.05, 200)[1] == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.slow
+def test_few_source_rows_still_cover_new_class_shares():
+    rng, slack = np.random.default_rng(0), []
+    for _ in range(30):
+        source, (target, truth) = draw(rng, 80, (0.75, 0.125, 0.125), 2), draw(rng, 500, (0.1, 0.2, 0.7), 2)
+        slack.append(certify(*source, target, lam=0, delta=0.1).value - np.mean(target.argmax(1) != truth))
+    assert np.mean(np.array(slack) < 0) <= 0.1 and np.mean(slack) < 0.3
+
+
+def test_without_a_shift_few_rows_and_no_error_give_a_useful_bound():
+    source, target = (draw(np.random.default_rng(n), n, [1 / 6] * 6, 7) for n in (76, 102))
+    assert certify(*source, target[0]).value < 0.25
+
+
+def test_the_margins_limit_the_share_of_a_class_that_is_never_predicted():
+    rng = np.random.default_rng(0)
+    source, target = rng.exponential(3, (2, 3000))
+    labels, expected = (rng.random(3000) < 0.5 * np.exp(-source)).astype(int), 0.1 + 0.9 * 0.125
+    assert (
+        expected < certify(np.outer(source, [1, 0]), labels, np.outer(target, [1, 0])).value < expected + 0.1
+    )
 
 
 def test_a_class_with_hardly_any_rows_does_not_void_the_bound():

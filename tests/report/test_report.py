@@ -95,7 +95,7 @@ def test_verdict_rounds_the_limit_up_and_states_the_assumption(show):
     data = classification()
     bound = {**data.metrics["bound"], "value": 0.31201}
     page = show(replace(data, metrics={"bound": bound}, adapted=False))
-    assert "At most 31.3% of the predictions are wrong" in page.inner_text("h1")
+    assert "The error is at most 31.3%" in page.inner_text(".lead")
     assert "not adapted" in page.inner_text("header")
     assert bound["assumption"] in page.inner_text("#verdict")
     assert page.locator("#rows tr td").first.inner_text() == str(data.confidence.argmin())
@@ -103,7 +103,7 @@ def test_verdict_rounds_the_limit_up_and_states_the_assumption(show):
 
 def test_regression_has_units_and_keeps_the_oracle_apart(show):
     page = show(regression(), width=360)
-    assert "average error is at most" in page.inner_text("h1") and "%" not in page.inner_text("h1")
+    assert "error is at most" in page.inner_text(".lead") and "%" not in page.inner_text("header")
     assert page.locator("#oracle tr").last.inner_text().split() == ["rmse", "0.25", "0.375"]
     assert page.inner_text("main").count("0.375") == 1
     assert page.locator("#rows tr td").first.inner_text() == "299"
@@ -112,7 +112,7 @@ def test_regression_has_units_and_keeps_the_oracle_apart(show):
 def test_a_vacuous_bound_is_called_so():
     bound = certify([[2.0, 0.0]], [0], [[0.0, 1.0]]).to_dict()
     page = render_report(ReportData(metrics={"bound": bound}))
-    assert "No useful limit" in page and "At most" not in page
+    assert "No useful limit" in page and "The error is at most" not in page
 
 
 @pytest.mark.parametrize(

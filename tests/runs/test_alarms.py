@@ -53,7 +53,7 @@ def test_broken_batches_raise_alarms_and_sound_ones_do_not(cli):
     assert "ALARM" in cli(f"{FIT} --data.target new.csv --overwrite").out
     page = Path("run/report.html").read_text(encoding="utf-8")
     assert "out_of_range" in codes(runs.load("run").metrics["alarms"])
-    assert "At most" not in page and 'id="alarms"' in page
+    assert "The error is at most" not in page and 'id="alarms"' in page
 
 
 def test_a_weak_model_is_named_and_distrusted_once_the_rows_move():
@@ -66,16 +66,23 @@ def test_a_weak_model_is_named_and_distrusted_once_the_rows_move():
     assert "the model finds only" in Path("run/report.html").read_text(encoding="utf-8")
     moved = table(1000, 2, share=0.6, gap=0.7)
     moved[["pH", "b", "c", "d"]] += 0.15
-    assert "weak_model" in codes(run.certify(moved).alarms)
+    assert run.certify(moved).value > 0.6  # new shares explain the margins, so the bound covers them
+    hidden = run.certify(moved.assign(x=moved.x - 0.8))
+    assert hidden.value < 0.6 and "weak_model" in codes(hidden.alarms)
 
 
-def test_predictions_that_move_with_the_columns_and_candidates_that_disagree():
+def test_predictions_that_move_with_the_columns_and_a_small_batch_of_them(cli):
     run, batch = fit(table(2000, 0), table(1000, 1)), table(1000, 2, share=0.95)
     batch[["pH", "b", "c", "d"]] += 0.15
     assert codes(run.certify(batch).alarms) == {"predictions_moved"}
-    target = table(1000, 1, share=0.3)
+    batch[batch.label == "ill"][:14].to_csv("few.csv", index=False)
+    assert codes(run.certify("few.csv").alarms) == {"too_few_rows"}
+    assert "undecided" in cli("certify run few.csv --tolerance 0.9", status=1).out
+    target = table(
+        1000, 1, share=0.3
+    )  # the source-only model contradicts most answers, which the bound shows
     run = fit(table(2000, 0, share=0.3), target.assign(x=target.x + 6), **{"model.alignment": "always"})
-    assert "candidates_disagree" in codes(run.metrics["alarms"])
+    assert run.metrics["bound"]["value"] > 0.7
 
 
 def test_red_against_white_wine(real_data, cli):

@@ -77,7 +77,9 @@ def test_the_figures_are_those_of_the_rows_and_lead_the_report(run):
         assert [x[name]["value"] for x in result.classes] == pytest.approx(expected)
     assert run.metrics["audit"] == asdict(result)
     page = (run.folder / "report.html").read_text(encoding="utf-8")
-    assert "<h1>The audit finds" in page and 'class="good"' in page and 'class="good"' not in before
+    assert (
+        "<h1>The model passes the audit<" in page and 'class="good"' in page and 'class="good"' not in before
+    )
     assert (
         page[page.index('<section id="map">') :].split()
         == before[before.index('<section id="map">') :].split()

@@ -60,7 +60,7 @@ def _without_target(metrics: Figures, names: Names) -> Advice:
 def _without_labels(metrics: Figures, names: Names) -> Advice:
     bound, source = metrics["bound"], metrics.get("held_out")
     label = "Have 60 random target rows labelled. The first command writes a sheet, and the second audits it."
-    limit, beside = amount(bound["value"], bound, "up"), _beside(source, bound, " on the source")
+    limit, beside = amount(bound["value"], bound, "up"), _beside(source, bound, " in the source")
     if improved := metrics.get("improved"):
         reason = f"It has learned from {improved['labels']:,} labelled rows. Only other rows can test it."
         return Advice("plain", "Audit the improved model before you use it", reason, label, names.labelling())
@@ -131,7 +131,8 @@ def _after_audit(audit: Figures, metrics: Figures, names: Names) -> Advice:
 def _beside(figures: Figures | None, bound: Figures, where: str = "") -> str:
     if not figures:
         return ""
-    return f" That of {guess(figures, bound)} is {amount(figures['guess_error'], bound)}{where}."
+    answer, errs = guess(figures, bound), "errs on" if bound["loss"] == "error rate" else "errs by"
+    return f" {answer[0].upper()}{answer[1:]} {errs} {amount(figures['guess_error'], bound)}{where}."
 
 
 def _command(*words: str) -> str:

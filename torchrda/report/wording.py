@@ -101,17 +101,17 @@ def gain(audit: Figures, metrics: Figures) -> str:
     )
 
 
-def column_side(side: Figures) -> str:
-    """How a column is distributed in one domain."""
+def column_side(side: Figures) -> tuple[str, str]:
+    """How a column is distributed in one domain: a figure, and what goes with it."""
     if "category" in side:
         name = "rare or new values" if side["category"] is None else quoted(side["category"])
-        return f"{side['share']:.0%} {name}"
+        return f"{side['share']:.0%}", name
     if side["median"] is None:
-        return "hardly any values"
+        return "", "hardly any values"
     size = max(abs(side["low"]), abs(side["high"])) / (side["high"] - side["low"] or 1e300)
     digits = min(2 + len(str(int(size))), 12)  # enough to tell the two ends apart
     low, median, high = (f"{float(f'{side[x]:.{digits}g}'):.12g}" for x in ("low", "median", "high"))
-    return f"{median} ({low} to {high})"
+    return median, f"{low} to {high}"
 
 
 def gaps_changed(column: Figures) -> bool:

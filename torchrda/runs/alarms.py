@@ -17,6 +17,7 @@ from torch import Tensor
 from torchrda._sentences import alarm
 from torchrda.bounds import Certificate
 from torchrda.data import Domain
+from torchrda.data.columns import listed
 from torchrda.methods import Predictor
 from torchrda.runs.record import Record
 from torchrda.runs.scorer import ModelScorer, Outputs, Scorer
@@ -29,7 +30,7 @@ Sign = tuple[dict[str, str], bool]  # an alarm, and whether it stands out from c
 
 _DRIFT = 0.25  # standard deviations
 _FEW_ROWS = 100  # among fewer, even a sign in a tenth of the rows may be chance
-_NAMED = 3  # columns
+_NAMED, _NEARLY_ALL = 3, 0.9  # columns, and the share of the rows that they must account for
 _COST = 2.0  # a factor on the squared error
 _GROUPED, _STRAYED = 0.02, 0.1  # fewer new rows never count: in the fit's groups, and anywhere
 
@@ -43,8 +44,10 @@ def with_alarms(certificate: Certificate, record: Record, domain: Domain, output
     elif scorer.unknown is not None and groups is not None and (others := groups < 0).any():
         domain = domain.take(others.numpy())  # the fit has shown its groups
     sample, watch, block = domain.take(some_rows(domain)), record.watch, certificate._block("target")
-    spare = max(certificate.max_loss - certificate.estimate, 1e-12)
-    room = max(certificate.value - certificate.estimate, 0) / spare
+    # What the bound pays for a small batch's luck is no room, lest a bad one lose its alarm.
+    few = len(sample) / block < _FEW_ROWS
+    limit = certificate.value - few * certificate.terms["target_sampling"]
+    room = max(limit - certificate.estimate, 0) / max(certificate.max_loss - certificate.estimate, 1e-12)
     signs: list[Sign] = []
     if watch and model:
         found += watch.standing
@@ -58,9 +61,9 @@ def with_alarms(certificate: Certificate, record: Record, domain: Domain, output
         moved, surely = beyond > 0, beyond > BEYOND_CHANCE[0]
     found += _weight_alarms(model) if model and record.from_summary else []
     if scorer.classes and moved:
-        signs += [(each, surely) for each in _share_alarms(certificate, scorer, room)]
+        signs += [(each, surely) for each in _share_alarms(certificate, scorer, limit, room)]
     found += [each for each, sure in signs if sure]
-    if signs and not found and len(sample) / block < _FEW_ROWS:
+    if signs and not found and few:
         found.append(alarm("too_few_rows", sign=signs[0][0]["text"]))
     return replace(certificate, _alarms=tuple(found))
 
@@ -98,18 +101,17 @@ def _input_signs(watch: Watch, rows: Tensor, sample: Domain, room: float, block:
 
 
 def _columns_outside(watch: Watch, far: Tensor, sample: Domain) -> str:
-    """The columns in which those rows lie furthest out, each with its number of rows."""
+    """The few columns in which nearly all of those rows lie furthest out, if a few are enough."""
     counts = watch.profile.beyond(far).argmax(1).bincount().sort(descending=True, stable=True)
-    names: Any = [watch.columns[x] if watch.columns else x for x in counts.indices[:_NAMED].tolist()]
+    needed = int((counts.values.cumsum(0) < _NEARLY_ALL * len(far)).sum()) + 1
+    names: Any = [watch.columns[x] if watch.columns else x for x in counts.indices[:needed].tolist()]
     if not (isinstance(names[0], str) or sample.kind == "features"):
         return ""
     names = [(sample.headers or {}).get(x, x) if isinstance(x, str) else f"feature_{x}" for x in names]
-    shares = (counts.values / len(sample)).tolist()
-    named = (f"{x:.0%} in {name!r}" for name, x in zip(names, shares, strict=False) if x > shares[0] / 10)
-    return f" ({', '.join(named)})"
+    return f", in {listed(names) if needed <= _NAMED else 'several columns'}"
 
 
-def _share_alarms(certificate: Certificate, scorer: Scorer, room: float) -> Alarms:
+def _share_alarms(certificate: Certificate, scorer: Scorer, limit: float, room: float) -> Alarms:
     """The bound reads the class shares off the predictions, which fails if the rows have moved otherwise."""
     if certificate._classes is None:
         return
@@ -117,11 +119,12 @@ def _share_alarms(certificate: Certificate, scorer: Scorer, room: float) -> Alar
     classes, model = scorer.classes or [], "The model before improving" if scorer.lesson else "The model"
     sizes = confusion.sum(1)
     errors = (sizes - confusion.diagonal()) / (sizes + 1)
-    if errors[worst := int(errors[: len(classes)].argmax())] > certificate.value:
+    if errors[worst := int(errors[: len(classes)].argmax())] > limit:
         error = 1 - confusion[worst, worst] / sizes[worst]
         yield alarm("weak_model", model=model, label=classes[worst], error=error)
     before, after = confusion.sum(0) / sizes.sum(), predicted / predicted.sum()
-    if np.abs(after - before).sum() / 2 > room:
+    beyond = excess_chi_square(*(torch.from_numpy(x) for x in (confusion.sum(0), predicted)))
+    if np.abs(after - before).sum() / 2 > room and beyond > BEYOND_CHANCE[0]:
         most = int((after - before).argmax())
         shares = {"before": before[most], "after": after[most]}
         yield alarm("predictions_moved", model=model, label=classes[most], **shares)
