@@ -20,6 +20,8 @@ from wide_runs import FURTHER, SETS, Pair, arguments, pairs
 from torchrda import runs
 from torchrda._matrix import is_sparse
 from torchrda.data.labels import label_indices
+from torchrda.data.sheets import BATCH
+from torchrda.runs.seen import batch_code
 
 ROWS, DRAWS = 60, 3
 
@@ -33,7 +35,7 @@ def measure(pair: Pair, seed: int) -> Iterator[dict]:
     outputs = {name: model.predict(rows.inputs) for name, model in models.items()}
     for draw in range(DRAWS):
         taught, rest = np.split(np.random.default_rng([seed, draw]).permutation(len(rows)), [ROWS])
-        sheet = pd.DataFrame({"id": rows.ids[taught], "label": pair.truth[taught]})
+        sheet = pd.DataFrame({"id": rows.ids[taught], "label": pair.truth[taught], BATCH: batch_code(rows)})
         better = run.improve(sheet, rows, out=pair.folder / "improved", overwrite=True)
         outputs["improved"] = better.predictor.predict(rows.inputs)
         found = {name: (x.argmax(1) if classes else x).numpy()[rest] for name, x in outputs.items()}

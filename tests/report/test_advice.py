@@ -25,10 +25,38 @@ def test_only_a_model_that_beats_guessing_and_fails_nothing_is_to_be_used(verdic
     advice = advise(audited(0.31, 0.43, 0.57, guess, verdict=verdict), Names("runs/my run"))
     usable = guess > 0.43 if verdict == "holds" else verdict is None and guess > 0.57
     assert advice.step.startswith("Use the model") == usable
-    assert advice.verdict.startswith("Do not use") == (guess < 0.43 or verdict == "fails")
+    assert advice.verdict.startswith("Do not use") == (
+        verdict == "fails" or (guess < 0.43 and verdict != "holds")
+    )
     verb = "export" if usable else "improve" if advice.tone == "bad" else "ask"
     assert advice.commands[0].startswith(f"torchrda {verb} 'runs/my run'")
     assert f"Always answering 'No' errs on {guess:.1%}" in advice.reason
+
+
+def gate(measure, verdict, value=0.5):
+    return {"measure": measure, "label": "ill", "needs": 0.8, "value": value, "verdict": verdict}
+
+
+def test_a_constant_model_is_not_to_be_used_although_it_finds_all_the_ill():
+    classes = [{"label": "ill", "precision": {"rows": 60}}]
+    found = audited(0.3, 0.44, 0.6, 0.44, verdict="holds", gates=[gate("recall", "holds")], classes=classes)
+    assert advise(found, Names()).commands == ["torchrda improve RUN SHEET --out NEW_RUN"]
+
+
+@pytest.mark.parametrize(
+    "measures, rule, hint",
+    [
+        (["recall"], None, "ill=0.25"),
+        (["recall"], {"threshold": {"ill": 0.1}}, "ill=0.05"),
+        (["precision"], {"threshold": {"ill": 0.9}}, "ill=0.95"),
+        (["recall"], {"costs": {"ill": 3}}, None),
+        (["recall", "precision"], None, None),
+    ],
+)
+def test_a_suggested_threshold_goes_the_right_way(measures, rule, hint):
+    found = audited(0, 0.1, 0.2, 0.5, verdict="fails", gates=[gate(each, "fails") for each in measures])
+    step = advise(found | {"rule": rule}, Names()).step
+    assert re.findall("--threshold (.*)`", step) == [hint] * bool(hint)
 
 
 def test_one_missed_row_is_no_weak_point():

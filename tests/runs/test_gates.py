@@ -84,7 +84,7 @@ def test_the_gain_keeps_delta_and_is_narrowed_by_the_rows_that_agree():
     "recall, message",
     [
         ("ill=80", "Write 80% as 0.8"),
-        ("0.8", "needs a class and a number.*write well=0.8"),
+        ("0.8", "needs a class and a number.*write CLASS=0.8"),
         ({"sick": 0.8}, "'sick', which is no class"),
         ("ill=high", "Give a number"),
         (["ill=0.8", "ILL=0.7"], "twice"),

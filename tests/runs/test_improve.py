@@ -129,9 +129,44 @@ def test_labels_that_arrive_later_and_those_that_are_refused(run, cli):
         ("--threshold ill=30", "Write 20% as 0.2"),
         ("--threshold ill=0.3 --costs ill=2", "or else --costs"),
         ("--costs ill=0", "above 0"),
+        ("--data.id patent", "has no column"),
     ]:
         assert message in cli(f"improve run later.csv {line}", status=2).err
+    for labels, message in [
+        (SOUTH.assign(label="well")[["patient", "label"]], "has no column 'outcom'"),
+        (SOUTH[SOUTH.disease == "ill"].rename(columns={"disease": "outcom"}), "only class .* is 'ill'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            run.improve(labels, label="outcom")
     assert not Path("other").exists() and not Path("runs").exists()
+
+
+def test_taught_rows_stay_out_of_an_edited_batch_and_strangers_stay_in():
+    def scored(table):
+        risk = 1 / (1 + np.exp(5 - 4 * table.a - 2 * table.b))
+        return table[["patient"]].assign(p_ill=risk.round(1))  # so that many rows are alike
+
+    run = runs.assess(
+        scored(NORTH).assign(disease=NORTH.disease), scored(SOUTH), label="disease", id="patient"
+    )
+    better = run.improve(SOUTH[["patient", "disease"]][:200])
+    assert len(better.ask(scored(APRIL), rows=300)) == 300
+    with pytest.warns(UserWarning, match="200 rows of .* trained the model"):
+        sheet = better.ask(scored(SOUTH).assign(ward=SOUTH.ward)[::-1], rows=700)
+    assert {*sheet["id"]} == {*SOUTH.patient[200:]}
+    better = run.improve(SOUTH[["patient", "disease"]])
+    assert "NEW_BATCH" in (better.folder / "report.html").read_text(encoding="utf-8")
+    assert len(better.ask(scored(APRIL), rows=300)) == 300
+
+
+def test_later_labels_are_joined_by_a_column_that_the_fit_did_not_take_for_ids():
+    def scored(table):
+        return pd.DataFrame({"ticket": np.arange(len(table))[::-1], "p_ill": 1 / (1 + np.exp(-table.a))})
+
+    run = runs.assess(scored(NORTH).assign(label=NORTH.disease), scored(SOUTH))
+    by_ticket = run.improve(scored(SOUTH).assign(label=SOUTH.disease)[:60], id="ticket")
+    by_place = run.improve(pd.DataFrame({"id": range(60), "label": SOUTH.disease[:60]}))
+    assert len({(each.folder / "predictions.csv").read_text() for each in (by_ticket, by_place)}) == 1
 
 
 def test_a_group_that_the_whole_hides_by_a_column_of_the_sheet(run):
@@ -149,6 +184,8 @@ def test_a_group_that_the_whole_hides_by_a_column_of_the_sheet(run):
     for column, message in ("floor", "has a column 'floor'"), ("a", "over the limit of 50"):
         with pytest.raises(ValueError, match=message):
             run.audit(sheet, by=column)
+    with pytest.warns(UserWarning, match="To test them, add: --tolerance 0.2$"):
+        run.audit(sheet, by="shift")
     with pytest.raises(ValueError, match="Paste all sheets"):
         run.audit(sheet[:50], by="shift")
 
@@ -217,9 +254,15 @@ def test_every_kind_of_run_learns_what_the_labels_say(line, files, cli):
         if regression
         else before.prediction.map(lambda _: "NA" if "cnn" not in line else "red")
     )
-    run.improve(before[["id"]].assign(label=labels)[:35], out="better")
+    sheet = run.ask(rows=35)
+    run.improve(sheet.assign(label=labels.set_axis(before["id"])[sheet["id"]].to_numpy()), out="better")
     after = pd.read_csv("better/predictions.csv", keep_default_na=False).prediction
-    assert (abs(after - labels) < 1.5 if regression else after == labels)[35:].mean() >= 0.9
+    right = abs(after - labels) < 1.5 if regression else after == labels
+    assert right[~before["id"].isin(sheet["id"])].mean() >= 0.9
+    if regression:
+        with pytest.warns(UserWarning, match="1 labels of .* were capped"):
+            typo = run.improve(before[["id"]].assign(label=labels.mask(labels.index == 0, 1e6))[:35])
+        assert abs(pd.read_csv(typo.folder / "predictions.csv").prediction - labels).mean() < 1.5
 
 
 @pytest.mark.parametrize("name", ["0.1.0/frozen", "0.2.0/features"])

@@ -81,7 +81,7 @@ def of_audit(audit: dict[str, Any], metrics: dict[str, Any], names: Names) -> st
     bound, metrics = measure_of(metrics), metrics | {"audit": audit}
     span, advice = wording.span(audit, bound), advise(metrics, names)
     guessing = f"{wording.guess(audit, bound)} gives {amount(audit['guess_error'], bound)}"
-    confidence = f"each limit with {100 * (1 - audit['delta']):g}% confidence, and no assumption"
+    confidence = f"each limit with {100 * (1 - audit['delta']):.4g}% confidence, and no assumption"
     measured = f"{amount(audit['error'], bound)} on {audit['rows']:,} of the {audit['population']:,} rows"
     blank = f", of which {audit['blank']:,} are blank and count against the model" * bool(audit["blank"])
     lines = [
@@ -97,7 +97,7 @@ def of_audit(audit: dict[str, Any], metrics: dict[str, Any], names: Names) -> st
     if classes[_MOST_CLASSES:]:
         lines.append(("", f"The other {len(classes) - _MOST_CLASSES:,} classes are in metrics.json."))
     for each in audit["groups"]:
-        error = f"error {amount(each['error'], bound)} ({wording.span(each, bound)}) on {each['rows']:,} rows"
+        error = f"error {amount(each['error'], bound)} ({wording.span(each, bound)}) on {wording.rows(each)}"
         verdict = f"; {each['verdict']}" if each["verdict"] else ""
         lines.append(("Group", f"{each['group'] or '(blank)'}: {error}{verdict}"))
     lines += [("Weak point", each) for each in concerns(metrics)]

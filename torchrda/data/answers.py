@@ -58,6 +58,14 @@ class Answers(NamedTuple):
             return None
         return dict(zip(self.keys, self.table.texts(fold(header)), strict=True))
 
+    def require(self, *headers: str | None) -> None:
+        """Refuse a table that lacks a column which the user has named."""
+        for header in headers:
+            if header is not None and self.column(header) is None:
+                raise ValueError(
+                    f"{self.name} has no column {header!r}. It has {listed([*self.table.columns])}."
+                )
+
     def filled(self) -> dict[str, Any]:
         """The labels that are not blank. A sheet without any is refused."""
         if not (given := {key: label for key, label in self.labels.items() if label is not None}):

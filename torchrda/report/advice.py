@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from torchrda.report.wording import Figures, amount, concerns, guess, is_assessed, measure_of, no_better, span
 
-_MANY_LABELS = 3000
+_SHEET_ROWS, _MANY_LABELS = 60, 3000
 _MOST_ROWS = 10_000  # of an audit
 
 
@@ -59,10 +59,12 @@ def _without_target(metrics: Figures, names: Names) -> Advice:
 
 def _without_labels(metrics: Figures, names: Names) -> Advice:
     bound, source = metrics["bound"], metrics.get("held_out")
-    label = "Have 60 random target rows labelled. The first command writes a sheet, and the second audits it."
+    label = f"Have {_SHEET_ROWS} random rows labelled. One command writes a sheet, and the next audits it."
     limit, beside = amount(bound["value"], bound, "up"), _beside(source, bound, " in the source")
     if improved := metrics.get("improved"):
         reason = f"It has learned from {improved['labels']:,} labelled rows. Only other rows can test it."
+        if metrics["rows"]["target"] - improved["labels"] < _SHEET_ROWS:
+            reason, names = f"{reason} This batch has too few left.", names._replace(batch="NEW_BATCH")
         return Advice("plain", "Audit the improved model before you use it", reason, label, names.labelling())
     if codes := {each["code"] for each in bound.get("alarms", ())}:
         if codes == {"too_few_rows"}:
@@ -85,17 +87,17 @@ def _after_audit(audit: Figures, metrics: Figures, names: Names) -> Advice:
     bound, verdict, gates = measure_of(metrics), audit["verdict"], audit.get("gates", ())
     reason = f"The audit finds an error of {span(audit, bound)}.{_beside(audit, bound)}"
     by_class = [each for each in gates if each["measure"] != "error"]  # these can justify a high error
-    if verdict == "fails" or (no_better(audit["error"], audit) and not by_class):
-        cause = "it fails the audit" if verdict == "fails" else "it does no better than guessing"
+    constant = any(each["precision"]["rows"] == audit["rows"] for each in audit["classes"])
+    improve = _command(
+        "improve", names.run, names.sheet, *filter(None, [names.batch]), "--out", names.new_run
+    )
+    if verdict == "fails" or (no_better(audit["error"], audit) and (constant or not by_class)):
+        title = {
+            "fails": "Do not use this model: it fails the audit",
+            "holds": "Your gates hold, but the model does no better than guessing",
+        }.get(verdict, "Do not use this model: it does no better than guessing")
         step = "Improve it with the labels that you now have, which needs no source rows."
-        for gate in [each for each in by_class if each["verdict"] == "fails"][:1]:
-            way, least = ("lower", 0.2) if gate["measure"] == "recall" else ("higher", 0.8)
-            flag = shlex.join(["--threshold", f"{gate['label']}={least}"])
-            step += f" A {way} threshold raises the {gate['measure']}, so consider a flag such as `{flag}`."
-        command = _command(
-            "improve", names.run, names.sheet, *filter(None, [names.batch]), "--out", names.new_run
-        )
-        return Advice("bad", f"Do not use this model: {cause}", reason, step, [command])
+        return Advice("bad", title, reason, step + _threshold_hint(by_class, metrics), [improve])
     export = [] if is_assessed(metrics) else [_command("export", names.run, "--out", "model.onnx")]
     beats, weak = audit["high"] < audit["guess_error"], concerns(metrics)
     if verdict == "holds":
@@ -120,12 +122,35 @@ def _after_audit(audit: Figures, metrics: Figures, names: Names) -> Advice:
         title, step = "The audit cannot yet show that the model beats guessing", "Have more rows labelled."
         return Advice("plain", title, reason, step, names.labelling(min(audit["rows"], left)))
     step = f"Have about {(more := audit['more_labels']):,} more rows labelled, and audit them too."
+    if more >= left:
+        step = f"It may take all {left:,} remaining rows to decide. Have them labelled, and audit them too."
     if more > _MANY_LABELS:
         more = audit["rows"]
         step = (
             "A figure is so near its gate that thousands more labels may not decide. See if it stays there."
         )
+    if any(map(_is_missed, gates)):
+        step += f" So far the model misses a gate, so you may prefer to improve it first: `{improve}`."
     return Advice("plain", "More labels are needed to decide", reason, step, names.labelling(min(more, left)))
+
+
+def _is_missed(gate: Figures) -> bool:
+    if gate["value"] is None:
+        return False
+    return gate["value"] > gate["needs"] if gate["measure"] == "error" else gate["value"] < gate["needs"]
+
+
+def _threshold_hint(gates: list[Figures], metrics: Figures) -> str:
+    """For a recall or precision that fails, unless another one pulls the other way."""
+    if len(failed := [each for each in gates if each["verdict"] == "fails"]) != 1:
+        return ""
+    measure, label, rule = failed[0]["measure"], str(failed[0]["label"]), metrics.get("rule")
+    way, end = ("lower", 0) if measure == "recall" else ("higher", 1)
+    hint = f" A {way} threshold for that class raises its {measure}"
+    if (now := rule.get("threshold", {}).get(label) if rule else 0.5) is None:
+        return f"{hint}."
+    flag = shlex.join(["--threshold", f"{label}={(now + end) / 2:.6g}"])
+    return f"{hint}, so consider adding a flag such as `{flag}`."
 
 
 def _beside(figures: Figures | None, bound: Figures, where: str = "") -> str:

@@ -34,6 +34,10 @@ def span(figures: Figures, bound: Figures = _RATE) -> str:
     return f"{amount(figures['low'], bound, 'down')} to {amount(figures['high'], bound, 'up')}"
 
 
+def rows(figures: Figures) -> str:
+    return f"{figures['rows']:,} row{'s' * (figures['rows'] != 1)}"
+
+
 def quoted(name: Any) -> str:
     """A user's name for something, shortened."""
     return repr(text if len(text := str(name)) <= 40 else text[:39] + "…")
@@ -77,7 +81,7 @@ def gate_figures(gate: Figures, bound: Figures) -> str:
     if gate["value"] is None:
         return "no such rows yet"
     bound = bound if gate["measure"] == "error" else _RATE
-    return f"{amount(gate['value'], bound)} on {gate['rows']:,} rows, within {span(gate, bound)}"
+    return f"{amount(gate['value'], bound)} on {rows(gate)}, within {span(gate, bound)}"
 
 
 def gain(audit: Figures, metrics: Figures) -> str:
@@ -179,9 +183,7 @@ def concerns(metrics: Figures) -> list[str]:
     for group in [each for each in audit.get("groups", ()) if is_worse(each, audit)][:_NAMED]:
         where = f"Where {quoted(audit['by'])} is {quoted(group['group']) if group['group'] else 'blank'}"
         failed = ", and a gate fails" * (group["verdict"] == "fails")
-        found.append(
-            f"{where}, the error is {amount(group['error'], bound)} on {group['rows']:,} rows{failed}."
-        )
+        found.append(f"{where}, the error is {amount(group['error'], bound)} on {rows(group)}{failed}.")
     return found
 
 

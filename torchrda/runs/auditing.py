@@ -1,7 +1,9 @@
 """Auditing a run by a filled sheet."""
 
+import shlex
 import warnings
 from dataclasses import asdict
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -32,7 +34,7 @@ def audit(
         answers = read_answers(sheet, question, (x for each in batches.values() for x in each.ids), options)
         code = _batch_of(answers, batches)
         _enter(answers, draws := batches[code])
-        draws.gates = [word for each in gates for word in each.flags] + ([] if by is None else ["--by", by])
+        _note_gates(draws, gates, by)
         groups = None if by is None else _groups_of(saved, draws, code, answers, by)
         result = result_of(record, draws, gates, by, groups)
         if metrics := own_metrics(saved):  # a checkpoint alone has none, and no report
@@ -59,6 +61,10 @@ def _batch_of(answers: Answers, batches: dict[str, Draws]) -> str:
         return fitting[0]
     if fitting:
         raise ValueError(f"{answers.name} fits several batches. Restore its last column, which tells which.")
+    if answers.labels.keys() & {id_key(x) for draws in batches.values() for x in draws.taught}:
+        raise ValueError(
+            f"Rows of {answers.name} trained the model, and so cannot test it. Ask this run for a new sheet."
+        )
     which = f"the id {listed(min(strays.values(), key=len), 5)}" if strays else "these rows"
     raise ValueError(
         f"This run did not draw {which} of {answers.name} for an audit. An audit takes only rows that its "
@@ -77,6 +83,15 @@ def _enter(answers: Answers, draws: Draws) -> None:
     draws.labels |= given
     last = max(places[key] for key in answers.labels)
     draws.looks.append(max(draws.audited, min(end for end in draws.ends if end > last)))
+
+
+def _note_gates(draws: Draws, gates: list[Gate], by: str | None) -> None:
+    """Keep the flags for the next command. An audit without gates does not make the run forget them."""
+    words = [word for each in gates for word in each.flags]
+    if not words and (words := [*takewhile(lambda word: word != "--by", draws.gates)]):
+        cause = "This audit has no gates, and so gives no verdict on those of the last one."
+        warnings.warn(f"{cause} To test them, add: {shlex.join(words)}", stacklevel=4)
+    draws.gates = words + ([] if by is None else ["--by", by])
 
 
 def _groups_of(saved: Saved, draws: Draws, code: str, answers: Answers, by: str) -> np.ndarray:

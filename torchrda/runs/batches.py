@@ -44,14 +44,22 @@ def find_batch(saved: Saved, options: dict[str, Any], draws: Draws | None = None
 
 def batch_column(saved: Saved, draws: Draws, code: str, header: str) -> dict[str, str] | None:
     """The cells of a column of that batch, by the `id_key` of each id. None if they cannot be had."""
-    if (path := where_is(saved, draws)) is None:
-        return None
-    if isinstance(path, str) and Path(path).suffix.lower() in ARRAY_READERS and fold(header) != "groups":
-        return None
     try:
         with warnings.catch_warnings(action="ignore"):  # `ask` has read these rows already
             find_batch(saved, draws.options, draws, code)
-            rows = saved.record.scorer.read(path, draws.options | {"group": header}, whole=True)
+    except (OSError, ValueError):
+        return None
+    return column_at(saved, where_is(saved, draws), draws.options, header)
+
+
+def column_at(saved: Saved, path: Any, options: dict[str, Any], header: str) -> dict[str, str] | None:
+    """The same for the batch at this `path`, which may be its rows."""
+    is_array = isinstance(path, str | Path) and Path(path).suffix.lower() in ARRAY_READERS
+    if path is None or (is_array and fold(header) != "groups"):
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            rows = saved.record.scorer.read(path, options | {"group": header}, whole=True)
     except (OSError, ValueError):
         return None
     if rows.groups is None:

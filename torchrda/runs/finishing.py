@@ -15,6 +15,7 @@ from torchrda.methods import Predictor
 from torchrda.methods.summary import Summary, can_stand_in
 from torchrda.runs.columns import source_columns
 from torchrda.runs.config import Config
+from torchrda.runs.drawing import named_rows
 from torchrda.runs.folder import data_files
 from torchrda.runs.inputs import Inputs
 from torchrda.runs.names import short_name, without_paths
@@ -86,6 +87,7 @@ def _seen(scorer: ModelScorer, inputs: Inputs) -> Seen:
         labelled=hashes(*taught),
         batch="" if target is None else batch_code(target),
         places=places,
+        ids=named_rows(scorer, target, places),
     )
 
 

@@ -1,6 +1,7 @@
 """A better run from a few target labels, without the source's rows."""
 
 import warnings
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +12,14 @@ from torchrda._privacy import SUMMARY_ROWS
 from torchrda._sentences import describe
 from torchrda.data import Domain, ReadOptions
 from torchrda.data.answers import Answers, batch_of, learnable_rows, read_answers
-from torchrda.data.labels import label_indices
+from torchrda.data.columns import listed
+from torchrda.data.labels import fold, label_indices, label_key
 from torchrda.data.sheets import Question, id_key, sheet_ids
 from torchrda.methods.correction import Correction, fit_correction
 from torchrda.runs import folder as folders
-from torchrda.runs.batches import find_batch, where_is
+from torchrda.runs.batches import column_at, find_batch, where_is
 from torchrda.runs.deriving import new_folder
-from torchrda.runs.drawing import random_order, trained_rows
+from torchrda.runs.drawing import named_rows, random_order, trained_rows
 from torchrda.runs.ledger import Draws, read_ledger, write_ledger
 from torchrda.runs.names import short_name, without_paths
 from torchrda.runs.notes import noting
@@ -43,24 +45,23 @@ def improve(
     notes: list[str] = []
     scorer = replace(record.scorer, rule=rule or record.scorer.rule or _own_rule(record.scorer))
     names = {name: getattr(options, name) or getattr(scorer.options, name) for name in ("id", "label")}
-    question, options = Question(scorer.classes, scorer.label_unit), replace(options, **names)
+    question, reading = Question(scorer.classes, scorer.label_unit), replace(options, **names)
     with noting(notes, show=True):
-        batch, place = _batch(saved, new, batches, batch_of(sheet, options))
+        batch, place = _batch(saved, new, batches, batch_of(sheet, reading))
         ids, code = sheet_ids(batch), batch_code(batch)
         draws = batches.get(code) or Draws(batch.name, True, 0)
-        answers = _all_labels(saved, read_answers(sheet, question, ids, options), draws, batch, code)
+        column = _id_column(saved, place, draws, options.id)
+        answers = read_answers(sheet, question, column.values() if column else ids, reading)
+        answers.require(options.id, options.label)
+        answers = _all_labels(saved, _renamed(answers, column) if column else answers, draws, batch, code)
         rows, places = learnable_rows(answers, batch, code, scorer.known_classes)
-    if not FEWEST_LABELS <= len(rows) <= MOST_LABELS:
-        remedy = "Label more rows" if len(rows) < FEWEST_LABELS else "Give fewer, or fit on them"
-        raise ValueError(
-            f"Improving takes from {FEWEST_LABELS} to {MOST_LABELS:,} labelled rows that the fit has not "
-            f"learned from, but {answers.name} leaves {len(rows):,}. {remedy}."
-        )
+        _check_labels(rows, answers, scorer.classes)
+        capped = rows if scorer.classes else _capped(scorer, rows, record.bound.max_loss or 0)
     path = folders.anchored(place)
     inputs = [path, folders.anchored(sheet)]
     with new_folder(saved, out, "improved", inputs, overwrite=switches["overwrite"]) as folder:
-        scorer = _corrected(scorer, rows, batch, record.bound.max_loss, again=bool(draws.taught))
-        seen = _seen(saved, batch, code, rows, places)
+        scorer = _corrected(scorer, capped, batch, record.bound.max_loss, again=bool(draws.taught))
+        seen = _seen(saved, batch, code, places)
         record = replace(record, scorer=scorer, target_name=short_name(batch.name), seen=seen)
         facts = _facts(
             saved, record, len(batch), [without_paths(x, [batch.name, answers.name]) for x in notes]
@@ -100,6 +101,25 @@ def _batch(saved: Saved, new: Any, batches: dict[str, Draws], code: str | None) 
     return find_batch(saved, draws.options if draws else {}, draws, code), where_is(saved, draws)
 
 
+def _id_column(saved: Saved, place: Any, draws: Draws, header: str | None) -> dict[str, str] | None:
+    """The batch's cells under that `header`, if it has them and they are not the run's own ids."""
+    if header is None or fold(header) == fold(saved.record.scorer.options.id or ""):
+        return None
+    return column_at(saved, place, draws.options, header)
+
+
+def _renamed(answers: Answers, column: dict[str, str]) -> Answers:
+    """With the run's ids in place of those in the batch's `column`."""
+    cells = Counter(map(id_key, column.values()))
+    if unclear := [key for key in answers.labels if cells[key] != 1]:
+        raise ValueError(
+            f"The ids {listed(unclear, 5)} of {answers.name} are not those of exactly one row of the batch. "
+            "Correct them, or check `id`."
+        )
+    own = {id_key(cell): key for key, cell in column.items()}
+    return answers._replace(labels={own[key]: label for key, label in answers.labels.items()})
+
+
 def _all_labels(saved: Saved, answers: Answers, draws: Draws, batch: Domain, code: str) -> Answers:
     """With the labels that the run already has for this batch, and without rows that trained its fit."""
     answers.filled()
@@ -129,6 +149,34 @@ def _all_labels(saved: Saved, answers: Answers, draws: Draws, batch: Domain, cod
     return answers._replace(labels=labels)
 
 
+def _check_labels(rows: Domain, answers: Answers, classes: list[Any] | None) -> None:
+    if not FEWEST_LABELS <= len(rows) <= MOST_LABELS:
+        remedy = "Label more rows" if len(rows) < FEWEST_LABELS else "Give fewer, or fit on them"
+        raise ValueError(
+            f"Improving takes from {FEWEST_LABELS} to {MOST_LABELS:,} labelled rows that the fit has not "
+            f"learned from, but {answers.name} leaves {len(rows):,}. {remedy}."
+        )
+    drawn = answers.batch is not None and len(rows) == len(answers.filled())
+    if classes and not drawn and len(labels := {*map(label_key, rows.labels)}) == 1:
+        raise ValueError(
+            f"The only class of the model in {answers.name} is {labels.pop()!r}, so it would learn that all "
+            f"rows are so. Label rows of every kind, with the classes {listed([*map(str, classes)])}."
+        )
+
+
+def _capped(scorer: Any, rows: Domain, clip: float) -> Domain:
+    """One mistyped label would rule a sum of squares. So errors end at Tukey's outer fences, or further."""
+    scored, labels = scorer.scored(rows), np.asarray(rows.labels, float)
+    now = scorer.correction(scored.scores, scored.rows) if scorer.correction else scored.scores
+    errors = labels - now.double().numpy() - scorer.predictor.origin
+    low, high = np.quantile(errors, [0.25, 0.75])
+    reach = max(3 * (high - low), clip)
+    if count := np.count_nonzero(beyond := errors - errors.clip(low - reach, high + reach)):
+        cause = f"{count:,} labels of {rows.name} are far from what the others suggest, and were capped."
+        warnings.warn(f"{cause} Check them for typing errors.", stacklevel=1)
+    return replace(rows, labels=labels - beyond)
+
+
 def _corrected(scorer: Any, rows: Domain, batch: Domain, clip: float | None, *, again: bool) -> Scorer:
     """If the `rows` include those of its last correction, this one replaces that `again`."""
     start, classes = scorer.correction, scorer.known_classes
@@ -147,15 +195,17 @@ def _corrected(scorer: Any, rows: Domain, batch: Domain, clip: float | None, *, 
     return replace(scorer.corrected(correction), lesson=lesson)
 
 
-def _seen(saved: Saved, batch: Domain, code: str, rows: Domain, places: list[int]) -> Seen:
-    hashes, none = saved.record.scorer.hashes, np.empty(0, np.int64)
+def _seen(saved: Saved, batch: Domain, code: str, places: list[int]) -> Seen:
+    scorer, none = saved.record.scorer, np.empty(0, np.int64)
     seen, before = saved.record.seen or Seen(none, none, none, "", []), trained_rows(saved, batch, code)
+    own, rough, added = scorer.hashes(batch), scorer.hashes(roughly(batch)), np.array(places)[~before[places]]
     return Seen(
         source=seen.source,
-        target=np.concatenate([np.setdiff1d(seen.target, own := hashes(batch)), own]),
-        labelled=np.unique(np.concatenate([seen.labelled, hashes(rows), hashes(roughly(rows))])),
+        target=np.concatenate([np.setdiff1d(seen.target, own), own]),
+        labelled=np.sort(np.concatenate([seen.labelled, own[added], rough[added][(rough != own)[added]]])),
         batch=code,
         places=np.union1d(np.flatnonzero(before), places).astype(int).tolist(),
+        ids=np.union1d(seen.ids, named_rows(scorer, batch, places)),
     )
 
 

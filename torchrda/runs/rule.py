@@ -68,7 +68,7 @@ def by_class(name: str, given: ByClass, classes: list[Any] | None) -> dict[int, 
     for label, number in pairs:
         if (index := int(label_indices([label], classes)[0])) < 0:
             cause = f"names {label!r}, which is no class" if label != "" else "needs a class and a number"
-            example = f"{classes[-1]}={number if label != '' or str(number)[:1].isdigit() else 0.5}"
+            example = f"CLASS={number if label != '' or str(number)[:1].isdigit() else 0.5}"
             raise ValueError(
                 f"`{name}` {cause}. The classes are {listed([*map(str, classes)])}; write {example}."
             )

@@ -33,6 +33,15 @@ def roughly(domain: Domain) -> Domain:
     return domain
 
 
+def id_hashes(domain: Domain) -> np.ndarray:
+    """Of each row's id. There are none if the ids are only the rows' places."""
+    from torchrda.data.sheets import id_key
+
+    keys = [*map(id_key, domain.ids)]
+    keys = [] if keys == [*map(str, range(len(keys)))] else keys
+    return np.frombuffer(bytearray().join(_hash(ascii(key).encode()) for key in keys), "<i8")
+
+
 def batch_code(domain: Domain) -> str:
     """A name for these rows with these ids, in this order. No spreadsheet takes it for a number."""
     hashes = row_hashes(domain, None, exact=needs_float64(domain))
@@ -49,6 +58,7 @@ class Seen(NamedTuple):
         labelled: The target rows that were handed over with labels, also `roughly`. They are never scored.
         batch: The `batch_code` of the target, or "" without one.
         places: Where those labelled rows stand in the target.
+        ids: The `id_hashes` of labelled rows, if the run has a column of ids.
     """
 
     source: np.ndarray
@@ -56,19 +66,29 @@ class Seen(NamedTuple):
     labelled: np.ndarray
     batch: str
     places: list[int]
+    ids: np.ndarray = np.empty(0, np.int64)
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> "Seen":
-        hashes = (saved[name].numpy() for name in ("source", "target", "labelled"))
-        return cls(next(hashes), next(hashes), next(hashes), saved["batch"], saved["places"])
+        return cls(**{name: x.numpy() if hasattr(x, "numpy") else x for name, x in saved.items()})
 
     def trained(self, rows: Domain, hashes: Callable[[Domain], np.ndarray], batch: str) -> np.ndarray:
-        """Which rows of a batch trained the model with their labels."""
+        """Which rows of a batch trained the model with their labels.
+
+        In another batch than the target, that is a row with such an id or content. But in a coarse table
+        strangers have that content too, and leaving all of them out would leave a biased rest.
+        """
         if self.places and batch == self.batch:
             return np.isin(np.arange(len(rows)), self.places)
-        if not len(self.labelled):
-            return np.zeros(len(rows), bool)
-        return np.isin(hashes(rows), self.labelled) | np.isin(hashes(roughly(rows)), self.labelled)
+        found = np.zeros(len(rows), bool)
+        if len(self.labelled):
+            exact = hashes(rows)
+            found = _matched(exact, self.labelled) | _matched(hashes(roughly(rows)), self.labelled)
+            known = found | np.isin(exact, self.labelled) | np.isin(exact, self.target)
+            found &= self._beyond_chance(known, self.source, self.target)
+        if len(self.ids):
+            found[np.flatnonzero(np.isin(id_hashes(rows), self.ids))] = True
+        return found
 
     def of_source(self, hashes: np.ndarray) -> np.ndarray:
         """Which rows are the source's."""
@@ -93,6 +113,13 @@ class Seen(NamedTuple):
 
 def _hash(content: bytes) -> bytes:
     return hashlib.blake2b(content, digest_size=8).digest()
+
+
+def _matched(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Which `hashes` are `known`, where each of those stands for one row."""
+    order, known = np.argsort(hashes, kind="stable"), np.sort(known)
+    earlier = np.argsort(order) - np.searchsorted(hashes[order], hashes)  # rows with the same hash
+    return earlier < np.searchsorted(known, hashes, "right") - np.searchsorted(known, hashes)
 
 
 def _repeats(hashes: np.ndarray) -> float:
