@@ -78,8 +78,8 @@ def test_the_walk_through_of_the_manual(cli):
     expected = runs.load("runs/south-improved").predict("april.csv", probabilities=True)
     exported = runpy.run_path(ROOT / "examples/onnx_predict.py")["predict"]("model.onnx", "april.csv")
     assert list(exported.prediction) == list(expected.prediction)
-    assert ((expected.probability_ill >= 0.3) == (expected.prediction == "ill")).all()
-    assert expected.probability_ill.between(0.3, 0.5).any()
+    assert ((expected.probability_ill >= 0.15) == (expected.prediction == "ill")).all()
+    assert expected.probability_ill.between(0.15, 0.5).any()
 
 
 def test_the_improved_run_is_better_opens_again_and_is_audited_on_fresh_rows(run):
