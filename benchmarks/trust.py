@@ -78,6 +78,7 @@ def main() -> None:
         (f"small batches of {SMALL} rows", "as-is", small),
         ("thinned", "thinned", whole),
         ("no shift", "no-shift", whole),
+        ("small batches with no shift", "no-shift", small),
     ]:
         names = [name for name in options.datasets if condition == "as-is" or name in SETS]
         every = ((name, pair) for name in names for pair in pairs(name, condition, options.seed))

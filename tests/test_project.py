@@ -16,8 +16,8 @@ ROOT, PACKAGE = Path(__file__).parents[1], Path(torchrda.__file__).parent
 
 
 def test_only_the_command_line_names_flags():
-    page = PACKAGE / "runs/handing_out.py"  # it writes a whole command onto the labelling page
-    for path in set(PACKAGE.rglob("*.py")) - {*PACKAGE.glob("cli/*.py"), page}:
+    pages = PACKAGE / "runs/handing_out.py", PACKAGE / "report/advice.py"  # they write whole commands
+    for path in set(PACKAGE.rglob("*.py")) - {*PACKAGE.glob("cli/*.py"), *pages}:
         flags = set(re.findall(r"(?<![\w-])--[a-z][\w.]+", path.read_text(encoding="utf-8")))
         assert not {flag.rstrip(".") for flag in flags} - {"--help", "--trainer.NAME"}, path
 

@@ -135,7 +135,7 @@ def test_what_cannot_adapt_says_why_and_leaves_nothing(first, files, cli):
         "own new.npz": "4 features",
         "own nowhere.npz": "nowhere.npz",
         "own new.npz --model.lam 0": "no setting",
-        "own new.npz --out own --overwrite": "is the run to adapt",
+        "own new.npz --out own --overwrite": "is the run to start from",
         "own new.npz --out assessed": "already holds",
     }.items():
         assert cause in cli(f"adapt {line}", status=2).err

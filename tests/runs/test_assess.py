@@ -60,7 +60,7 @@ def test_the_columns_may_be_named_in_several_ways(no, yes):
 
 
 def test_a_weak_model_whose_scores_moved_raises_an_alarm_and_groups_count():
-    source, target = scored(2000, 0, share=0.2, gap=1), scored(2000, 1, share=0.8, gap=1)
+    source, target = scored(2000, 0, share=0.2, gap=1), scored(2000, 1, share=0.3, gap=0.6)
     for table in source, target:
         table["probability_yes"] **= 2
         table["probability_no"] = 1 - table.probability_yes

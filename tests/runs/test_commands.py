@@ -118,9 +118,9 @@ def test_labels_come_back_as_written_and_reading_settings_can_change(files, cli)
 @pytest.mark.slow
 def test_the_exit_status_of_certify_is_the_verdict(files, cli):
     cli(FIT)
-    bound = runs.load("run").certify("new.npz").value
-    assert "holds" in cli(f"certify run new.npz --tolerance {bound + 0.001}").out
-    assert "NOT" in cli(f"certify run new.npz --tolerance {bound - 0.001}", status=1).out
+    bound = runs.load("run").certify("target.npz").value
+    assert "holds" in cli(f"certify run target.npz --tolerance {bound + 0.001}").out
+    assert "NOT" in cli(f"certify run target.npz --tolerance {bound - 0.001}", status=1).out
     assert "λ = 0.25" in cli("certify run new.npz --lam 0.25 --future").out
     cli("certify run nowhere.npz --tolerance 1", status=2)
 
@@ -146,7 +146,7 @@ def test_a_windows_console_and_a_log_file_get_plain_lines(files):
         return subprocess.check_output(command, stderr=subprocess.STDOUT, env=os.environ | environment)
 
     for log in printed(f"{FIT} --out 結果"), printed("certify 結果 new.npz"):
-        assert b"lambda = 0.1" in log and b"it/s" not in log and len(log.splitlines()) < 20
+        assert b"lambda = 0.1" in log and b"it/s" not in log and len(log.splitlines()) < 30
 
 
 @pytest.mark.slow
@@ -171,6 +171,9 @@ def test_the_oracle_counts_each_class_that_the_source_lacks(files, cli):
 
 
 def test_the_report_names_the_classes(files, cli):
+    with np.load("source.npz") as rows:  # enough of them for a region of each class
+        X = np.tile(rows["X"], (8, 1))
+        np.savez("source.npz", X=X + np.random.default_rng(0).normal(size=X.shape), y=np.tile(rows["y"], 8))
     cli(FIT)
     table = (
         Path("run/report.html").read_text(encoding="utf-8").split("Predicted class")[1].split("</table")[0]

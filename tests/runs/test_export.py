@@ -163,7 +163,7 @@ def test_a_pretrained_encoder_gets_the_pixels_that_it_expects():
     _, rows = runpy.run_path(EXAMPLE)["read_rows"](
         RELEASED / "images_target.npz", {"input": model.input.about}
     )
-    found = model(torch.tensor(np.array(rows))).amax(1).detach()
+    found = model(torch.tensor(np.array(rows)))[0].amax(1).detach()
     np.testing.assert_allclose(found, pd.read_csv(run.folder / "predictions.csv").confidence, atol=2e-4)
 
 

@@ -61,7 +61,7 @@ def test_it_claims_nothing_of_a_target_and_can_be_audited(files, cli):
     sheet.assign(label=[["007", "NA", "=1+1"][x % 3] for x in sheet.id]).to_csv("sheet.csv", index=False)
     assert "Audit of target.npz" in cli("audit run sheet.csv").out
     page = Path("run/report.html").read_text(encoding="utf-8")
-    assert "There is no target yet" in page and "torchrda adapt" in page and 'id="batches"' in page
+    assert "There is no target yet" in page and ">adapt<" in page and 'id="batches"' in page
     assert not [x for x in ("verdict", "line", "regions", "map", "rows") if f'id="{x}"' in page]
 
     Path("run/predictions.csv").write_text("mine")

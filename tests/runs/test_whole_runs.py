@@ -56,7 +56,7 @@ class Killed(BaseException):
 def test_however_overwriting_ends_the_folder_holds_the_old_run_or_the_new(stop, data, monkeypatch):
     """The n-th change of a name fails. After a kill, so do all later ones."""
     first, old, kinds = runs.load(data / "first"), content(data / "audited"), set()
-    new = content(first.adapt(data / "april.npz", out="new").folder)
+    new = content(first.adapt(data / "april.npz", out="run").folder)
 
     def failing(function):
         def call(*arguments, **options):
@@ -67,8 +67,9 @@ def test_however_overwriting_ends_the_folder_holds_the_old_run_or_the_new(stop, 
 
         return call
 
-    for step in range(1, 40, 2):
-        folder, calls = shutil.copytree(data / "audited", Path(f"run{step}")), []
+    for step in range(1, 40, 2):  # noqa: B007 (`failing` reads it)
+        shutil.rmtree("run")  # the report names its folder, so that is the same each time
+        folder, calls = shutil.copytree(data / "audited", Path("run")), []
         with monkeypatch.context() as patch:
             for name in "replace", "rename", "unlink":
                 patch.setattr(Path, name, failing(getattr(Path, name)))

@@ -30,7 +30,7 @@ def cut_points(target_scores: Floats, ranges: int) -> Floats:
     if len(values) <= min(_FEW_VALUES, len(grid) / 2):
         shared = values
     else:
-        shared = values[counts >= max(2, len(grid) / _FEW_VALUES)]
+        shared = values[counts >= max(3, len(grid) / _FEW_VALUES)]  # rounding alone makes pairs
     around = step * np.concatenate([shared - 1, shared + 1, values[-1:] + 1])
     return np.union1d(quantile_edges(target_scores, np.arange(ranges) / ranges), around)
 

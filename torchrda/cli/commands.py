@@ -34,11 +34,9 @@ def _open(folder: str) -> "tuple[Run, Saved]":
     return Run(saved := open_run(folder)), saved
 
 
-def _sum_up(run: "Run") -> None:
-    from torchrda.runs.ledger import read_ledger
+def _sum_up(run: "Run", gates: Sequence[str] = ()) -> None:
     from torchrda.runs.reporting import names_of
 
-    gates = next((each.gates for each in read_ledger(run._saved).values()), [])  # from `improve`
     print(summary.of_run(run.metrics, names_of(run.folder, gates=gates, spell=str)))
 
 
@@ -137,13 +135,16 @@ def _audit(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
 
 
 def _improve(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
-    from torchrda import runs
     from torchrda.runs.keys import read_options
+    from torchrda.runs.ledger import read_ledger
 
     options = {name: getattr(arguments, name) for name in ("out", "overwrite", "probabilities", *_RULE)}
-    _sum_up(
-        runs.load(arguments.run).improve(arguments.sheet, arguments.new, **options, **read_options(settings))
+    better = _open(arguments.run)[0].improve(
+        arguments.sheet, arguments.new, **options, **read_options(settings)
     )
+    run, saved = _open(str(better.folder))
+    (draws,) = read_ledger(saved).values()
+    _sum_up(run, draws.gates)
     return 0
 
 

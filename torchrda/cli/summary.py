@@ -119,7 +119,8 @@ def _share(share: dict[str, Any]) -> str:
 def _bound_lines(bound: dict[str, Any]) -> Lines:
     settings = f"with {100 * (1 - bound['delta']):g}% confidence, assuming λ = {bound['lam']:g} as follows"
     limit = f"{bound['loss']} at most {amount(bound['value'], bound, 'up')} ({settings})"
-    limit = "not to be trusted here: " * bool(bound["alarms"]) + limit
+    if codes := [each["code"] for each in bound["alarms"]]:
+        limit = f"{'in doubt' if codes == ['too_few_rows'] else 'not to be trusted here'}: {limit}"
     return [
         *_alarm_lines(bound["alarms"]),
         ("Target error", f"about {amount(bound['estimate'], bound)} (an estimate, with no guarantee)"),

@@ -58,10 +58,10 @@ class Answers(NamedTuple):
             return None
         return dict(zip(self.keys, self.table.texts(fold(header)), strict=True))
 
-    def require(self, *headers: str | None) -> None:
+    def require(self, *headers: str | int | None) -> None:
         """Refuse a table that lacks a column which the user has named."""
         for header in headers:
-            if header is not None and self.column(header) is None:
+            if header is not None and self.column(str(header)) is None:
                 raise ValueError(
                     f"{self.name} has no column {header!r}. It has {listed([*self.table.columns])}."
                 )

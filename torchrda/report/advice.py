@@ -123,7 +123,7 @@ def _after_audit(audit: Figures, metrics: Figures, names: Names) -> Advice:
         return Advice("plain", title, reason, step, names.labelling(min(audit["rows"], left)))
     step = f"Have about {(more := audit['more_labels']):,} more rows labelled, and audit them too."
     if more >= left:
-        step = f"It may take all {left:,} remaining rows to decide. Have them labelled, and audit them too."
+        step = f"It may take {left:,} more rows, which is all that are left. Have them labelled and audited."
     if more > _MANY_LABELS:
         more = audit["rows"]
         step = (

@@ -1,9 +1,7 @@
 """Auditing a run by a filled sheet."""
 
-import shlex
 import warnings
 from dataclasses import asdict
-from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ from torchrda.runs.audit_result import AuditResult, result_of
 from torchrda.runs.batches import batch_column
 from torchrda.runs.folder import METRICS, write_json
 from torchrda.runs.gates import Gate
+from torchrda.runs.handing_out import audit_flags
 from torchrda.runs.ledger import Draws, ledger
 from torchrda.runs.record import Saved
 from torchrda.runs.reporting import names_of, own_metrics, renew_report
@@ -34,7 +33,7 @@ def audit(
         answers = read_answers(sheet, question, (x for each in batches.values() for x in each.ids), options)
         code = _batch_of(answers, batches)
         _enter(answers, draws := batches[code])
-        _note_gates(draws, gates, by)
+        draws.gates = audit_flags(gates, by, draws.gates)
         groups = None if by is None else _groups_of(saved, draws, code, answers, by)
         result = result_of(record, draws, gates, by, groups)
         if metrics := own_metrics(saved):  # a checkpoint alone has none, and no report
@@ -83,15 +82,6 @@ def _enter(answers: Answers, draws: Draws) -> None:
     draws.labels |= given
     last = max(places[key] for key in answers.labels)
     draws.looks.append(max(draws.audited, min(end for end in draws.ends if end > last)))
-
-
-def _note_gates(draws: Draws, gates: list[Gate], by: str | None) -> None:
-    """Keep the flags for the next command. An audit without gates does not make the run forget them."""
-    words = [word for each in gates for word in each.flags]
-    if not words and (words := [*takewhile(lambda word: word != "--by", draws.gates)]):
-        cause = "This audit has no gates, and so gives no verdict on those of the last one."
-        warnings.warn(f"{cause} To test them, add: {shlex.join(words)}", stacklevel=4)
-    draws.gates = words + ([] if by is None else ["--by", by])
 
 
 def _groups_of(saved: Saved, draws: Draws, code: str, answers: Answers, by: str) -> np.ndarray:

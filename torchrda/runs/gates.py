@@ -32,13 +32,6 @@ class Gate(NamedTuple):
     label: Any
     needs: float
 
-    @property
-    def flags(self) -> list[str]:
-        if self.measure == "error":
-            return ["--tolerance", f"{self.needs:.12g}"]
-        words = [f"--min-{self.measure}", f"{self.label}={self.needs:.12g}"]
-        return ["=".join(words)] if words[1].startswith("-") else words  # such as the class −1
-
     def judge(self, rows: Audited, delta: float, among: Floats | None = None) -> dict[str, Any]:
         """Its verdict and limits, for all `rows` or for those that `among` marks with 1."""
         sample = replace(rows.sample, delta=delta, counted=among)

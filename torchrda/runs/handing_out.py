@@ -4,6 +4,7 @@ import os
 import shlex
 import warnings
 from collections.abc import Callable
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from torchrda.data.sheet_files import SUFFIXES, is_untouched, write_sheet
 from torchrda.data.sheets import Question
 from torchrda.report.labelling import MARK, render_labelling
 from torchrda.runs.folder import CONFIG, check_not_of_a_run, write_text
+from torchrda.runs.gates import Gate
 from torchrda.runs.names import from_here
 from torchrda.runs.record import Saved
 from torchrda.runs.scorer import ModelScorer
@@ -64,6 +66,21 @@ def hand_out(saved: Saved, sheet: pd.DataFrame, rows: Domain, out: Path, asked: 
         plain, other = next(iter(twins.items()))
         cause = f"A spreadsheet saves the class {other!r} as {plain!r}, which is a class too."
         warnings.warn(f"{cause} To label in one, give `out` a name that ends in .xlsx.", stacklevel=4)
+
+
+def audit_flags(gates: list[Gate], by: str | None, last: list[str]) -> list[str]:
+    """Those of the next audit. One without `gates` does not make the run forget those of the `last`."""
+    words = []
+    for gate in gates:
+        if gate.measure == "error":
+            words += ["--tolerance", f"{gate.needs:.12g}"]
+        else:
+            pair = [f"--min-{gate.measure}", f"{gate.label}={gate.needs:.12g}"]
+            words += ["=".join(pair)] if pair[1].startswith("-") else pair  # such as the class −1
+    if not words and (words := [*takewhile(lambda word: word != "--by", last)]):
+        cause = "This audit has no gates, and so gives no verdict on those of the last one."
+        warnings.warn(f"{cause} To test them, add: {shlex.join(words)}", stacklevel=4)
+    return words + ([] if by is None else ["--by", by])
 
 
 def next_command(saved: Saved, sheet: str, asked: Asked, spell: Callable[[Any], str] = str) -> str:

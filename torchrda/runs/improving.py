@@ -101,11 +101,11 @@ def _batch(saved: Saved, new: Any, batches: dict[str, Draws], code: str | None) 
     return find_batch(saved, draws.options if draws else {}, draws, code), where_is(saved, draws)
 
 
-def _id_column(saved: Saved, place: Any, draws: Draws, header: str | None) -> dict[str, str] | None:
+def _id_column(saved: Saved, place: Any, draws: Draws, header: Any) -> dict[str, str] | None:
     """The batch's cells under that `header`, if it has them and they are not the run's own ids."""
-    if header is None or fold(header) == fold(saved.record.scorer.options.id or ""):
+    if header is None or fold(str(header)) == fold(str(saved.record.scorer.options.id)):
         return None
-    return column_at(saved, place, draws.options, header)
+    return column_at(saved, place, draws.options, str(header))
 
 
 def _renamed(answers: Answers, column: dict[str, str]) -> Answers:
@@ -157,7 +157,7 @@ def _check_labels(rows: Domain, answers: Answers, classes: list[Any] | None) -> 
             f"learned from, but {answers.name} leaves {len(rows):,}. {remedy}."
         )
     drawn = answers.batch is not None and len(rows) == len(answers.filled())
-    if classes and not drawn and len(labels := {*map(label_key, rows.labels)}) == 1:
+    if classes and not drawn and len(labels := {*map(label_key, np.asarray(rows.labels))}) == 1:
         raise ValueError(
             f"The only class of the model in {answers.name} is {labels.pop()!r}, so it would learn that all "
             f"rows are so. Label rows of every kind, with the classes {listed([*map(str, classes)])}."
