@@ -3,7 +3,7 @@
     python benchmarks/improving.py [DATA ...] [--seed N]
 
 Scores are accuracies in percent, or a regression's RMSE. "Labels alone" is a logistic or ridge regression on
-the run's features of those 60 rows. Each pair has three draws, and the spread is that of a draw's mean.
+the run's features of those 60 rows. Each pair has five draws of its own, and the spread is that of a draw's mean.
 """
 
 import warnings
@@ -23,7 +23,7 @@ from torchrda.data.labels import label_indices
 from torchrda.data.sheets import BATCH
 from torchrda.runs.seen import batch_code
 
-ROWS, DRAWS = 60, 3
+ROWS, DRAWS = 60, 5
 
 
 def measure(pair: Pair, seed: int) -> Iterator[dict]:
@@ -33,8 +33,9 @@ def measure(pair: Pair, seed: int) -> Iterator[dict]:
     truth = label_indices(pair.truth, classes) if classes else pair.truth
     models = {"source-only": run.reference.predictor, "adapted": run.predictor}
     outputs = {name: model.predict(rows.inputs) for name, model in models.items()}
+    rng = np.random.default_rng([seed, *pair.folder.name.encode()])
     for draw in range(DRAWS):
-        taught, rest = np.split(np.random.default_rng([seed, draw]).permutation(len(rows)), [ROWS])
+        taught, rest = np.split(rng.permutation(len(rows)), [ROWS])
         sheet = pd.DataFrame({"id": rows.ids[taught], "label": pair.truth[taught], BATCH: batch_code(rows)})
         better = run.improve(sheet, rows, out=pair.folder / "improved", overwrite=True)
         outputs["improved"] = better.predictor.predict(rows.inputs)

@@ -6,6 +6,7 @@ Every run has the defaults. A regression's errors are given as shares of where t
 is a random sample of a target, which its run certifies. The further collections are only taken as they are.
 """
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
@@ -73,6 +74,7 @@ def show(title: str, found: pd.DataFrame) -> None:
 
 def main() -> None:
     options = arguments(__doc__, SETS + FURTHER)
+    warnings.simplefilter("ignore")
     for title, condition, measure in [
         ("as they are", "as-is", whole),
         (f"small batches of {SMALL} rows", "as-is", small),

@@ -11,7 +11,7 @@ from torchrda._statistics import shuffled
 
 # The standard deviations of the prior, in logits or in a regression's typical errors. Cross-validation
 # weighs each pair of the last two, so the labels decide how far the model moves.
-_SCALE, _BIASES, _SLOPES = 0.4, (0.2, 1.0), (0.0, 1.0, 2.0, 4.0, 8.0)
+_SCALE, _BIASES, _SLOPES = 0.4, (0.2, 1.0), (0.0, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 _FOLDS = 5
 _TRIED_SCORES, _TRIED_ROWS = 20_000, 200  # cross-validation takes so many scores, but at least so many rows
 _LEAST_CHANCE = 1e-4  # of all unlikely classes together, so that labels can overrule a model that is sure
