@@ -3,7 +3,7 @@
     python benchmarks/improving.py [DATA ...] [--seed N]
 
 Scores are accuracies in percent, or a regression's RMSE. "Labels alone" is a logistic or ridge regression on
-the run's features of those 60 rows. Each pair has five draws of its own, and the spread is that of a draw's mean.
+the run's features of those 60 rows. Each pair has five draws, and the spread is that of a draw's mean.
 """
 
 import warnings
