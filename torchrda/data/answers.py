@@ -32,7 +32,7 @@ from torchrda.data.sheets import (
     unquoted,
 )
 from torchrda.data.spoiling import Names, is_fragile, is_respelt, may_become
-from torchrda.data.tables import named_columns, with_numeric_labels
+from torchrda.data.tables import named_columns, no_column, with_numeric_labels
 
 _AS_XLSX = "ask again for a sheet that ends in .xlsx, whose cells stay text, and put the labels in that"
 
@@ -58,13 +58,11 @@ class Answers(NamedTuple):
             return None
         return dict(zip(self.keys, self.table.texts(fold(header)), strict=True))
 
-    def require(self, *headers: str | int | None) -> None:
-        """Refuse a table that lacks a column which the user has named."""
-        for header in headers:
-            if header is not None and self.column(str(header)) is None:
-                raise ValueError(
-                    f"{self.name} has no column {header!r}. It has {listed([*self.table.columns])}."
-                )
+    def require(self, options: ReadOptions) -> None:
+        """Refuse a table that lacks a column of ids or labels which the user has named."""
+        for setting, header in (ID, options.id), (LABEL, options.label):
+            if header is not None and fold(str(header)) not in self.table.columns:
+                raise ValueError(no_column(self.name, setting, str(header), [*self.table.columns]))
 
     def filled(self) -> dict[str, Any]:
         """The labels that are not blank. A sheet without any is refused."""

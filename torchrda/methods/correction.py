@@ -10,7 +10,9 @@ from torchrda._modules import DataSizedModule
 from torchrda._statistics import shuffled
 
 # The standard deviations of the prior, in logits or in a regression's typical errors. Cross-validation
-# weighs each pair of the last two, so the labels decide how far the model moves.
+# weighs each pair of the last two, so the labels decide how far the model moves. The slopes double from one
+# logit for a whole block of columns, up to what it takes if a thousandth of its variance tells the classes.
+# All three were chosen on the wide benchmark.
 _SCALE, _BIASES, _SLOPES = 0.4, (0.2, 1.0), (0.0, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 _FOLDS = 5
 _TRIED_SCORES, _TRIED_ROWS = 20_000, 200  # cross-validation takes so many scores, but at least so many rows

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 from torchrda.report.wording import Figures, amount, concerns, guess, is_assessed, measure_of, no_better, span
 
-_SHEET_ROWS, _MANY_LABELS = 60, 3000
-_MOST_ROWS = 10_000  # of an audit
+AUDIT_ROWS, MOST_ROWS = 60, 10_000  # of a sheet by default, and of a whole audit
+_MANY_LABELS = 3000
 
 
 class Names(NamedTuple):
@@ -59,11 +59,11 @@ def _without_target(metrics: Figures, names: Names) -> Advice:
 
 def _without_labels(metrics: Figures, names: Names) -> Advice:
     bound, source = metrics["bound"], metrics.get("held_out")
-    label = f"Have {_SHEET_ROWS} random rows labelled. One command writes a sheet, and the next audits it."
+    label = f"Have {AUDIT_ROWS} random rows labelled. One command writes a sheet, and the next audits it."
     limit, beside = amount(bound["value"], bound, "up"), _beside(source, bound, " in the source")
     if improved := metrics.get("improved"):
         reason = f"It has learned from {improved['labels']:,} labelled rows. Only other rows can test it."
-        if metrics["rows"]["target"] - improved["labels"] < _SHEET_ROWS:
+        if metrics["rows"]["target"] - improved["labels"] < AUDIT_ROWS:
             reason, names = f"{reason} This batch has too few left.", names._replace(batch="NEW_BATCH")
         return Advice("plain", "Audit the improved model before you use it", reason, label, names.labelling())
     if codes := {each["code"] for each in bound.get("alarms", ())}:
@@ -112,7 +112,7 @@ def _after_audit(audit: Figures, metrics: Figures, names: Names) -> Advice:
     if verdict is None and beats:
         step = "Use the model if that error is acceptable. For a verdict, audit again with `--tolerance`."
         return Advice("plain", "The model beats guessing", reason, step, export)
-    left = min(audit["population"], _MOST_ROWS) - audit["rows"]
+    left = min(audit["population"], MOST_ROWS) - audit["rows"]
     if not left:
         step = "No row of this batch is left to audit. Audit a new batch."
         return Advice(

@@ -12,6 +12,7 @@ from torchrda.data import Domain
 from torchrda.data.sheets import make_sheet, sheet_ids
 from torchrda.functional import check_choice
 from torchrda.methods.typical import as_seen_by, typical_rows
+from torchrda.report.advice import AUDIT_ROWS, MOST_ROWS
 from torchrda.runs.batches import find_batch
 from torchrda.runs.drawing import random_order
 from torchrda.runs.folder import anchored
@@ -21,7 +22,6 @@ from torchrda.runs.record import Record, Saved
 from torchrda.runs.scorer import ModelScorer, Scorer
 from torchrda.runs.seen import batch_code
 
-AUDIT_ROWS, MOST_ROWS = 60, 10_000
 _ROWS_A_CLASS, _FEWEST_ROWS = 3, 20
 _COMPARED = 100_000  # the most rows that are predicted to narrow the interval of the gain
 _POOL = 20_000  # the most rows among which typical ones are sought

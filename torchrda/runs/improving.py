@@ -52,7 +52,7 @@ def improve(
         draws = batches.get(code) or Draws(batch.name, True, 0)
         column = _id_column(saved, place, draws, options.id)
         answers = read_answers(sheet, question, column.values() if column else ids, reading)
-        answers.require(options.id, options.label)
+        answers.require(options)
         answers = _all_labels(saved, _renamed(answers, column) if column else answers, draws, batch, code)
         rows, places = learnable_rows(answers, batch, code, scorer.known_classes)
         _check_labels(rows, answers, scorer.classes)
