@@ -110,6 +110,8 @@ def _join(parts: list[Any], kind: str) -> Any:
         return pd.concat(parts, ignore_index=True)
     if kind == "images":
         return Images([x for part in parts for x in part.items], precise=any(part.precise for part in parts))
+    if kind == "recordings":
+        return parts[0].joined(*parts[1:])
     if kind == "dataset":
         return Inputs([row for part in parts for row in part.rows])
     return [text for part in parts for text in part] if kind == "text" else np.concatenate(parts)

@@ -23,7 +23,7 @@ def row_keys(domain: Domain, *, exact: bool = False) -> Iterator[bytes]:
         columns, values = inputs.indices.astype(np.int64), inputs.data.astype(dtype)
         for row in map(slice, inputs.indptr, inputs.indptr[1:]):
             yield columns[row].tobytes() + values[row].tobytes()
-    elif domain.kind in ("images", "text"):
+    elif domain.kind in ("images", "recordings", "text"):
         keys = inputs if domain.kind == "text" else inputs.keys()
         yield from (key.encode(errors="replace") for key in keys)
     elif domain.kind == "dataset":

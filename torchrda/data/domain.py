@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-Kind = Literal["features", "sparse", "images", "signals", "table", "text", "dataset"]
+Kind = Literal["features", "sparse", "images", "signals", "recordings", "table", "text", "dataset"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -14,10 +14,10 @@ class Domain:
 
     Attributes:
         inputs: By `kind`: "features", a 2-D array that may be memory-mapped; "sparse", a CSR matrix;
-            "images", `Images`; "signals", an array of (rows, channels, length); "table", a DataFrame of
-            float64 numbers and str categories, whose `attrs["dates"]` names the numbers that are days;
-            "text", a list of str; "dataset", a map-style data set of inputs without their labels, where a
-            row is a tensor, or a dict or tuple of several.
+            "images", `Images`; "signals", an array of (rows, channels, length); "recordings",
+            `Recordings`; "table", a DataFrame of float64 numbers and str categories, whose `attrs["dates"]`
+            names the numbers that are days; "text", a list of str; "dataset", a map-style data set of inputs
+            without their labels, where a row is a tensor, or a dict or tuple of several.
         ids: A str for each row.
         labels: As the user wrote them; float64 for regression. A missing one is "" or NaN.
         name: What messages call the domain.
@@ -56,7 +56,7 @@ class Domain:
             inputs = self.inputs.iloc[indices].reset_index(drop=True)
         elif self.kind == "text":
             inputs = [self.inputs[index] for index in indices]
-        elif self.kind in ("images", "dataset"):
+        elif self.kind in ("images", "recordings", "dataset"):
             inputs = self.inputs.take(indices)
         else:
             inputs = self.inputs[rows]

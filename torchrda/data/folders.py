@@ -1,4 +1,4 @@
-"""Folders of images."""
+"""Folders of images or of recordings."""
 
 import warnings
 from collections.abc import Iterator
@@ -8,32 +8,37 @@ import numpy as np
 
 from torchrda._privacy import RowWarning
 from torchrda.data.domain import Domain
-from torchrda.data.images import SUFFIXES, image_files
+from torchrda.data.media import SUFFIXES, medium_of
 
 CLUTTER = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN")
-UNREADABLE = (".heic", ".heif", ".avif", ".dcm", ".svg", ".cr2", ".nef", ".dng", ".jp2")
 
 
-def read_folder(folder: Path, *, labelled: bool) -> Domain:
-    """The images below `folder`, in the order of their paths. Its subfolders name the classes."""
+def read_folder(folder: Path, *, labelled: bool, signals: bool = False) -> Domain:
+    """The images or recordings below `folder`, in the order of their paths. Subfolders name the classes."""
     files = sorted(_walk(folder, frozenset()), key=lambda path: path.parts)
-    if others := [path for path in files if path.suffix.lower() in UNREADABLE]:
-        rest = "were left out. Convert them to JPEG or PNG."
-        kept = f"{len(others)} files of formats such as {others[0].suffix.lower()} {rest}"
-        warnings.warn(RowWarning(f"{len(others)} files such as {others[0]} {rest}", kept), stacklevel=2)
-    paths = [path for path in files if path.suffix.lower() in SUFFIXES]
+    medium = medium_of([".wav"] if signals else [path.name for path in files])
+    paths = [path for path in files if path.suffix.lower() in medium.suffixes]
+    for suffixes, remedy in (
+        (medium.unreadable, f"Convert them to {medium.formats}."),
+        ({*SUFFIXES} - {*medium.suffixes} if paths else (), f"The folder was read as one of {medium.kind}."),
+    ):
+        if others := [path for path in files if path.suffix.lower() in suffixes]:
+            rest = f"were left out. {remedy}"
+            kept = f"{len(others)} files of formats such as {others[0].suffix.lower()} {rest}"
+            warnings.warn(RowWarning(f"{len(others)} files such as {others[0]} {rest}", kept), stacklevel=2)
     if not paths:
-        raise ValueError(f"The folder {folder} holds no images. Give a folder of images, or one data file.")
+        wanted = "WAV or FLAC files" if signals else "images, and no WAV or FLAC files"
+        raise ValueError(f"The folder {folder} holds no {wanted}. Give a folder of those, or one data file.")
     relative = [path.relative_to(folder) for path in paths]
-    skip = int(all(path.parts[0].lower() == "images" for path in relative))  # as in Office-31
+    skip = int(all(path.parts[0].lower() in (medium.kind, "audio") for path in relative))  # as in Office-31
     labels = np.array([path.parts[skip] if len(path.parts) > skip + 1 else "" for path in relative])
     if labelled and (labels == "").any():
         raise ValueError(
-            f"The image {paths[np.argmax(labels == '')]} has no label. Put each image in a subfolder named "
-            "after its class, or give a list of paths and labels."
+            f"The {medium.noun} {paths[np.argmax(labels == '')]} has no label. Put each {medium.noun} in a "
+            "subfolder named after its class, or give a table of paths and labels."
         )
     ids = np.array([path.as_posix() for path in relative])
-    return Domain(image_files(paths), ids, labels if (labels != "").any() else None, "images", str(folder))
+    return Domain(medium.read(paths), ids, labels if (labels != "").any() else None, medium.kind, str(folder))
 
 
 def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:

@@ -28,6 +28,8 @@ class ReadOptions:
         group: The column that names each row's subject, such as a patient, if a subject has several rows.
         signals: Whether arrays hold signals, as (rows, channels, length) or (rows, length). "channels_last"
             reads (rows, length, channels), and "channels_first" allows more channels than the length.
+        rate: The samples a second of signals in arrays. A WAV or FLAC file tells its own.
+        channels: The names of the signals' channels, for the page on which a person labels them.
     """
 
     label: str | int | None = None
@@ -45,6 +47,8 @@ class ReadOptions:
     keep: list[str | int] | str | int | None = None
     group: str | int | None = None
     signals: bool | Layout | None = None
+    rate: float | None = None
+    channels: list[str | int] | str | None = None
 
     def __post_init__(self) -> None:
         if self.separator in ("\\t", "tab"):
@@ -57,6 +61,8 @@ class ReadOptions:
             raise ValueError(
                 f"`signals` must be true, 'channels_first' or 'channels_last', but is {self.signals!r}."
             )
+        if self.rate is not None and not 0 < self.rate < float("inf"):
+            raise ValueError(f"`rate` is a number of samples a second, above 0, but is {self.rate}.")
         if self.header is not None and self.header < 0:
             raise ValueError(f"`header` is a row number from 1, or 0 for none, but is {self.header}.")
 

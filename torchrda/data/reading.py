@@ -15,10 +15,10 @@ from torchrda.data.combining import joint_schema
 from torchrda.data.datasets import from_dataset
 from torchrda.data.domain import Domain, row_numbers
 from torchrda.data.folders import read_folder
-from torchrda.data.images import SUFFIXES, image_files
 from torchrda.data.labels import is_missing
+from torchrda.data.media import SUFFIXES, medium_of
 from torchrda.data.named import NAMES, data_folder, find_named
-from torchrda.data.options import ReadOptions
+from torchrda.data.options import ReadOptions, as_list
 from torchrda.data.rows import Columns, is_row_list
 
 ARRAY_READERS = dict.fromkeys((".svmlight", ".svm", ".libsvm"), read_svmlight)
@@ -59,8 +59,12 @@ def read_domain(
         domain = _read_path(what, options, labelled, regression, schema)
     else:
         domain = _read_object(what, options, labelled, regression, schema)
-    if options.signals and domain.kind not in ("signals", "dataset"):
-        raise ValueError(f"`signals` is set, but {domain.name} is no dense array. Give a .npz or .npy file.")
+    if options.signals and domain.kind not in ("signals", "recordings", "dataset"):
+        raise ValueError(
+            f"`signals` is set, but {domain.name} is no dense array. Give .npz, .npy, WAV or FLAC files."
+        )
+    if options.channels and domain.kind in ("signals", "recordings"):
+        _check_names(as_list(options.channels), domain)
     if options.signals == "channels_last" and domain.kind == "dataset":
         raise ValueError(f"The {domain.name} must give signals as (channels, length). Transpose them in it.")
     if regression and domain.labels is not None and domain.labels.dtype != np.float64:
@@ -87,6 +91,15 @@ def read_sources(parts: list[Any], options: ReadOptions | None, task: Any) -> li
     return sources
 
 
+def _check_names(names: list[Any], domain: Domain) -> None:
+    count = domain.inputs.shape[1] if domain.kind == "signals" else domain.inputs.channels
+    if len(names) != count and not (domain.kind == "recordings" and max(len(names), count) <= 2):
+        raise ValueError(
+            f"`channels` gives {len(names)} names, but {domain.name} has {count} channels. Give one for "
+            "each, as in [x, y, z]."
+        )
+
+
 def _locate(name: str) -> Path | Domain:
     if not name.strip():
         raise ValueError("The path of a domain is empty. Give a file, a folder or the name of a data set.")
@@ -106,11 +119,12 @@ def _locate(name: str) -> Path | Domain:
 def _read_path(path: Path, options: ReadOptions, labelled: bool, regression: bool, schema: Any) -> Domain:
     suffix = path.suffix.lower()
     if path.is_dir():
-        return read_folder(path, labelled=labelled)
+        return read_folder(path, labelled=labelled, signals=bool(options.signals))
     if suffix in ARRAY_READERS:
         return ARRAY_READERS[suffix](path, labelled=labelled, signals=options.signals)
     if suffix in SUFFIXES:
-        return Domain(image_files([path]), np.array([path.name]), None, "images", str(path))
+        medium = medium_of([path.name])
+        return Domain(medium.read([path]), np.array([path.name]), None, medium.kind, str(path))
     from torchrda.data.files import read_sheet
     from torchrda.data.tables import from_sheet
 
@@ -122,8 +136,8 @@ def table_kind(path: Path) -> str:
     suffix = Path(path.stem).suffix.lower() if path.suffix.lower() in COMPRESSED else path.suffix.lower()
     if suffix not in TABLES:
         raise ValueError(
-            f"Cannot read {path}: {suffix} files are not supported. Give an image folder or a .csv, .tsv, "
-            ".xlsx, .parquet, .jsonl, .txt, .npz, .npy or .svmlight file."
+            f"Cannot read {path}: {suffix} files are not supported. Give a folder of images or of WAV or "
+            "FLAC files, or a .csv, .tsv, .xlsx, .parquet, .jsonl, .txt, .npz, .npy or .svmlight file."
         )
     return TABLES[suffix]
 

@@ -14,6 +14,7 @@ from torchrda.data.answers import Answers, is_sheet, learnable_rows, read_answer
 from torchrda.data.columns import listed
 from torchrda.data.combining import joint_schema
 from torchrda.data.labels import label_key
+from torchrda.data.media import KINDS
 from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources
@@ -118,13 +119,13 @@ def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Questio
     for own in (ReadOptions(), ReadOptions(encoding=options.encoding)):
         if is_sheet(path, own, options.label):
             answers = read_answers(path, question, sheet_ids(target), replace(own, decimal=options.decimal))
-            # Without its last column it may be a list of images, or of rows whose one feature is called id.
-            if answers.batch or (target.kind != "images" and "id" not in (target.headers or ())):
+            # Without its last column it may be a list of files, or of rows whose one feature is called id.
+            if answers.batch or (target.kind not in KINDS and "id" not in (target.headers or ())):
                 return answers
             return answers if answers.labels.keys() <= set(map(id_key, target.ids)) else None
     return None
 
 
 def _is_table(domain: Domain) -> bool:
-    """A list of images is one too."""
+    """A list of images or recordings is one too."""
     return (path := Path(domain.name)).is_file() and path.suffix.lower() not in ARRAY_READERS

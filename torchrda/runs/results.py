@@ -52,7 +52,7 @@ def write_results(
     columns = scorer.columns(target, outputs, probabilities)
     record = replace(record, batch=batch_entry(short_name(target.name), len(target), certificate))
     ids = target.ids
-    if target.kind == "images":  # a list may name them by their whole paths
+    if target.kind in ("images", "recordings"):  # a list may name them by their whole paths
         ids = np.array([short_name(each) if Path(each).is_absolute() else each for each in ids])
     metrics = {
         "format_version": FORMAT_VERSION,

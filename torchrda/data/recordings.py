@@ -1,0 +1,127 @@
+"""WAV and FLAC files, which are decoded when they are needed."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from torchrda._progress import progress
+from torchrda._windows import SHORTEST, check_size
+
+SUFFIXES = (".wav", ".wave", ".flac")
+_STRAYS = 0.1  # the share of a domain's files that may have a lower rate without deciding for all
+
+
+class Header(NamedTuple):
+    """What a file says of itself. Its `rate` is in samples a second, and its `length` in samples."""
+
+    path: Path
+    rate: int
+    channels: int
+    length: int
+
+
+@dataclass(frozen=True, eq=False)
+class Recordings:
+    """A map-style data set of float32 arrays (channels, length), each of its own length.
+
+    Full scale is 1. Zeros at either end of a file are padding, and are left out.
+
+    Attributes:
+        rate, channels: What every recording is converted to.
+    """
+
+    files: Sequence[Header]
+    rate: int
+    channels: int
+
+    @classmethod
+    def of(cls, *domains: Sequence[Header]) -> Self:
+        """All files, in a form in which none shows how it was saved: at the lowest rate that is common."""
+        rates = (np.quantile([x.rate for x in each], _STRAYS, method="lower") for each in domains)
+        files = [file for each in domains for file in each]
+        counts = [file.channels for file in files]
+        channels = min(counts) if max(counts) <= 2 else np.bincount(counts).argmax()
+        return cls(files, int(min(rates)), int(channels))
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        from scipy.signal import resample_poly
+
+        file = self.files[index]
+        with _opened(file.path) as sound:
+            samples = sound.read(dtype="float32", always_2d=True).T
+        if not np.isfinite(samples).all():
+            raise ValueError(f"The recording {file.path} has a NaN or infinite value. Mend or remove it.")
+        heard = samples.any(0)
+        samples = samples[:, heard.argmax() : len(heard) - heard[::-1].argmax()]
+        if file.channels != self.channels:
+            samples = samples.mean(0, keepdims=True).repeat(self.channels, 0)
+        if file.rate != self.rate:  # about its mean, so that an offset gives no click at the ends
+            samples = resample_poly(samples, self.rate, file.rate, axis=1, padtype="mean")
+        return np.ascontiguousarray(samples, np.float32)
+
+    def resampled(self, rate: int, channels: int) -> Self:
+        """The same recordings at this `rate`. Mono and stereo are converted into each other."""
+        for file in self.files:
+            if file.channels != channels and max(file.channels, channels) > 2:
+                raise ValueError(
+                    f"The recording {file.path} has {file.channels} channels, but the encoder takes "
+                    f"{channels}. Give every file the same channels, in the same order."
+                )
+            shape = channels, max(file.length * rate // file.rate, SHORTEST)
+            check_size(shape, f"{file.path} at {rate:,} Hz")
+        return replace(self, rate=rate, channels=channels)
+
+    def joined(self, *others: "Recordings") -> "Recordings":
+        """These recordings, and then the `others`."""
+        return Recordings.of(self.files, *(each.files for each in others))
+
+    def take(self, indices: np.ndarray) -> Self:
+        """The recordings at `indices`."""
+        return replace(self, files=[self.files[index] for index in indices])
+
+    def keys(self) -> list[str]:
+        """A hash of each file's content, whatever its name."""
+        return [_digest(file.path) for file in progress(self.files, "Hashing recordings", unit="file")]
+
+
+def recording_files(paths: list[Path]) -> Recordings:
+    """The recordings at `paths`, once the header of each has been read: most broken files are found here."""
+    files = []
+    for path in progress(paths, "Checking recordings", unit="file"):
+        with _opened(path) as sound:
+            files.append(Header(path.absolute(), sound.samplerate, sound.channels, sound.frames))
+        if (length := files[-1].length) < SHORTEST:
+            raise ValueError(f"The recording {path} holds only {length} samples. Replace or remove it.")
+        check_size((files[-1].channels, length), str(path))
+    found = Recordings.of(files)
+    return found.resampled(found.rate, found.channels)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    import soundfile
+
+    try:
+        with path.open("rb") as file, soundfile.SoundFile(file) as sound:
+            yield sound
+    except FileNotFoundError as error:
+        raise FileNotFoundError(
+            f"The recording {path} does not exist. Restore it, or leave it out."
+        ) from error
+    except soundfile.SoundFileError as error:
+        raise ValueError(
+            f"The recording {path} is broken, or is no WAV or FLAC file. Replace or remove it."
+        ) from error
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
