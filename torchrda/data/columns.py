@@ -41,8 +41,9 @@ def match_columns(source: Domain, other: Domain) -> Domain:
     """`other` with the columns of `source`, in their order and of their types."""
     if absent := [name for name in source.inputs if name not in other.inputs]:
         raise ValueError(
-            f"{other.name} lacks columns that {source.name} has: {listed(absent)}. Add them or name them in "
-            "`drop`; if its header was missed, set `header` or `separator`."
+            f"{other.name} lacks columns that {source.name} has: {listed(absent)}. Add them, name them in "
+            "`drop`, or set `columns` to 'shared' to use only the columns that all tables have. If its "
+            "header was missed, set `header` or `separator`."
         )
     columns, given = {}, column_arrays(other.inputs)
     for name, model in column_arrays(source.inputs).items():

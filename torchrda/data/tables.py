@@ -67,11 +67,12 @@ def from_sheet(
     text, ids = pop("text", options.text, required=True), pop("id", options.id, required=False)
     if ids is None and options.id is not None:
         warnings.warn(f"{name} has no column {options.id!r} (`id`), so its rows are numbered.", stacklevel=2)
+    first = complete and schema is None  # a later table need not have what the first source leaves out
     for each in {fold(str(each)): each for each in as_list(options.drop)}.values():
-        pop("drop", each, required=complete)
+        pop("drop", each, required=first)
     pop("group", options.group, required=False)
     for each in as_list(options.categorical):
-        if complete and fold(str(each)) not in columns:
+        if first and fold(str(each)) not in columns:
             raise ValueError(no_column(name, "categorical", str(each), list(columns)))
     columns = {key: column for key, column in columns.items() if key in known} or columns
     # A row to predict is given up only for a word that the model would meet, or if it has no text.
