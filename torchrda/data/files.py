@@ -13,18 +13,18 @@ import numpy as np
 import pandas as pd
 
 from torchrda.data.delimited import Sheet, below_header, parse_delimited
-from torchrda.data.lists import is_image_list, parse_image_list
+from torchrda.data.lists import is_file_list, parse_file_list
 from torchrda.data.options import ReadOptions
 
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def read_sheet(path: Path, kind: str, options: ReadOptions) -> tuple[Sheet, ReadOptions]:
-    """The cells of a file, and the `options` that apply: an image list has columns of its own."""
+    """The cells of a file, and the `options` that apply: a list of files has columns of its own."""
     if kind != "text":
         sheet = _read_typed(path, kind, options)
-    elif is_image_list(text := _read_text(path, options)) and options.text is None:
-        frame, options = parse_image_list(text, str(path)), ReadOptions(decimal=options.decimal)
+    elif is_file_list(text := _read_text(path, options), options):
+        frame, options = parse_file_list(text, str(path)), ReadOptions(decimal=options.decimal)
         sheet = Sheet(frame, np.arange(len(frame)))
     else:
         sheet = parse_delimited(text, str(path), options)

@@ -15,6 +15,8 @@ class ReadOptions:
         id: The column that identifies each row in the predictions. By default rows are numbered from 0.
         text: The column of text. If it is given, no other column is a feature.
         drop: Columns to leave out.
+        columns: With "shared", a fit uses only the columns that all of its tables have, and names the others.
+            By default a table that lacks one of the source's columns is refused.
         categorical: Columns of categories, however much they look like numbers.
         separator: The character between columns. By default it is found in each file.
         decimal: The decimal mark, "." or ",", for files whose numbers leave it open.
@@ -36,6 +38,7 @@ class ReadOptions:
     id: str | int | None = None
     text: str | int | None = None
     drop: list[str | int] | str | int | None = None
+    columns: Literal["shared"] | None = None
     categorical: list[str | int] | str | int | None = None
     separator: str | None = None
     decimal: str | None = None
@@ -55,6 +58,8 @@ class ReadOptions:
             self.separator = "\t"
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise ValueError(f"`separator` must be one character or 'tab', but is {self.separator!r}.")
+        if self.columns not in (None, "shared"):
+            raise ValueError(f"`columns` can only be 'shared', but is {self.columns!r}. See also `drop`.")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"`decimal` must be '.' or ',', but is {self.decimal!r}.")
         if self.signals not in (None, True, False, *get_args(Layout)):

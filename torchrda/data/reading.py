@@ -131,10 +131,19 @@ def _read_path(path: Path, options: ReadOptions, labelled: bool, regression: boo
     return from_sheet(*read_sheet(path, table_kind(path), options), labelled, regression, schema)
 
 
+def table_path(what: Any) -> Path | None:
+    """The file that `what` names, if it is a table's."""
+    path = _locate(os.fspath(what)) if isinstance(what, str | os.PathLike) else None
+    return path if isinstance(path, Path) and not path.is_dir() and _suffix(path) in TABLES else None
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.stem).suffix.lower() if path.suffix.lower() in COMPRESSED else path.suffix.lower()
+
+
 def table_kind(path: Path) -> str:
     """The format of a table, by its name."""
-    suffix = Path(path.stem).suffix.lower() if path.suffix.lower() in COMPRESSED else path.suffix.lower()
-    if suffix not in TABLES:
+    if (suffix := _suffix(path)) not in TABLES:
         raise ValueError(
             f"Cannot read {path}: {suffix} files are not supported. Give a folder of images or of WAV or "
             "FLAC files, or a .csv, .tsv, .xlsx, .parquet, .jsonl, .txt, .npz, .npy or .svmlight file."

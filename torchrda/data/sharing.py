@@ -10,7 +10,7 @@ from torchrda.data.domain import Domain
 from torchrda.data.files import read_sheet
 from torchrda.data.labels import fold
 from torchrda.data.leftovers import identifies_rows
-from torchrda.data.lists import names_images
+from torchrda.data.lists import path_column
 from torchrda.data.options import ReadOptions, as_list
 from torchrda.data.reading import read_domain, table_kind, table_path
 from torchrda.data.tables import named_columns
@@ -96,7 +96,7 @@ def _header(what: Any, name: str, options: ReadOptions) -> _Header | None:
         columns = named_columns(frame, name, options)
     read = columns.keys() - _keys([*as_list(options.drop), *as_list(options.id), _label(options)])
     written = {key: str(column.name).strip() for key, column in columns.items()}
-    return _Header(name, written, any(names_images(columns[key]) for key in read))
+    return _Header(name, written, path_column([columns[key] for key in read], options) is not None)
 
 
 def _check_shared(headers: list[_Header], shared: list[str]) -> None:

@@ -17,7 +17,7 @@ from torchrda.data.domain import Domain
 from torchrda.data.headings import heading_rows
 from torchrda.data.labels import fold
 from torchrda.data.leftovers import called_total, ends_in_sums, identifies_rows
-from torchrda.data.lists import listed_images, names_images
+from torchrda.data.lists import listed_files, path_column
 from torchrda.data.options import ReadOptions, as_list
 from torchrda.data.schema import Schema, exact_strings, read_features, strings
 from torchrda.data.sentinels import warn_of_sentinels
@@ -36,7 +36,7 @@ def from_sheet(
     *,
     every_row: bool = False,
 ) -> Domain:
-    """A table of features, of text or of image paths, whose columns may be typed already or be strings.
+    """A table of features, of text or of paths, whose columns may be typed already or be strings.
 
     Labels that are `given` beside the table replace its own. With `every_row`, no row is left out.
     """
@@ -91,10 +91,10 @@ def from_sheet(
     )
     if text is not None:
         domain = replace(domain, inputs=text.str.normalize("NFC").tolist(), kind="text")
-    elif (paths := next((each for each in columns.values() if names_images(each)), None)) is not None:
+    elif (paths := path_column([*columns.values()], options)) is not None:
         paths = strings(paths).str.strip()
-        images = listed_images(paths, sheet.path.parent if sheet.path else Path(), name)
-        domain = replace(domain, inputs=images, ids=paths.to_numpy(str), kind="images")
+        inputs, kind = listed_files(paths, sheet.path.parent if sheet.path else Path(), name)
+        domain = replace(domain, inputs=inputs, ids=paths.to_numpy(str), kind=kind)
     elif not columns:
         raise ValueError(f"{name} has no column of features. Check `separator` and `drop`.")
     else:

@@ -73,8 +73,9 @@ class Table(Vectoriser):
         require_kind(inputs, "table", encoder="table")
         if absent := [name for name in [*self.numbers, *self.categories] if name not in inputs]:
             raise ValueError(
-                f"The table lacks the source's column {absent[0]!r}. Add it, empty if need be; if the names "
-                "stand on another row, give it with `header`."
+                f"The table lacks the source's column {absent[0]!r}, which the model needs. Add it, "
+                "empty if need be, or fit again with this table as the target and `columns` set to 'shared'. "
+                "If the names stand on another row, give it with `header`."
             )
         features = np.zeros((len(inputs), self.out_features), np.float32)
         if self.numbers:

@@ -129,7 +129,7 @@ class MethodEstimator(SparseEstimator):
             raise ValueError("X_labelled and y_labelled belong together: pass both or neither.")
         if self.estimator is not None and self.regions != "learned":
             raise ValueError("`estimator` needs the default method. Leave `regions` at 'learned'.")
-        source, y = self._source(X, y)
+        source, y = self._source(X, y, X_target=X_target, X_labelled=X_labelled)
         X = X if self._frames else source
         groups = None if groups is None else torch.tensor(np.unique(groups, return_inverse=True)[1])
         if groups is not None and len(groups) != len(y):
@@ -169,10 +169,10 @@ class MethodEstimator(SparseEstimator):
         self._fitted(domains)
         return self
 
-    def _source(self, X: Any, y: Any) -> tuple[Any, np.ndarray]:
+    def _source(self, X: Any, y: Any, **others: Any) -> tuple[Any, np.ndarray]:
         """The inputs of the source's rows, and its labels. This decides how later rows are read."""
         self._signals = axes(X) == 3
-        self._frames = Frames(X, self.options) if isinstance(X, pd.DataFrame) else None
+        self._frames = Frames(X, self.options, others) if isinstance(X, pd.DataFrame) else None
         if self._frames and not self._frames.plain:
             y = validate_data(self, y=y)
             check_consistent_length(validate_data(self, X, skip_check_array=True), y)

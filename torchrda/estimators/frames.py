@@ -11,6 +11,7 @@ from torchrda.data.columns import listed
 from torchrda.data.delimited import Sheet
 from torchrda.data.labels import fold
 from torchrda.data.options import as_list
+from torchrda.data.sharing import shared_options
 from torchrda.data.tables import from_sheet
 from torchrda.encoders.base import Encoder
 
@@ -20,13 +21,20 @@ class Frames:
 
     One that is `plain`, with only numbers and no gap, gives an array, since it may hold an embedding or
     counts. A gap in a later one then becomes the source's mean. Any other is read as a run reads a table.
+    `others` are the fit's further rows, by the names of their arguments.
     """
 
-    def __init__(self, source: pd.DataFrame, options: ReadOptions | None) -> None:
+    def __init__(self, source: pd.DataFrame, options: ReadOptions | None, others: dict[str, Any]) -> None:
         if not isinstance(options, ReadOptions | None):
             raise TypeError(f"`options` must be a torchrda.data.ReadOptions, but is {options!r}.")
         self.plain, self.schema = options is None and _is_plain(source), None
         options = options or ReadOptions()
+        # y is given apart, so a column that is merely called "label" is a feature.
+        label = "" if options.label is None else options.label
+        if options.columns:
+            frames = {name: x[0] if isinstance(x, tuple) and len(x) == 1 else x for name, x in others.items()}
+            shared = shared_options({"X": source} | frames, replace(options, label=label))[0]
+            options = replace(shared, label=options.label)
         aside = [
             *as_list(options.drop),
             *(x for x in (options.label, options.id, options.group) if x is not None),
@@ -40,9 +48,8 @@ class Frames:
             raise ValueError(f"`options` names {listed(absent)}, which X lacks. Correct that.")
         self.every, self.names = source.columns, source.columns[[fold(str(x)) not in left for x in source]]
         self.typed = {name: x for name, x in source.dtypes.items() if isinstance(x, pd.CategoricalDtype)}
-        # y is given apart, so a column that is merely called "label" is a feature.
-        label = "" if options.label is None else options.label
-        self.options = replace(options, label=label, categorical=[*as_list(options.categorical), *self.typed])
+        typed = [name for name in self.typed if name in self.names]
+        self.options = replace(options, label=label, categorical=[*as_list(options.categorical), *typed])
         self.means = source.mean().to_numpy(np.float64) if self.plain else None
 
     def first(self, source: pd.DataFrame) -> Any:
@@ -106,7 +113,10 @@ class Frames:
             return rows.iloc[:, [*found.values()]].set_axis(self.names, axis=1)
         if self.plain and self.names.equals(pd.RangeIndex(len(self.names))):  # they are no names
             return rows
-        raise ValueError(f"These rows lack columns that X had: {listed(absent)}. Add them, empty if need be.")
+        raise ValueError(
+            f"These rows lack columns that X had: {listed(absent)}. Add them, empty if need be, or fit with "
+            "these rows as X_target and options=ReadOptions(columns='shared')."
+        )
 
 
 def _is_plain(frame: pd.DataFrame) -> bool:

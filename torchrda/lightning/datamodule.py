@@ -83,7 +83,12 @@ class DomainDataModule(LightningDataModule):
         self._signals = bool(options and options.signals)
 
         several = isinstance(source, list) and not is_row_list(source)
-        sources = read_sources(source if several else [source], options, task)
+        parts = source if several else [source]
+        if options and options.columns and parts:
+            from torchrda.data.sharing import with_shared_columns
+
+            parts = with_shared_columns(parts, target, labelled_target, options, task)
+        sources = read_sources(parts, options, task)
         whole = concatenate([*sources[:1], *(in_form_of(sources[0], x, "another") for x in sources[1:])])
         check_one_target(target, row_axes(whole, target), "`target`", _FOR_SEVERAL)
         every = class_names(whole.labels) if task == "classification" else None

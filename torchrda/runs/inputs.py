@@ -18,6 +18,7 @@ from torchrda.data.media import KINDS
 from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources
+from torchrda.data.sharing import with_shared_columns
 from torchrda.data.sheets import Question, id_key, sheet_ids
 from torchrda.lightning import DomainDataModule
 from torchrda.runs.config import Config
@@ -73,12 +74,16 @@ class Inputs(NamedTuple):
 def read_inputs(settings: Config) -> Inputs:
     arguments = dict(settings["data"])
     options = ReadOptions(**{name: arguments.pop(name) for name in READ_OPTIONS})
-    sources = read_sources(as_list(arguments.pop("source")), options, task := arguments["task"])
+    parts, path, task = as_list(arguments.pop("source")), arguments["labelled_target"], arguments["task"]
+    if options.columns:  # a sheet only names rows of the target, so its own columns do not count
+        table = path if path and _sheet_options(path, options) is None else None
+        parts = with_shared_columns(parts, arguments["target"], table, options, task)
+    sources = read_sources(parts, options, task)
     schema = joint_schema(sources)
     if (target := arguments.pop("target")) is not None:
         target = read_domain(target, options, labelled=False, task=task, schema=schema)
     places: list[int] = []
-    if path := arguments["labelled_target"]:
+    if path:
         labels = dict.fromkeys(x for each in sources for x in np.asarray(each.labels).tolist())
         question = Question(None if task == "regression" else list(labels), sources[0].label_unit or "")
         if sheet := _as_sheet(path, options, target, question):
@@ -88,7 +93,8 @@ def read_inputs(settings: Config) -> Inputs:
             few = read_domain(path, options, labelled=True, schema=schema)
             arguments["labelled_target"] = with_restored_classes(few, question) if _is_table(few) else few
     unlabelled = None if target is None else target.unlabelled()
-    data = _RunData(sources, unlabelled, seed=settings["seed"], options=options, **arguments)
+    chosen = replace(options, columns=None)  # the sources have only the shared columns by now
+    data = _RunData(sources, unlabelled, seed=settings["seed"], options=chosen, **arguments)
     if len(data.source) < 2 * SUMMARY_ROWS:  # as two classes have
         estimator = "LambdaShiftClassifier" if data.classes else "LambdaShiftRegressor"
         raise ValueError(
@@ -113,17 +119,24 @@ def read_inputs(settings: Config) -> Inputs:
     )
 
 
-def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Question) -> Answers | None:
+def _found(path: Any) -> Any:
+    return path if Path(path).expanduser().exists() else data_folder() / path
+
+
+def _sheet_options(path: Any, options: ReadOptions) -> ReadOptions | None:
     """A sheet has a layout of its own, but may have been saved in the encoding of the user's other files."""
-    path = data_folder() / path if not Path(path).expanduser().exists() else path
-    for own in (ReadOptions(), ReadOptions(encoding=options.encoding)):
-        if is_sheet(path, own, options.label):
-            answers = read_answers(path, question, sheet_ids(target), replace(own, decimal=options.decimal))
-            # Without its last column it may be a list of files, or of rows whose one feature is called id.
-            if answers.batch or (target.kind not in KINDS and "id" not in (target.headers or ())):
-                return answers
-            return answers if answers.labels.keys() <= set(map(id_key, target.ids)) else None
-    return None
+    tried = ReadOptions(), ReadOptions(encoding=options.encoding)
+    return next((own for own in tried if is_sheet(_found(path), own, options.label)), None)
+
+
+def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Question) -> Answers | None:
+    if (own := _sheet_options(path, options)) is None:
+        return None
+    answers = read_answers(_found(path), question, sheet_ids(target), replace(own, decimal=options.decimal))
+    # Without its last column it may be a list of files, or of rows whose one feature is called id.
+    if answers.batch or (target.kind not in KINDS and "id" not in (target.headers or ())):
+        return answers
+    return answers if answers.labels.keys() <= set(map(id_key, target.ids)) else None
 
 
 def _is_table(domain: Domain) -> bool:
