@@ -104,7 +104,7 @@ def _ask(arguments: argparse.Namespace, settings: dict[str, Any]) -> int:
     from torchrda.runs.handing_out import Asked, next_command
     from torchrda.runs.keys import read_options
 
-    options = {name: getattr(arguments, name) for name in ("rows", "purpose", "out")}
+    options = {name: getattr(arguments, name) for name in ("rows", "purpose", "out", "examples")}
     run, saved = _open(arguments.run, arguments.device)
     sheet = run.ask(arguments.new, **options, **read_options(settings))
     unit = f", in the unit {unit!r}" if (unit := saved.record.scorer.label_unit) else ""

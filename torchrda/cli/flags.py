@@ -22,7 +22,8 @@ def make_parser() -> argparse.ArgumentParser:
     compare = add("compare", help="fit several methods on the same splits and seeds", epilog=settings)
     predict = add("predict", help="predict new rows with a run's model", epilog=_READING)
     certify = add("certify", help="bound a run's error on new rows", epilog=f"{_READING} {_STATUS}")
-    ask = add("ask", help="write a sheet of rows for a person to label", epilog=_READING)
+    signals = "For signals, --data.rate lets the page play them, and --data.channels names their channels."
+    ask = add("ask", help="write a sheet of rows for a person to label", epilog=f"{_READING} {signals}")
     saved = "Settings such as --data.encoding say how the sheet was saved."
     audit = add("audit", help="measure a run's error by a filled sheet", epilog=f"{saved} {_STATUS}")
     improve = add("improve", help="make a better run from a filled sheet, without the source", epilog=saved)
@@ -83,6 +84,8 @@ def make_parser() -> argparse.ArgumentParser:
     purposes = "an audit draws at random; training picks the rows that teach most (default: audit)"
     ask.add_argument("--purpose", choices=("audit", "training"), default="audit", help=purposes)
     ask.add_argument("--out", default="sheet.csv", help="the .csv or .xlsx to write (default: %(default)s)")
+    examples = "labelled rows, such as the source, of which the page shows a few of each class"
+    ask.add_argument("--examples", metavar="PATH", help=examples)
     audit.add_argument("sheet", metavar="SHEET", help="a sheet from `ask`, with its labels filled in")
     audit.add_argument("--by", metavar="COLUMN", help="give the result for each value of this column too")
     improve.add_argument("sheet", metavar="SHEET", help="a filled sheet, or any table of ids and labels")

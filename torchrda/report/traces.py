@@ -1,42 +1,132 @@
-"""Small drawings of signals."""
+"""Drawings of signals, with a lane for each channel."""
 
-from typing import Any
+import math
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from torchrda.report.figures import BOUND, MUTED, RULE
+from torchrda.report.waves import Wave
 
-_LANES, _SIDE, _STEPS, _SCALE_ROWS = 8, 400, 200, 200
+WIDTH, HEIGHT = 600, 200  # of a lane, in the units of its points
+_LANES, _SMALL_LANES, _STEPS, _TICKS = 16, 8, 200, 4
+_STRAYS = 0.03  # the share of rows that may leave the scale, so that one outburst does not flatten the rest
+_SHORTER, _LONGER = 10, 4  # by these factors a row may differ in duration and still share the time axis
 
 
-class Traces:
-    """Draws rows of (rows, channels, length) as SVG, with a lane for each of the first 8 channels.
+class Lane(NamedTuple):
+    """One channel of one row. Its numbers are written out.
 
-    All rows share each channel's scale, so that a quiet row looks quiet.
+    Attributes:
+        points: Those of an SVG polyline.
+        zero: The height of 0, or of the lane's edge that is nearest to it.
+        low, high: The ends of the scale.
+        mean, spread: The mean and the standard deviation.
+        peak: The furthest value beyond the scale, if there is one.
     """
 
-    def __init__(self, windows: Any) -> None:
-        self.windows = windows
-        sample = np.asarray(windows[:: 1 + len(windows) // _SCALE_ROWS, :_LANES], float)
-        low, high = np.quantile(sample, [0.001, 0.999], axis=(0, 2))[..., None]
-        self.middle, self.range = (low + high) / 2, np.where(high > low, high - low, 1)
+    points: str
+    zero: int
+    low: str
+    high: str
+    mean: str
+    spread: str
+    peak: str | None
 
-    def __call__(self, row: int) -> bytes:
-        values = np.asarray(self.windows[row, :_LANES], float)
-        if values.shape[1] > 2 * _STEPS:  # each step keeps its lowest and highest value, and so every peak
-            starts = np.arange(_STEPS) * values.shape[1] // _STEPS
-            ends = (each.reduceat(values, starts, 1) for each in (np.minimum, np.maximum))
-            values = np.stack([*ends], 2).reshape(len(values), -1)
-        heights = 0.5 - 0.9 * ((values - self.middle) / self.range).clip(-0.55, 0.55)
-        lane, places, parts = _SIDE / len(values), np.linspace(0, _SIDE, values.shape[1]), []
-        for index, trace in enumerate(heights):
-            points = " ".join(f"{x:.0f},{y:.1f}" for x, y in zip(places, lane * (index + trace), strict=True))
-            parts += [f'<path d="M0,{lane * index:.0f}H{_SIDE}" stroke="{RULE}"/>'] * bool(index)
-            parts.append(f'<polyline points="{points}" stroke="{BOUND}"/>')
-        if (channels := self.windows.shape[1]) > _LANES:
-            parts.append(
-                f'<text x="4" y="18" font-size="20" fill="{MUTED}">{_LANES} of {channels} channels</text>'
-            )
-        style = 'fill="none" stroke-width="1.5" stroke-linejoin="round" font-family="sans-serif"'
-        head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_SIDE} {_SIDE}" {style}>'
-        return f"{head}{''.join(parts)}</svg>".encode()
+
+class Trace(NamedTuple):
+    """The first lanes of a row, and its time axis.
+
+    Attributes:
+        span: The length of the axis, in the unit of `Wave.duration`.
+        end: Where the row ends on it, from 0 to `WIDTH`.
+        ticks: The place of each, from 0 to 1, and its number.
+    """
+
+    lanes: list[Lane]
+    channels: int
+    span: float
+    end: int
+    ticks: list[tuple[float, str]]
+
+
+class Scale(NamedTuple):
+    """What all rows share, so that a quiet row looks quiet and a short one short.
+
+    Attributes:
+        low, high, step: For each lane, its ends and the power of ten to which they are rounded.
+        span: The length of the time axis.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    step: np.ndarray
+    span: float
+
+    @classmethod
+    def of(cls, waves: Iterable[Wave]) -> Self:
+        """One that fits nearly all `waves`."""
+        ends = ((x.values[:_LANES].min(1), x.values[:_LANES].max(1), x.duration) for x in waves)
+        lows, highs, durations = map(np.array, zip(*ends, strict=True))
+        low = np.quantile(lows, _STRAYS, axis=0, method="lower")
+        high = np.quantile(highs, 1 - _STRAYS, axis=0, method="higher")
+        room = np.where(high > low, 0, np.where(high, np.abs(high), 1))  # for a channel that never moves
+        low, high = low - room, high + room
+        step = 10 ** np.floor(np.log10((high - low) / 4))
+        span = durations[durations <= _LONGER * np.median(durations)].max()
+        return cls(np.floor(low / step) * step, np.ceil(high / step) * step, step, float(span))
+
+    def trace(self, wave: Wave) -> Trace:
+        """A row that is far longer or shorter than the others gets a time axis of its own."""
+        span = self.span if self.span / _SHORTER <= wave.duration <= self.span else wave.duration
+        end = round(WIDTH * wave.duration / span)
+        lanes = [_lane(*each, end) for each in zip(wave.values, self.low, self.high, self.step, strict=False)]
+        power = 10 ** math.floor(math.log10(span / _TICKS))
+        gap = next(each * power for each in (1, 2, 5, 10) if span < _TICKS * each * power)
+        ticks = [(time / span, _written(time, gap)) for time in gap * np.arange(int(span / gap) + 1)]
+        return Trace(lanes, len(wave.values), span, end, ticks)
+
+
+def small_picture(trace: Trace) -> bytes:
+    """A square SVG image of the first lanes, without numbers."""
+    lanes, side = trace.lanes[:_SMALL_LANES], WIDTH
+    parts = [
+        f'<g transform="scale(1 {side / HEIGHT / len(lanes):.4f}) translate(0 {HEIGHT * place})">'
+        + f'<path d="M0,0H{side}" stroke="{RULE}"/>' * bool(place)
+        + f'<polygon points="0,{lane.zero} {lane.points} {trace.end},{lane.zero}" fill="{BOUND}" '
+        f'opacity=".15"/><polyline points="{lane.points}" stroke="{BOUND}"/></g>'
+        for place, lane in enumerate(lanes)
+    ]
+    if trace.channels > len(lanes):
+        note = f"{len(lanes)} of {trace.channels} channels"
+        parts.append(f'<text x="8" y="44" font-size="48" fill="{MUTED}">{note}</text>')
+    style = "<style>*{vector-effect:non-scaling-stroke;stroke-linejoin:round;font-family:sans-serif}</style>"
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {side} {side}" fill="none">'
+    return f"{head}{style}{''.join(parts)}</svg>".encode()
+
+
+def _lane(values: np.ndarray, low: float, high: float, step: float, end: int) -> Lane:
+    drawn, steps = values, max(_STEPS * end // WIDTH, 1)
+    if len(values) > 2 * steps:  # each step keeps its lowest and highest value, and so every peak
+        starts = np.arange(steps) * len(values) // steps
+        drawn = np.stack([each.reduceat(values, starts) for each in (np.minimum, np.maximum)], 1).ravel()
+    zero, *heights = (
+        (HEIGHT * (high - np.append(0, drawn).clip(low, high)) / (high - low)).round().astype(int)
+    )
+    places = np.linspace(0, end, len(drawn)).round().astype(int)
+    beyond = np.maximum(drawn - high, low - drawn)
+    return Lane(
+        points=" ".join(f"{x},{y}" for x, y in zip(places, heights, strict=True)),
+        zero=zero,
+        low=_written(low, step),
+        high=_written(high, step),
+        mean=_written(values.mean(), step / 10),
+        spread=_written(values.std(), step / 10),
+        peak=_written(drawn[beyond.argmax()], step / 10) if beyond.max() > step / 10 else None,
+    )
+
+
+def _written(value: float, step: float) -> str:
+    """With the digits that tell multiples of `step` apart."""
+    return f"{round(float(value), -math.floor(math.log10(step) + 1e-9)) + 0.0:.15g}".replace("-", "−")

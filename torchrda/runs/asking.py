@@ -2,17 +2,20 @@
 
 import warnings
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from torchrda.data import Domain
+from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.data.sheets import make_sheet, sheet_ids
 from torchrda.functional import check_choice
 from torchrda.methods.typical import as_seen_by, typical_rows
 from torchrda.report.advice import AUDIT_ROWS, MOST_ROWS
+from torchrda.report.cards import KINDS
+from torchrda.report.examples import check_alike, few_examples
 from torchrda.runs.batches import find_batch
 from torchrda.runs.drawing import random_order
 from torchrda.runs.folder import anchored
@@ -28,7 +31,7 @@ _POOL = 20_000  # the most rows among which typical ones are sought
 
 
 def ask(
-    saved: Saved, new: Any, rows: int | None, purpose: str, out: Any, options: dict[str, Any]
+    saved: Saved, new: Any, rows: int | None, purpose: str, out: Any, examples: Any, options: dict[str, Any]
 ) -> pd.DataFrame:
     """See `Run.ask`."""
     check_choice("purpose", purpose, "audit", "training")
@@ -44,7 +47,10 @@ def ask(
     code, ids = batch_code(domain), sheet_ids(domain)
     if out := out and Path(out).expanduser():
         check_out(out, domain)
-    order = random_order(saved, domain, code)
+    order, reading = random_order(saved, domain, code), replace(scorer.options, **options)
+    if examples is not None:
+        _check_page(out, domain)
+        examples = _examples(scorer, examples, reading, domain, order)
 
     again, gates = 0, []
     with ExitStack() as stack:  # the draw is recorded only if the sheet is written
@@ -64,12 +70,41 @@ def ask(
         shown = scorer.shown(domain.take(chosen))
         sheet = make_sheet(shown, [ids[row] for row in chosen], code, scorer.label_unit)
         if out:
-            hand_out(saved, sheet, shown, out, Asked(new, purpose, gates))
+            hand_out(saved, sheet, shown, out, Asked(new, purpose, gates), reading, examples)
     if len(chosen) < rows:
         warnings.warn(f"Only {len(chosen)} rows of {domain.name} were left to ask about.", stacklevel=3)
     page = page_of(out, domain) if out else None
     sheet.attrs |= {"page": page and str(page), "again": again, "gates": gates}
     return sheet
+
+
+def _check_page(out: Path | None, batch: Domain) -> None:
+    if batch.kind not in KINDS:
+        raise ValueError(
+            "Examples are shown on the page to label in, and only images, signals, recordings and text get "
+            "one. Leave out `examples`."
+        )
+    if not out:
+        raise ValueError("Examples are shown on the page to label in. Give `out` too, so that it is written.")
+
+
+def _examples(scorer: Scorer, given: Any, options: ReadOptions, batch: Domain, free: np.ndarray) -> Domain:
+    """A few of those `given`. None is one of the `free` rows of the `batch`, whose label it would tell."""
+    task: Any = "regression" if scorer.classes is None else "classification"
+    try:
+        examples = read_domain(given, replace(options, group=None, channels=None), labelled=True, task=task)
+    except ValueError as error:
+        raise ValueError(f"The examples must be labelled rows like the run's source. {error}") from error
+    check_alike(examples, batch)
+    if (known := np.isin(scorer.hashes(examples), scorer.hashes(batch)[free])).all():
+        raise ValueError(
+            f"The examples in {examples.name} are rows of the batch to label, and would give their labels "
+            "away. Give other rows, such as the source."
+        )
+    if known.any():
+        warnings.warn(f"{known.sum():,} examples are rows of the batch, and are left out.", stacklevel=4)
+        examples = examples.take(~known)
+    return few_examples(examples, scorer.classes)
 
 
 def _draw(

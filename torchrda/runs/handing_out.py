@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from torchrda.data import Domain
+from torchrda.data import Domain, ReadOptions
 from torchrda.data.sheet_files import SUFFIXES, is_untouched, write_sheet
 from torchrda.data.sheets import Question
+from torchrda.report.cards import KINDS
 from torchrda.report.labelling import MARK, render_labelling
 from torchrda.runs.folder import CONFIG, check_not_of_a_run, write_text
 from torchrda.runs.gates import Gate
@@ -48,19 +49,35 @@ def check_out(out: Path, rows: Domain) -> None:
 
 def page_of(out: Path, rows: Domain) -> Path | None:
     """Where the page to label in goes, if such `rows` get one."""
-    return out.with_suffix(".html") if rows.kind in ("images", "signals", "text") else None
+    return out.with_suffix(".html") if rows.kind in KINDS else None
 
 
-def hand_out(saved: Saved, sheet: pd.DataFrame, rows: Domain, out: Path, asked: Asked) -> None:
-    """Write the `sheet` of these `rows`, and its page."""
+def hand_out(
+    saved: Saved,
+    sheet: pd.DataFrame,
+    rows: Domain,
+    out: Path,
+    asked: Asked,
+    options: ReadOptions,
+    examples: Domain | None,
+) -> None:
+    """Write the `sheet` of these `rows`, and its page. Only that gets the `options` and the `examples`."""
     question = Question(saved.record.scorer.classes, saved.record.scorer.label_unit)
     if page := page_of(out, rows):
         name = out.with_suffix(".csv").name
         command = next_command(saved, name, asked, from_here)
         owner = f"{saved.model_id} {page.absolute()}"
-        write_text(
-            page, render_labelling(sheet, rows, question, file_name=name, command=command, owner=owner)
+        text = render_labelling(
+            sheet,
+            rows,
+            question,
+            file_name=name,
+            command=command,
+            owner=owner,
+            options=options,
+            examples=examples,
         )
+        write_text(page, text)
     write_sheet(out, sheet, question)
     if out.suffix.lower() == ".csv" and (twins := question.twins()):
         plain, other = next(iter(twins.items()))

@@ -12,7 +12,7 @@ from torchrda.data import Domain
 from torchrda.data.predictions import write_predictions
 from torchrda.methods.saving import FORMAT_VERSION
 from torchrda.report import ReportData, render_report
-from torchrda.report.labelling import picture_of
+from torchrda.report.cards import picture_of
 from torchrda.runs import folder as folders
 from torchrda.runs import oracle
 from torchrda.runs.alarms import new_rows

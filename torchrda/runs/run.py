@@ -110,6 +110,7 @@ class Run:
         rows: int | None = None,
         purpose: Literal["audit", "training"] = "audit",
         out: str | Path | None = None,
+        examples: Any = None,
         **options: Any,
     ) -> "pd.DataFrame":
         """A sheet of rows to label: their `id`, an empty `label`, and what a person needs to judge them.
@@ -119,11 +120,16 @@ class Run:
             rows: How many. By default 60 for an audit, and 3 for each class, but at least 20, for training.
             purpose: An "audit" draws at random, and goes on where the last audited sheet ended. For
                 "training", each row is the most typical one of a cluster.
-            out: A .csv or .xlsx file to write to. Images, signals and text get a page to label in beside it.
+            out: A .csv or .xlsx file to write to. Images, signals, recordings and text get a page to label
+                in beside it.
+            examples: Labelled rows in any form that a source may have, such as the source itself. The page
+                shows a few of each class. Nothing of them enters the run or the sheet.
+            options: As in `predict`. With `rate` and `channels`, the page plays signals and names their
+                channels.
         """
         from torchrda.runs.asking import ask
 
-        return ask(self._saved, new, rows, purpose, out, options)
+        return ask(self._saved, new, rows, purpose, out, examples, options)
 
     def audit(
         self,
