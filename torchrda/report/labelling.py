@@ -53,6 +53,7 @@ def render_labelling(
         channels=names if len(names) == count else numbered,
         timed=rows.kind == "recordings" or options.rate is not None,
         sounds=[card.sound for card in cards if card.sound],
+        enlarged=any(lane.enlarged for card in cards if card.trace for lane in card.trace.lanes),
         lane_size=(WIDTH, HEIGHT),
         cells=[[*map(as_cell, row)] for row in (sheet.columns, *sheet.itertuples(index=False))],
         classes=[str(each) for each in question.classes or ()],

@@ -35,7 +35,7 @@ def longest_sound(durations: Sequence[float]) -> float:
     """The seconds to which the sounds of one page are cut. What short ones leave goes to the long ones."""
     ordered = np.sort(durations)
     shares = (_PAGE_SECONDS - ordered.cumsum() + ordered) / np.arange(len(ordered), 0, -1)
-    return float(max(*shares[shares < ordered][:1], _FEWEST_SECONDS)) if (shares < ordered).any() else np.inf
+    return max(float(next(iter(shares[shares < ordered]), np.inf)), _FEWEST_SECONDS)
 
 
 def sound_of(wave: Wave, longest: float) -> Sound | None:
