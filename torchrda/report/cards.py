@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from torchrda._progress import progress
 from torchrda.data import Domain
 from torchrda.data.labels import fold, label_key
 from torchrda.data.media import KINDS as FILE_KINDS
@@ -48,7 +49,8 @@ def cards_of(domains: Sequence[Domain], rate: float | None) -> list[Card]:
         return (wave_of(each, row, rate) for each, row in rows)
 
     scale, longest = Scale.of(waves()), longest_sound([wave.duration for wave in waves()])
-    return [Card(trace=scale.trace(wave), sound=sound_of(wave, longest)) for wave in waves()]
+    shown = (wave_of(each, row, rate) for each, row in progress(rows, "Drawing signals", unit="row"))
+    return [Card(trace=scale.trace(wave), sound=sound_of(wave, longest)) for wave in shown]
 
 
 def titles_of(ids: Sequence[str], rows: Domain) -> list[str | None]:

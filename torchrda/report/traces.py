@@ -12,6 +12,7 @@ from torchrda.report.waves import Wave
 WIDTH, HEIGHT = 600, 200  # of a lane, in the units of its points
 _LANES, _SMALL_LANES, _STEPS, _TICKS = 16, 8, 200, 4
 _STRAYS = 0.03  # the share of rows that may leave the scale, so that one outburst does not flatten the rest
+_REACH = 0.15  # the scale grows by up to this share at each end, to take such rows in
 _QUIET, _TALL = 6, 2  # a row that fills under 1/6 of its scale is enlarged too, if it has at most 2 lanes
 _SHORTER, _LONGER = 10, 4  # by these factors a row may differ in duration and still share the time axis
 
@@ -75,10 +76,11 @@ class Scale(NamedTuple):
         lows, highs, durations = map(np.array, zip(*ends, strict=True))
         low = np.quantile(lows, _STRAYS, axis=0, method="lower")
         high = np.quantile(highs, 1 - _STRAYS, axis=0, method="higher")
-        low, high = -_furthest(-lows, -low, (high - low) / 2), _furthest(highs, high, (high - low) / 2)
+        reach = _REACH * (high - low)
+        low, high = -_furthest(-lows, -low, reach), _furthest(highs, high, reach)
         room = np.where(high > low, 0, np.where(high, np.abs(high), 1))  # for a channel that never moves
         low, high = low - room, high + room
-        step = 10 ** np.floor(np.log10((high - low) / 4))
+        step = 10 ** np.floor(np.log10((high - low) / 8))
         span = durations[durations <= _LONGER * np.median(durations)].max()
         return cls(np.floor(low / step) * step, np.ceil(high / step) * step, step, float(span))
 

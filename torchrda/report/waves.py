@@ -28,7 +28,8 @@ def wave_of(rows: Domain, row: int, rate: float | None = None) -> Wave:
         file = rows.inputs.files[row]
         return Wave(Recordings([file], file.rate, rows.inputs.channels)[0].astype(float), file.rate)
     values = np.asarray(rows.inputs[row], float)
-    return Wave(values[:, : values.shape[1] - values.any(0)[::-1].argmax()], rate)
+    padding = int(np.argmax(np.flip(values.any(0))))
+    return Wave(values[:, : values.shape[1] - padding], rate)
 
 
 def channels_of(rows: Domain) -> int:
