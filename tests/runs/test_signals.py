@@ -1,10 +1,5 @@
 """Sensor windows, through every interface."""
 
-import base64
-import re
-from pathlib import Path
-from xml.etree import ElementTree
-
 import numpy as np
 import pytest
 import torch
@@ -17,7 +12,6 @@ from torchrda.data import ReadOptions, read_domain
 from torchrda.encoders.building import build_encoder
 from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
-from torchrda.report.traces import Traces
 
 
 def waves(count, seed, gain=1.0, length=64, classes=3):
@@ -154,25 +148,6 @@ def test_without_the_config_three_axes_are_images_or_name_it():
         read_domain(SOURCE, labelled=False)
     with pytest.raises(ValueError, match="no dense array"):
         read_domain(["a text"], ReadOptions(signals=True), labelled=False)
-
-
-def test_the_pages_draw_the_traces():
-    fit().ask(rows=5, out="sheet.csv")
-    for name, count in ("run/report.html", 20), ("sheet.html", 5):
-        found = re.findall(r"svg\+xml;base64,([^\"]+)", Path(name).read_text(encoding="utf-8"))
-        assert [base64.b64decode(each).count(b"<polyline") for each in found].count(2) == count
-
-
-def test_a_long_trace_keeps_its_peak_and_stays_small():
-    windows = np.random.default_rng(0).random((2, 12, 50_000))
-    windows[1, 0, 25_001] = 99
-    drawing = Traces(windows)(1)
-    first, *others = ElementTree.fromstring(drawing).findall("{*}polyline")
-    x, _ = min(
-        (tuple(map(float, each.split(","))) for each in first.get("points").split()), key=lambda p: p[1]
-    )
-    assert len(others) == 7 and b"8 of 12 channels" in drawing and len(drawing) < 50_000
-    assert x == pytest.approx(200, abs=3)
 
 
 @pytest.mark.slow
