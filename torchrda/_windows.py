@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-SHORTEST, MOST_CHANNELS, MOST_VALUES = 9, 1024, 2**22
+SHORTEST, MOST_CHANNELS, MOST_VALUES = 9, 1024, 2**26
 SIGNALS_HINT = "If these are signals, use the config signals.yaml, or set `signals` to true."
 
 
@@ -14,6 +14,11 @@ def as_windows(rows: Any, name: str) -> Any:
             f"{name} has shape {tuple(rows.shape)}. Signals are (rows, channels, length) or (rows, length)."
         )
     return rows[:, None] if rows.ndim == 2 else rows
+
+
+def unpadded(row: Any) -> Any:
+    """An array (channels, length) without the zeros at its end. One of nothing but zeros keeps its length."""
+    return row[:, : row.shape[1] - row.any(0)[::-1].argmax()]
 
 
 def check_size(shape: Sequence[int], name: str) -> None:
@@ -31,16 +36,21 @@ def check_size(shape: Sequence[int], name: str) -> None:
         )
 
 
+def check_channels(shape: Sequence[int], channels: int, name: str) -> None:
+    """Refuse windows of this (channels, length) if the source's have another number of `channels`."""
+    if shape[0] != channels:
+        swapped = "The axes seem to be swapped: save X.transpose(0, 2, 1)."
+        raise ValueError(
+            f"The signals of {name} have {shape[0]:,} channels, but the source's have {channels:,}. "
+            + (swapped if shape[1] == channels else "Give the same channels, in the same order.")
+        )
+
+
 def check_alike(shape: Sequence[int], wanted: Sequence[int], name: str) -> None:
-    """Refuse windows of another (channels, length) than the source's."""
-    if tuple(shape) == tuple(wanted):
-        return
-    remedy = "Cut windows of the same length, at the same sampling rate."
-    if tuple(shape[::-1]) == tuple(wanted):
-        remedy = "The axes seem to be swapped: save X.transpose(0, 2, 1)."
-    elif shape[0] != wanted[0]:
-        remedy = "Give the same channels, in the same order."
-    raise ValueError(
-        f"The signals of {name} have (channels, length) = {tuple(shape)}, but the source's have "
-        f"{tuple(wanted)}. {remedy}"
-    )
+    """For an encoder of one fixed length, refuse windows of another (channels, length) than the source's."""
+    check_channels(shape, wanted[0], name)
+    if shape[1] != wanted[1]:
+        raise ValueError(
+            f"The signals of {name} have the length {shape[1]:,}, but the source's have {wanted[1]:,}, and "
+            "this model takes no other. Cut windows of the same length, at the same sampling rate."
+        )

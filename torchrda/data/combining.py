@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrda._windows import check_alike
+from torchrda._windows import check_channels
 from torchrda.data.datasets import Inputs
 from torchrda.data.domain import Domain, row_numbers
 from torchrda.data.images import Images
@@ -84,7 +84,7 @@ def _conform(source: Domain, other: Domain) -> Domain:
     if source.kind == "sparse":  # a file names only the columns that it uses
         return _widened(other, source.inputs.shape[1])
     if source.kind == "signals":
-        check_alike(other.inputs.shape[1:], source.inputs.shape[1:], other.name)
+        check_channels(other.inputs.shape[1:], source.inputs.shape[1], other.name)
     if source.kind == "features" and source.inputs.shape[1] != other.inputs.shape[1]:
         raise ValueError(
             f"The domains differ in width: {source.name} has {source.inputs.shape[1]} features, and "
@@ -112,6 +112,9 @@ def _join(parts: list[Any], kind: str) -> Any:
         return Images([x for part in parts for x in part.items], precise=any(part.precise for part in parts))
     if kind == "recordings":
         return parts[0].joined(*parts[1:])
+    if kind == "signals":
+        longest = max(part.shape[2] for part in parts)
+        parts = [np.pad(part, [(0, 0), (0, 0), (0, longest - part.shape[2])]) for part in parts]
     if kind == "dataset":
         return Inputs([row for part in parts for row in part.rows])
     return [text for part in parts for text in part] if kind == "text" else np.concatenate(parts)

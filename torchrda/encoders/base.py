@@ -18,6 +18,7 @@ from torchrda.encoders.inputs import content_keys, kind_of
 from torchrda.encoders.origin import Origin
 
 PREPROCESSING_VERSION = 1  # raise it when decoding or resizing changes, so that cached features expire
+BATCH_VALUES = 2**20  # of an array, so that long signals are encoded a few at a time
 RESIDENT_BYTES = 2**31  # of each domain's images in memory: 14,000 photographs at 224 pixels
 
 
@@ -96,7 +97,7 @@ class Encoder(nn.Module):
         """Encode `rows` batch by batch."""
         kind = kind_of(inputs)
         device = device_of(self)
-        size = (8 if device.type == "cpu" else 64) if self.costly else self.batch_rows
+        size = self._batch_size(inputs)
         if kind == "text":  # texts of like length need little padding
             rows = sorted(rows, key=lambda row: -len(inputs[row]))
         batches = [list(rows[start : start + size]) for start in range(0, len(rows), size)]
@@ -109,6 +110,12 @@ class Encoder(nn.Module):
                     raise ValueError(f"Row {row} has NaN or infinite features. Check it, and the encoder.")
                 yield batch_rows, features.numpy()
                 bar.update(len(batch_rows))
+
+    def _batch_size(self, inputs: Any) -> int:
+        if kind_of(inputs) == "recordings":  # each has a length of its own
+            return 1
+        most = (8 if device_of(self).type == "cpu" else 64) if self.costly else self.batch_rows
+        return min(most, 1 + BATCH_VALUES // inputs[0].size) if isinstance(inputs, np.ndarray) else most
 
     @torch.no_grad()
     def _features(self, batch: Tensor) -> Tensor:

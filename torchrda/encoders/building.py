@@ -11,17 +11,20 @@ from torchrda.encoders.inputs import kind_of, require_kind, row_shape
 from torchrda.encoders.networks import Network, cnn, mlp, wrap_module
 from torchrda.encoders.origin import check_fits_float32, origin_of
 from torchrda.encoders.plain import Identity
-from torchrda.encoders.signals import Signals, sample_windows
+from torchrda.encoders.released_signals import ReleasedSignals
+from torchrda.encoders.signals import Signals
 from torchrda.encoders.table import Table
 from torchrda.encoders.text import Sentence
 from torchrda.encoders.tfidf import Tfidf
 from torchrda.encoders.vision import Dinov2, Timm
+from torchrda.encoders.waves import sample_waves
 
-DEFAULTS = {"images": "resnet50.a1_in1k", "text": "tfidf", "table": "table"}
+DEFAULTS = {"images": "resnet50.a1_in1k", "text": "tfidf", "table": "table", "recordings": "signals"}
 SHORT_NAMES = {"dinov2": "facebook/dinov2-small", "sentence": "sentence-transformers/all-MiniLM-L6-v2"}
 OWN_NAMES = ["auto", "identity", "mlp", "cnn", "table", "tfidf", "signals", *SHORT_NAMES]
 CNN_SIZE = 32  # larger images are shrunk to it, unless a size is given
 MAX_IMAGE_SIZE = 2048
+_SAVED = Identity, Table, Tfidf, Signals, ReleasedSignals, Sentence, Timm, Dinov2
 
 
 def build_encoder(
@@ -38,7 +41,7 @@ def build_encoder(
         encoder: "auto" (by the kind of input), "identity", "mlp", "cnn", "table", "tfidf", "signals",
             "dinov2", "sentence", a timm model's name, the hub name or folder of a sentence model or a DINOv2
             model, or a module that maps a batch to features.
-        target: The target's inputs, if any. Only TF-IDF uses them, so that it knows the target's words.
+        target: The target's inputs, if any. TF-IDF takes its words from them too, and recordings their rate.
         image_size: The side of the square to which images are resized.
         labels: The source's, for a regression. They tell a table's true extremes from slips.
     """
@@ -65,11 +68,11 @@ def build_encoder(
         front = _front(source, target, image_size, labels)
         return Network("mlp", front, mlp(front.out_features))
     if encoder == "signals":
-        return Signals.fit(source)
+        return Signals.fit(source, target)
     if encoder == "cnn" and kind in ("features", "dataset") and len(shape := row_shape(source)) == 2:
         network: Any = cnn(shape)
-        windows, origin = sample_windows(source, "cnn")
-        network[0].fit(windows)
+        rows, origin, _ = sample_waves(source, "cnn")
+        network[0].fit(rows)
         return Network("cnn", Identity(shape, origin), network)
     if encoder == "cnn":
         require_kind(source, "images", "dataset", encoder="cnn")
@@ -93,7 +96,7 @@ def restore_encoder(spec: dict[str, Any], module: nn.Module | None = None) -> En
         if module is None:
             raise ValueError("This run used your own module. Load it in Python, with encoder=MyModule().")
         return Network(name, front, module, spec["out_features"])
-    classes = {x.__name__.lower(): x for x in (Identity, Table, Tfidf, Signals, Sentence, Timm, Dinov2)}
+    classes = {x.__name__.lower(): x for x in _SAVED}
     if name not in classes:
         raise ValueError(f"This version of torchrda has no encoder {name!r}. Upgrade it.")
     return classes[name](**settings)

@@ -12,13 +12,19 @@ from torch.utils.data import Dataset, default_collate
 from torchrda._windows import SIGNALS_HINT
 
 Shape = tuple[int, ...]
+_KINDS = {
+    "tocsr": "sparse",
+    "iloc": "table",
+    "shaped": "images",
+    "resampled": "recordings",
+}
 
 
 def kind_of(inputs: Any) -> str:
-    """One of "features", "sparse", "table", "images", "text" and "dataset"."""
+    """One of "features", "sparse", "table", "images", "recordings", "text" and "dataset"."""
     if isinstance(inputs, np.ndarray | Tensor):
         return "features"
-    for attribute, kind in (("tocsr", "sparse"), ("iloc", "table"), ("shaped", "images")):
+    for attribute, kind in _KINDS.items():
         if hasattr(inputs, attribute):
             return kind
     return "text" if isinstance(inputs, list | tuple) and isinstance(inputs[0], str) else "dataset"
@@ -40,6 +46,11 @@ def row_shape(inputs: Any, image_size: int | None = None) -> Shape:
     """The shape of one row. Images are made square if `image_size` is given."""
     kind = kind_of(inputs)
     _refuse_several(inputs)
+    if kind == "recordings":
+        raise ValueError(
+            "Recordings differ in length, and this encoder takes rows of one shape. Use the encoder "
+            "'signals' or a speech model, or cut windows of one length and give them as an array."
+        )
     if kind == "images":
         return (inputs.shape[0], image_size, image_size) if image_size else inputs.shape
     return tuple(torch.as_tensor(inputs[0]).shape if kind == "dataset" else inputs.shape[1:])
@@ -59,7 +70,7 @@ def content_keys(inputs: Any) -> list[str] | None:
     kind = kind_of(inputs)
     if kind == "text":
         return [hashlib.sha256(text.encode()).hexdigest() for text in inputs]
-    return inputs.keys() if kind == "images" else None
+    return inputs.keys() if kind in ("images", "recordings") else None
 
 
 def unit_range(batch: Tensor) -> Tensor:

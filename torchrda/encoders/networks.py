@@ -9,7 +9,7 @@ from torchrda._modules import evaluating
 from torchrda._precision import device_of
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import Shape, unit_range
-from torchrda.encoders.signals import ChannelScale
+from torchrda.encoders.waves import ChannelScale
 
 WIDTH = 128  # of the features of both small networks
 

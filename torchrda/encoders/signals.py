@@ -1,136 +1,162 @@
-"""Fixed features of sensor windows."""
+"""Fixed features of sounds, vibrations, motion and other signals."""
 
 import math
-from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import avg_pool1d, conv1d
+from torch import Tensor
+from torch.nn.functional import pad
 
-from torchrda._modules import exporting
-from torchrda._pooling import mean_near
-from torchrda._privacy import SUMMARY_ROWS
-from torchrda._statistics import thinned
-from torchrda._windows import MOST_VALUES, SHORTEST, as_windows, check_alike, check_size
+from torchrda._windows import as_windows, check_channels
 from torchrda.encoders.base import Encoder
-from torchrda.encoders.inputs import Mapped, require_kind, row_shape
-from torchrda.encoders.origin import Origin, centred, centred_rows, exact, origin_of
+from torchrda.encoders.inputs import kind_of
+from torchrda.encoders.origin import Origin, centred_rows
+from torchrda.encoders.waves import ChannelScale, at_rate, check_same_kind, sample_waves, wave_rows
 
-_KERNELS, _DILATIONS, _MOST_MIXED = 32, 6, 9
-_QUANTILES, _BANDS, _FEWEST_BANDS = 9, 128, 8
-_FLOOR = 1e-3  # of a channel's usual size; below it a band counts as silent
+_QUANTILES, _PARTS = 9, 6
+_FINE, _COARSE = 128, 16  # bands, over all channels
+_LONG, _SHORT = 8, 3  # frames, in roots of the usual length: so their length and their number grow alike
+_LOUDNESS = 1 / 3  # perceived loudness grows with about this power of the energy (Stevens 1957)
+_FLOOR = 1e-4  # of a row's mean energy; below it a band counts as silent
+_SILENT = 1e-8  # of a channel's usual energy; a row below it holds only rounding
 
 
-class ChannelScale(nn.Module):
-    """Gives each channel of the source the mean 0 and a mean size of 1."""
+def equal_shares(mass: Tensor, count: int) -> Tensor:
+    """The weights (..., count, K) of means over `count` runs of places that hold equal `mass` (..., K).
 
-    centre: Tensor
-    size: Tensor
+    >>> equal_shares(torch.tensor([2.0, 1.0, 1.0, 0.0]), 2)
+    tensor([[1.0000, 0.0000, 0.0000, 0.0000],
+            [0.0000, 0.5000, 0.5000, 0.0000]])
+    """
+    share = (mass / mass.sum(-1, keepdim=True))[..., None, :]
+    ends, starts = share.cumsum(-1), torch.arange(count, device=mass.device)[:, None] / count
+    inside = (ends.minimum(starts + 1 / count) - (ends - share).maximum(starts)).clamp(min=0)
+    weights = inside / share.clamp(min=1e-12) * (share > 0)
+    return weights / weights.sum(-1, keepdim=True)
 
-    def __init__(self, channels: int) -> None:
+
+class Spectrogram(torch.nn.Module):
+    """The energy in each of the `bands`, in frames that overlap by half, over the row's mean energy."""
+
+    window: Tensor
+    bands: Tensor
+
+    def __init__(self, frame: float, bands: int) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(channels, 1))
-        self.register_buffer("size", torch.ones(channels, 1))
+        self.step = max(round(frame / 2), 2)
+        self.size = 2 ** math.ceil(math.log2(2 * self.step))  # ONNX Runtime's transform errs at other sizes
+        window = torch.hann_window(2 * self.step)
+        self.register_buffer("window", window / window.norm(), persistent=False)
+        self.register_buffer("bands", torch.zeros(min(bands, self.step), self.size // 2))
 
-    def fit(self, windows: Tensor) -> Self:
-        centre = windows.double().mean((0, 2))[:, None]
-        size = (windows - centre).abs().mean((0, 2))[:, None]
-        self.centre, self.size = centre.float(), size.where(size > 1e-30, 1).float()
-        return self
+    def fit(self, rows: list[Tensor]) -> None:
+        """Cut bands halfway between equal widths and equal loudness in the `rows`.
 
-    def forward(self, batch: Tensor) -> Tensor:
-        return (batch - self.centre) / self.size
+        So they follow what was recorded, at any rate, yet leave room for what only the target has.
+        """
+        total = torch.full((self.size // 2,), _FLOOR)
+        for row in rows:
+            frames, used = self.frames((row - row.mean(1, keepdim=True))[None], torch.tensor([row.shape[1]]))
+            total += _mean(self._energy(frames, used), used).pow(_LOUDNESS / 2).mean((0, 1))
+        self.bands = equal_shares(total, len(self.bands))
+
+    def frames(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+        """The frames (N, C, T, K) of `waves` that are 0 past their `lengths`, and which count, (N, T)."""
+        frames = pad(waves, (self.step, 2 * self.step)).unfold(2, 2 * self.step, self.step)
+        centres = self.step * torch.arange(frames.shape[2], device=waves.device)
+        return frames, (centres < lengths[:, None]).to(waves.dtype)
+
+    def forward(self, frames: Tensor, used: Tensor) -> Tensor:
+        return self._energy(frames, used) @ self.bands.T
+
+    def _energy(self, frames: Tensor, used: Tensor) -> Tensor:
+        padded = pad(frames * self.window, (0, self.size - 2 * self.step))
+        energy = torch.view_as_real(torch.fft.rfft(padded))[..., 1:, :].square()
+        energy = energy[..., 0] + energy[..., 1]
+        return energy / (_mean(energy, used).mean((1, 2)) + _SILENT)[:, None, None, None]
+
+
+def _mean(values: Tensor, used: Tensor) -> Tensor:
+    """Of `values` (N, C, T, K), over the frames that are `used`."""
+    return ((used / used.sum(1, keepdim=True))[:, None, None] @ values)[:, :, 0]
 
 
 class Signals(Encoder):
-    """Describes a window by its levels, its shapes and its spectrum, wherever in it they occur.
+    """Describes a row of any length by its levels, its spectrum, its course and its duration.
 
-    The levels are each channel's quantiles. The shapes are the shares of the time in which random dilated
-    convolutions exceed a threshold, as in Dempster, Schmidt and Webb's MiniRocket (KDD 2021). The spectrum is
-    the logarithm of each channel's amplitude in bands of equal width.
+    The levels are each channel's quantiles, and the spectrum is the mean logarithm of its energy in narrow
+    bands. For the course, the row is cut into parts of equal loudness, so that pace and silence hardly
+    matter. Each part gives how its level and its energy in wide bands differ from those of the other parts.
+    Zeros at the end of a row are padding, and have no effect.
+
+    Args:
+        length: That of a usual row of the source, which sets the length of the frames.
+        rate: To which files are converted. None for a model of arrays.
     """
 
     geometry = "signals"
-    kernels: Tensor
-    thresholds: Tensor
+    padding: Tensor
 
-    def __init__(self, shape: Sequence[int], origin: Origin = None) -> None:
+    def __init__(self, channels: int, length: int, rate: int | None = None, origin: Origin = None) -> None:
         super().__init__()
-        self.origin = origin
-        self.shape = channels, length = tuple(shape)
-        widest = max((length - 1) // (2 * (SHORTEST - 1)), 1)  # a kernel spans at most half of the window
-        self.dilations = sorted({int(x) for x in np.geomspace(1, widest, _DILATIONS)})
-        self.ranks = [round(x * (length - 1)) for x in np.linspace(0.02, 0.98, _QUANTILES).tolist()]
-        self.band = math.ceil(length // 2 / max(_BANDS // channels, _FEWEST_BANDS))
+        self.shape, self.rate, self.origin = (channels, length), rate, origin
         self.scale = ChannelScale(channels)
-        self.register_buffer("kernels", torch.zeros(len(self.dilations), _KERNELS, channels, SHORTEST))
-        self.register_buffer("thresholds", torch.zeros(len(self.dilations), _KERNELS, 1))
-        bands = math.ceil(length // 2 / self.band)
-        self.out_features = self.thresholds.numel() + channels * (_QUANTILES + bands)
-        self.batch_rows = min(max(MOST_VALUES // (max(channels, _KERNELS) * length), 1), self.batch_rows)
+        self.fine = Spectrogram(_LONG * length**0.5, max(_FINE // channels, 8))
+        self.coarse = Spectrogram(_SHORT * length**0.5, max(_COARSE // channels, 1))
+        self.register_buffer("padding", -torch.tensor(origin or [[0.0]]), persistent=False)
+        course = _PARTS * (len(self.coarse.bands) + 1)
+        self.out_features = channels * (_QUANTILES + len(self.fine.bands) + course) + 1
 
     @classmethod
-    def fit(cls, source: Any) -> "Signals":
-        """Draw the kernels, and take the scale and the thresholds from the `source`. It needs no labels."""
-        windows, origin = sample_windows(source, "signals")
-        encoder, generator = cls(windows.shape[1:], origin), torch.Generator().manual_seed(0)
-        windows = encoder.scale.fit(windows)(windows)
-        windows = thinned(windows, max(encoder.batch_rows // 2, 2 * SUMMARY_ROWS))
-
-        def draw(size: int) -> Tensor:
-            return torch.rand(len(encoder.dilations), _KERNELS, size, generator=generator)
-
-        channels = windows.shape[1]
-        taps = torch.where(draw(SHORTEST).argsort() < SHORTEST // 3, 2.0, -1.0)  # they add up to 0
-        mixed = draw(channels).argsort() < ((min(channels, _MOST_MIXED) + 1) ** draw(1)).floor()
-        encoder.kernels = mixed[..., None] * taps[:, :, None]
-        for index, share in enumerate(0.1 + 0.8 * draw(1)):
-            responses = encoder._responses(windows, index)
-            values = responses.transpose(0, 1).flatten(1).sort().values
-            quantiles = values.gather(1, (share * values.shape[1]).long())
-            nearest = responses.gather(2, (responses - quantiles).abs().argmin(2, keepdim=True))
-            encoder.thresholds[index] = mean_near(nearest[..., 0], quantiles.T).T  # of five different windows
-        # Coarsely rounded signals often hit a threshold exactly, and rounding would then decide.
-        encoder.thresholds += _FLOOR / 10
+    def fit(cls, source: Any, target: Any = None) -> Self:
+        """Take the scale and the bands from the `source`. A `target` of files has a say in the rate alone."""
+        rate = None
+        if kind_of(source) == "recordings":
+            both = source if target is None else source.joined(target)
+            source = source.resampled(rate := both.rate, both.channels)
+        rows, origin, length = sample_waves(source, "signals")
+        encoder = cls(len(rows[0]), length, rate, origin)
+        encoder.scale.fit(rows)
+        for spectrogram in encoder.fine, encoder.coarse:
+            spectrogram.fit([*map(encoder.scale, rows)])
         return encoder
 
     def spec(self) -> dict[str, Any]:
-        return {"type": "signals", "shape": list(self.shape)} | (
-            {"origin": self.origin} if self.origin else {}
-        )
+        sizes = dict(zip(("channels", "length"), self.shape, strict=True))
+        return {"type": "signals", **sizes, "rate": self.rate, "origin": self.origin}
 
     def dataset(self, inputs: Any) -> Any:
-        rows = _windows(inputs, "signals")
-        check_alike(rows[0].shape, self.shape, "these rows")
+        rows = wave_rows(inputs, "signals")
+        check_same_kind(inputs, recordings=self.rate is not None)
+        if self.rate:
+            rows = at_rate(rows, self.rate, self.shape[0])
+        else:
+            check_channels(rows[0].shape, self.shape[0], "these rows")
         return centred_rows(rows, self.origin)
 
     def forward(self, batch: Tensor) -> Tensor:
-        windows = self.scale(as_windows(batch, "The batch")).float().clamp(-1e12, 1e12)
-        shapes = [(self._responses(windows, i) > x).float().mean(2) for i, x in enumerate(self.thresholds)]
-        # In float32, ONNX Runtime's transform errs by more than the floor unless the length is a power of 2.
-        waves = torch.fft.rfft(windows.double() if exporting() else windows, norm="ortho")
-        power = torch.view_as_real(waves).float()[:, :, 1:].square().sum(3)
-        spectrum = (avg_pool1d(power, self.band, ceil_mode=True).sqrt() + _FLOOR).log()
-        return torch.cat([windows.sort().values[..., self.ranks].flatten(1), *shapes, spectrum.flatten(1)], 1)
+        batch = as_windows(batch, "The batch").float()
+        places = torch.arange(batch.shape[2], device=batch.device)
+        lengths = ((batch != self.padding).any(1) * places).amax(1) + 1
+        inside = (places < lengths[:, None])[:, None]
+        waves = self.scale(batch).clamp(-1e12, 1e12)
 
-    def _responses(self, windows: Tensor, index: int) -> Tensor:
-        return conv1d(windows, self.kernels[index], dilation=self.dilations[index])
+        shares = torch.tensor(np.linspace(0.02, 0.98, _QUANTILES), dtype=waves.dtype, device=waves.device)
+        ranks = (shares * (lengths[:, None] - 1)).round().long()[:, None].expand(-1, waves.shape[1], -1)
+        levels = waves.where(inside, torch.inf).sort().values.gather(2, ranks)
 
+        waves = (waves - (waves * inside).sum(2, keepdim=True) / lengths[:, None, None]) * inside
+        frames, used = self.fine.frames(waves, lengths)
+        spectrum = _mean((self.fine(frames, used) + _FLOOR).log(), used)
 
-def sample_windows(inputs: Any, encoder: str) -> tuple[Tensor, Origin]:
-    """As many evenly spaced rows as are quickly looked at, (N, channels, length), centred on their origin."""
-    rows = _windows(inputs, encoder)
-    check_size(rows[0].shape, "the source")
-    picked = thinned(torch.arange(len(rows)), min(MOST_VALUES // math.prod(row_shape(inputs)), 1000))
-    windows = np.stack([rows[row] for row in picked.tolist()])
-    origin = origin_of(windows)
-    return torch.from_numpy(centred(windows, origin)).float(), origin
+        frames, used = self.coarse.frames(waves, lengths)
+        energy = self.coarse(frames, used)
+        loudness = (energy + _SILENT).pow(_LOUDNESS).mean((1, 3)) * used
+        values = torch.cat([(energy + _FLOOR).log(), frames.mean(3, keepdim=True)], 3)
+        parts = equal_shares(loudness, _PARTS)[:, None] @ values
+        course = parts - parts.mean(2, keepdim=True)
 
-
-def _windows(inputs: Any, encoder: str) -> Any:
-    """The rows as (channels, length), in their own precision."""
-    if require_kind(inputs, "features", "dataset", encoder=encoder) == "features":
-        return as_windows(inputs, "The array")
-    return Mapped(inputs, lambda row: as_windows(exact(row)[None], "A batch of one row")[0])
+        # In quarter octaves, so that a window whose last value happens to be 0 does not stand out.
+        duration = (4 * (lengths[:, None] / self.shape[1]).log2()).round()
+        return torch.cat([levels.flatten(1), spectrum.flatten(1), course.flatten(1), duration], 1)

@@ -179,7 +179,8 @@ class DomainDataModule(LightningDataModule):
             raise TypeError("A DomainDataModule serves a LambdaShiftModule: pass both to Trainer.predict.")
         encoder: Any = self.trainer.lightning_module.encoder
         rows, collate = encoder.dataset(self.target.inputs), Centred.of if encoder.origin else None
-        return DataLoader(rows, batch_size=64, num_workers=self.num_workers, collate_fn=collate)
+        size = encoder._batch_size(self.target.inputs)
+        return DataLoader(rows, batch_size=size, num_workers=self.num_workers, collate_fn=collate)
 
 
 class Centred(NamedTuple):

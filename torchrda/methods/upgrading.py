@@ -40,6 +40,8 @@ def upgrade(checkpoint: dict[str, Any]) -> None:
         _from_format_1(checkpoint)
     if version < FORMAT_VERSION:
         state = checkpoint["state_dict"]
+        if checkpoint["encoder"]["type"] == "signals":
+            checkpoint["encoder"]["type"] = "releasedsignals"
         if outcome := checkpoint["outcome"]:
             outcome[-1] = [each for each in outcome[-1] if each[0] not in _RETIRED]
         checkpoint["mixture"] = f"{_BODY}components.basis" in state

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchrda._windows import unpadded
 from torchrda.data import Domain
 from torchrda.data.recordings import Recordings
 
@@ -28,8 +29,7 @@ def wave_of(rows: Domain, row: int, rate: float | None = None) -> Wave:
         file = rows.inputs.files[row]
         return Wave(Recordings([file], file.rate, rows.inputs.channels)[0].astype(float), file.rate)
     values = np.asarray(rows.inputs[row], float)
-    padding = int(np.argmax(np.flip(values.any(0))))
-    return Wave(values[:, : values.shape[1] - padding], rate)
+    return Wave(unpadded(values), rate)
 
 
 def channels_of(rows: Domain) -> int:

@@ -15,12 +15,14 @@ from torchrda.data.labels import NUMBER
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.origin import centred
 from torchrda.encoders.plain import Identity
-from torchrda.encoders.signals import ChannelScale, Signals
+from torchrda.encoders.released_signals import ReleasedSignals
+from torchrda.encoders.signals import Signals
 from torchrda.encoders.table import Table
 from torchrda.encoders.tensor_forms import front_of, table_columns, table_features, tfidf_features
 from torchrda.encoders.text import PADDING, Sentence
 from torchrda.encoders.tfidf import TERMS, Tfidf
 from torchrda.encoders.vision import ImageEncoder
+from torchrda.encoders.waves import ChannelScale
 from torchrda.runs.scorer import ModelScorer
 from torchrda.runs.watch import Watch
 from torchrda.space.scaling import Scaling
@@ -58,7 +60,7 @@ def input_of(scorer: ModelScorer, watch: Watch | None, encoder: Encoder) -> Inpu
         return _tokens(scorer, front)
     if isinstance(front, ImageEncoder):
         return _images((3, front.size, front.size))._replace(prepare=front.standardise)
-    if not isinstance(front, Identity | Signals):
+    if not isinstance(front, Identity | Signals | ReleasedSignals):
         raise ValueError(
             f"The input of the encoder {type(front).__name__} is not one array of a known kind, so it cannot "
             "be exported. Export `run.predictor` yourself, with torch.onnx.export."
