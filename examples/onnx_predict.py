@@ -2,8 +2,8 @@
 
     python examples/onnx_predict.py model.onnx NEW [BATCH_SIZE] > predictions.csv
 
-NEW is a CSV file of a table or of texts, a folder of images, or an .npz or .svmlight file. The model's
-metadata says how to prepare it. Cells must be written as they are in the source.
+NEW is a CSV file of a table or of texts, a folder of images or recordings, or an .npz or .svmlight file. The
+model's metadata says how to prepare it. Cells must be written as they are in the source.
 """
 
 import json
@@ -66,6 +66,18 @@ def read_image(source, about):
     return np.atleast_3d(image).transpose(2, 0, 1) / np.float32(255)
 
 
+def read_recording(path, about):
+    import soundfile
+    from scipy.signal import resample_poly
+
+    samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    heard, channels = samples.any(1), about["shape"][1]
+    samples = samples[heard.argmax() : len(heard) - heard[::-1].argmax()].T
+    if len(samples) != channels:
+        samples = samples.mean(0, keepdims=True).repeat(channels, 0)
+    return resample_poly(samples, about["rate"], rate, axis=1, padtype="mean")
+
+
 def count_terms(text, about):
     words = re.findall(about["word_pattern"], text.lower())
     counts = Counter([*words, *map(" ".join, pairwise(words))])
@@ -89,6 +101,9 @@ def read_rows(path, metadata):
 
             tokenizer = Tokenizer.from_str(json.dumps(metadata["tokenizer"]))
             rows = [tokenizer.encode(about["prefix"] + text).ids for text in texts]
+    elif about["kind"] == "recordings":
+        files = sorted(x for x in path.rglob("*") if x.suffix.lower() in (".wav", ".flac"))
+        return [x.relative_to(path).as_posix() for x in files], [read_recording(x, about) for x in files]
     elif path.is_dir():
         files = sorted(x for x in path.rglob("*") if x.suffix.lower() in (".jpg", ".jpeg", ".png"))
         return [x.relative_to(path).as_posix() for x in files], [read_image(x, about) for x in files]
@@ -116,6 +131,9 @@ def predict(model, new, batch_size=64):
         if about["kind"] == "tokens":
             length = max(1, *map(len, batch))
             batch = [row + [about["padding"]] * (length - len(row)) for row in batch]
+        elif about["kind"] == "recordings":
+            length = max(row.shape[1] for row in batch)
+            batch = [np.pad(row, [(0, 0), (0, length - row.shape[1])]) for row in batch]
         outputs.append(session.run(None, {"input": np.array(batch, about["type"])}))
     outputs, *decisions = map(np.concatenate, zip(*outputs, strict=True))
     if metadata["output"] == "prediction":

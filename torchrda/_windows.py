@@ -1,7 +1,9 @@
-"""The shape of signals: each row is a window of (channels, length) values."""
+"""The shape of signals: each row holds (channels, length) values."""
 
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 SHORTEST, MOST_CHANNELS, MOST_VALUES = 9, 1024, 2**26
 SIGNALS_HINT = "If these are signals, use the config signals.yaml, or set `signals` to true."
@@ -19,6 +21,17 @@ def as_windows(rows: Any, name: str) -> Any:
 def unpadded(row: Any) -> Any:
     """An array (channels, length) without the zeros at its end. One of nothing but zeros keeps its length."""
     return row[:, : row.shape[1] - row.any(0)[::-1].argmax()]
+
+
+def at_rate(row: np.ndarray, given: float, rate: int) -> np.ndarray:
+    """A row (channels, length) that has `given` samples a second, with `rate` of them, in float32."""
+    if given != rate:
+        from scipy.signal import resample_poly
+
+        row = resample_poly(
+            row, rate, max(round(given), 1), axis=1, padtype="mean"
+        )  # an offset gives no click
+    return np.ascontiguousarray(row, np.float32)
 
 
 def check_size(shape: Sequence[int], name: str) -> None:

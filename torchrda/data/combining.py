@@ -27,6 +27,14 @@ def align(source: Domain, other: Domain) -> Domain:
     return aligned
 
 
+def at_common_rate(source: Domain, target: Domain) -> Domain:
+    """A `source` of recordings in the form that the `target`'s allow too. Any other stays as it is."""
+    if source.kind != "recordings":
+        return source
+    both = source.inputs.joined(target.inputs)
+    return replace(source, inputs=source.inputs.resampled(both.rate, both.channels))
+
+
 def concatenate(domains: Sequence[Domain]) -> Domain:
     """The rows of all `domains` in turn. It has labels if each of them has."""
     if not domains:
@@ -83,6 +91,8 @@ def _conform(source: Domain, other: Domain) -> Domain:
         return match_columns(source, other)
     if source.kind == "sparse":  # a file names only the columns that it uses
         return _widened(other, source.inputs.shape[1])
+    if source.kind == "recordings":
+        other.inputs.resampled(other.inputs.rate, source.inputs.channels)  # refuses other channels
     if source.kind == "signals":
         check_channels(other.inputs.shape[1:], source.inputs.shape[1], other.name)
     if source.kind == "features" and source.inputs.shape[1] != other.inputs.shape[1]:

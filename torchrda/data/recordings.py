@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from torchrda._progress import progress
-from torchrda._windows import SHORTEST, check_size
+from torchrda._windows import SHORTEST, at_rate, check_size
 
 SUFFIXES = (".wav", ".wave", ".flac")
 _STRAYS = 0.1  # the share of a domain's files that may have a lower rate without deciding for all
@@ -52,8 +52,6 @@ class Recordings:
         return len(self.files)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        from scipy.signal import resample_poly
-
         file = self.files[index]
         with _opened(file.path) as sound:
             samples = sound.read(dtype="float32", always_2d=True).T
@@ -63,9 +61,7 @@ class Recordings:
         samples = samples[:, heard.argmax() : len(heard) - heard[::-1].argmax()]
         if file.channels != self.channels:
             samples = samples.mean(0, keepdims=True).repeat(self.channels, 0)
-        if file.rate != self.rate:  # about its mean, so that an offset gives no click at the ends
-            samples = resample_poly(samples, self.rate, file.rate, axis=1, padtype="mean")
-        return np.ascontiguousarray(samples, np.float32)
+        return at_rate(samples, file.rate, self.rate)
 
     def resampled(self, rate: int, channels: int) -> Self:
         """The same recordings at this `rate`. Mono and stereo are converted into each other."""

@@ -39,6 +39,7 @@ class Encoder(nn.Module):
     origin: Origin = None
     costly = False  # a downloaded network: `encode` takes small batches and caches them
     batch_rows = 128  # that `encode` takes at a time, unless it is costly
+    ragged = False  # if each row has a length of its own, `encode` takes one at a time, and nothing trains
     takes_tensors = True  # if not, `dataset` does work that `forward` cannot repeat
 
     def spec(self) -> dict[str, Any]:
@@ -112,7 +113,7 @@ class Encoder(nn.Module):
                 bar.update(len(batch_rows))
 
     def _batch_size(self, inputs: Any) -> int:
-        if kind_of(inputs) == "recordings":  # each has a length of its own
+        if self.ragged:
             return 1
         most = (8 if device_of(self).type == "cpu" else 64) if self.costly else self.batch_rows
         return min(most, 1 + BATCH_VALUES // inputs[0].size) if isinstance(inputs, np.ndarray) else most

@@ -13,6 +13,7 @@ from torchrda.encoders.origin import check_fits_float32, origin_of
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.released_signals import ReleasedSignals
 from torchrda.encoders.signals import Signals
+from torchrda.encoders.speech import Speech
 from torchrda.encoders.table import Table
 from torchrda.encoders.text import Sentence
 from torchrda.encoders.tfidf import Tfidf
@@ -21,10 +22,11 @@ from torchrda.encoders.waves import sample_waves
 
 DEFAULTS = {"images": "resnet50.a1_in1k", "text": "tfidf", "table": "table", "recordings": "signals"}
 SHORT_NAMES = {"dinov2": "facebook/dinov2-small", "sentence": "sentence-transformers/all-MiniLM-L6-v2"}
+SHORT_NAMES |= {"wav2vec2": "facebook/wav2vec2-base-960h", "whisper": "openai/whisper-tiny"}
 OWN_NAMES = ["auto", "identity", "mlp", "cnn", "table", "tfidf", "signals", *SHORT_NAMES]
 CNN_SIZE = 32  # larger images are shrunk to it, unless a size is given
 MAX_IMAGE_SIZE = 2048
-_SAVED = Identity, Table, Tfidf, Signals, ReleasedSignals, Sentence, Timm, Dinov2
+_SAVED = Identity, Table, Tfidf, Signals, ReleasedSignals, Speech, Sentence, Timm, Dinov2
 
 
 def build_encoder(
@@ -34,16 +36,18 @@ def build_encoder(
     *,
     image_size: int | None = None,
     labels: Tensor | None = None,
+    rate: float | None = None,
 ) -> Encoder:
     """The encoder of that name, set up for the `source` inputs.
 
     Args:
         encoder: "auto" (by the kind of input), "identity", "mlp", "cnn", "table", "tfidf", "signals",
-            "dinov2", "sentence", a timm model's name, the hub name or folder of a sentence model or a DINOv2
-            model, or a module that maps a batch to features.
-        target: The target's inputs, if any. TF-IDF takes its words from them too, and recordings their rate.
+            "dinov2", "sentence", "wav2vec2", "whisper", a timm model's name, the hub name or folder of a
+            sentence, speech or DINOv2 model, or a module that maps a batch to features.
+        target: The target's inputs, if any. Only TF-IDF uses them, so that it knows the target's words.
         image_size: The side of the square to which images are resized.
         labels: The source's, for a regression. They tell a table's true extremes from slips.
+        rate: The samples a second of signals in arrays, which a speech model needs.
     """
     if image_size is not None and not 1 <= image_size <= MAX_IMAGE_SIZE:
         raise ValueError(f"image_size must lie between 1 and {MAX_IMAGE_SIZE}, but is {image_size}.")
@@ -68,8 +72,12 @@ def build_encoder(
         front = _front(source, target, image_size, labels)
         return Network("mlp", front, mlp(front.out_features))
     if encoder == "signals":
-        return Signals.fit(source, target)
-    if encoder == "cnn" and kind in ("features", "dataset") and len(shape := row_shape(source)) == 2:
+        return Signals.fit(source)
+    if (
+        encoder == "cnn"
+        and kind in ("features", "dataset", "recordings")
+        and len(shape := row_shape(source)) == 2
+    ):
         network: Any = cnn(shape)
         rows, origin, _ = sample_waves(source, "cnn")
         network[0].fit(rows)
@@ -78,7 +86,7 @@ def build_encoder(
         require_kind(source, "images", "dataset", encoder="cnn")
         shape = row_shape(source, image_size or (CNN_SIZE if max(row_shape(source)) > CNN_SIZE else None))
         return Network("cnn", Identity(shape), cnn(shape))
-    return _pretrained(encoder, source, image_size)
+    return _pretrained(encoder, source, image_size, rate)
 
 
 def restore_encoder(spec: dict[str, Any], module: nn.Module | None = None) -> Encoder:
@@ -112,12 +120,19 @@ def _front(source: Any, target: Any, image_size: int | None, labels: Tensor | No
     return Identity(row_shape(source, image_size), origin_of(source))
 
 
-def _pretrained(name: str, source: Any, image_size: int | None) -> Encoder:
+def _pretrained(name: str, source: Any, image_size: int | None, rate: float | None) -> Encoder:
     full_name = SHORT_NAMES.get(name, name).removeprefix("timm/")
     if not name.startswith("timm/") and ("/" in full_name or Path(full_name).is_dir()):
         if "dinov2" in Path(full_name).name.lower():
             require_kind(source, "images", "dataset", encoder=name)
             return Dinov2.load(full_name, image_size)
+        if kind_of(source) == "recordings" or rate:
+            return Speech.load(full_name, None if kind_of(source) == "recordings" else rate)
+        if kind_of(source) in ("features", "dataset"):
+            raise ValueError(
+                f"The encoder {name!r} takes text or sound, not {kind_of(source)} input. For sound in "
+                "arrays, set `signals` to true, and give its samples a second with `rate`."
+            )
         require_kind(source, "text", encoder=name)
         return Sentence.load(full_name)
     import timm

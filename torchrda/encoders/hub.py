@@ -16,7 +16,7 @@ from torchrda._modules import evaluating, take
 from torchrda._progress import bars_shown
 from torchrda.encoders.base import Encoder
 
-_UNUSED = r"\b(pooler|mask_token)\b"  # weights that have no part in the features
+_UNUSED = r"\b(pooler|mask_token|masked_spec_embed)\b"  # weights that have no part in the features
 
 
 @contextmanager
@@ -36,6 +36,19 @@ def _quiet() -> Iterator[None]:
                 disable()
                 stack.callback(enable)
         yield
+
+
+@contextmanager
+def _unreported() -> Iterator[None]:
+    """transformers would list the weights that we do not use, or have removed."""
+    from transformers.utils import logging
+
+    level = logging.get_verbosity()
+    logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(level)
 
 
 @contextmanager
@@ -71,14 +84,14 @@ def try_out(encoder: Encoder, name: str, batch: Tensor, described: str) -> None:
         raise refusal(name, f"cannot encode {described} ({_first_line(error)})") from error
 
 
-def load_config(name: str, takes: str) -> Any:
-    """The configuration of a model, unless it `takes` another input than "input_ids" or "pixel_values"."""
+def load_config(name: str, *takes: str) -> Any:
+    """The configuration of a model, if it `takes` one of these inputs, by transformers' names for them."""
     from transformers import MODEL_MAPPING, AutoConfig
 
     with fetching(name):
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if getattr(MODEL_MAPPING.get(type(config), None), "main_input_name", takes) != takes:
-        inputs = "text" if takes == "input_ids" else "images"
+    if getattr(MODEL_MAPPING.get(type(config), None), "main_input_name", takes[0]) not in takes:
+        inputs = {"input_ids": "text", "pixel_values": "images"}.get(takes[0], "sound")
         raise refusal(name, f"is a model of the type {config.model_type!r}, which does not take {inputs}")
     return config
 
@@ -86,7 +99,7 @@ def load_config(name: str, takes: str) -> Any:
 def load_transformer(name: str, config: Any) -> tuple[nn.Module, str]:
     """A pretrained model in float32, and the configuration from which `empty_transformer` rebuilds it."""
     options = {"trust_remote_code": False, "use_safetensors": True, "output_loading_info": True}
-    with fetching(name):
+    with fetching(name), _unreported():
         model, report = _loader(config).from_pretrained(name, **options)
     if random := sorted(key for key in report["missing_keys"] if not re.search(_UNUSED, key)):
         raise refusal(name, f"has no weights for {random[0]}, so its features would be random")
@@ -133,18 +146,11 @@ def published_weights(model: nn.Module) -> dict[str, Tensor]:
 
 def current_weights(model: Any, saved: dict[str, Tensor]) -> dict[str, Tensor]:
     """The `saved` weights under the names that `model` has in this version of transformers."""
-    from transformers.utils import logging
-
-    names, level = model.state_dict().keys(), logging.get_verbosity()
-    if saved.keys() == names:
+    if saved.keys() == (names := model.state_dict().keys()):
         return saved
-    logging.set_verbosity_error()  # it would report the layers that we have removed
-    try:
-        with _quiet(), torch.random.fork_rng(devices=[]):
-            options = {"config": copy.deepcopy(model.config), "state_dict": dict(saved)}
-            loaded, report = type(model).from_pretrained(None, **options, output_loading_info=True)
-    finally:
-        logging.set_verbosity(level)
+    with _quiet(), _unreported(), torch.random.fork_rng(devices=[]):
+        options = {"config": copy.deepcopy(model.config), "state_dict": dict(saved)}
+        loaded, report = type(model).from_pretrained(None, **options, output_loading_info=True)
     weights = loaded.state_dict()
     return {name: weights[name] for name in names if name not in report["missing_keys"]}
 

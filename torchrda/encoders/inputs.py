@@ -70,6 +70,8 @@ def content_keys(inputs: Any) -> list[str] | None:
     kind = kind_of(inputs)
     if kind == "text":
         return [hashlib.sha256(text.encode()).hexdigest() for text in inputs]
+    if isinstance(inputs, np.ndarray):
+        return [hashlib.sha256(f"{x.dtype}{x.shape}".encode() + x.tobytes()).hexdigest() for x in inputs]
     return inputs.keys() if kind in ("images", "recordings") else None
 
 

@@ -1,6 +1,7 @@
 """Fixed features of sounds, vibrations, motion and other signals."""
 
 import math
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from torchrda._windows import as_windows, check_channels
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import kind_of
 from torchrda.encoders.origin import Origin, centred_rows
-from torchrda.encoders.waves import ChannelScale, at_rate, check_same_kind, sample_waves, wave_rows
+from torchrda.encoders.waves import ChannelScale, check_same_kind, sample_waves, wave_rows
 
 _QUANTILES, _PARTS = 9, 6
 _FINE, _COARSE = 128, 16  # bands, over all channels
@@ -101,6 +102,7 @@ class Signals(Encoder):
     def __init__(self, channels: int, length: int, rate: int | None = None, origin: Origin = None) -> None:
         super().__init__()
         self.shape, self.rate, self.origin = (channels, length), rate, origin
+        self.ragged = rate is not None
         self.scale = ChannelScale(channels)
         self.fine = Spectrogram(_LONG * length**0.5, max(_FINE // channels, 8))
         self.coarse = Spectrogram(_SHORT * length**0.5, max(_COARSE // channels, 1))
@@ -109,12 +111,9 @@ class Signals(Encoder):
         self.out_features = channels * (_QUANTILES + len(self.fine.bands) + course) + 1
 
     @classmethod
-    def fit(cls, source: Any, target: Any = None) -> Self:
-        """Take the scale and the bands from the `source`. A `target` of files has a say in the rate alone."""
-        rate = None
-        if kind_of(source) == "recordings":
-            both = source if target is None else source.joined(target)
-            source = source.resampled(rate := both.rate, both.channels)
+    def fit(cls, source: Any) -> Self:
+        """Take the scale and the bands from the `source`. It needs no labels."""
+        rate = source.rate if kind_of(source) == "recordings" else None
         rows, origin, length = sample_waves(source, "signals")
         encoder = cls(len(rows[0]), length, rate, origin)
         encoder.scale.fit(rows)
@@ -129,11 +128,16 @@ class Signals(Encoder):
     def dataset(self, inputs: Any) -> Any:
         rows = wave_rows(inputs, "signals")
         check_same_kind(inputs, recordings=self.rate is not None)
-        if self.rate:
-            rows = at_rate(rows, self.rate, self.shape[0])
-        else:
+        if self.rate is None:
             check_channels(rows[0].shape, self.shape[0], "these rows")
-        return centred_rows(rows, self.origin)
+            return centred_rows(rows, self.origin)
+        if any(file.rate < self.rate for file in rows.files):
+            warnings.warn(
+                f"Some recordings have a sampling rate below the model's {self.rate:,} Hz, so they lack the "
+                "highest frequencies that it reads. Save all files at one rate, and fit again.",
+                stacklevel=2,
+            )
+        return centred_rows(rows.resampled(self.rate, self.shape[0]), self.origin)
 
     def forward(self, batch: Tensor) -> Tensor:
         batch = as_windows(batch, "The batch").float()

@@ -1,6 +1,5 @@
 """Signals as their encoders take them: rows of (channels, length), from arrays, data sets or files."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -12,11 +11,8 @@ from torchrda._windows import as_windows, check_size, unpadded
 from torchrda.encoders.inputs import Mapped, kind_of, require_kind
 from torchrda.encoders.origin import Origin, centred, exact, origin_of
 
-_SAMPLE_ROWS, _SAMPLE_VALUES, _SAMPLE_LENGTH = (
-    256,
-    2**16,
-    256,
-)  # that a fit looks at; the last two in each row
+# A fit looks at so many rows, and in each at so many values, but at no shorter piece than the last.
+_SAMPLE_ROWS, _SAMPLE_VALUES, _SAMPLE_LENGTH = 256, 2**16, 256
 
 
 class ChannelScale(nn.Module):
@@ -50,7 +46,7 @@ def wave_rows(inputs: Any, encoder: str) -> Any:
 
 
 def sample_waves(inputs: Any, encoder: str) -> tuple[list[Tensor], Origin, int]:
-    """The middle of evenly spaced rows, less their padding and their origin; that origin; the usual length."""
+    """The middle of evenly spaced rows, less padding and origin; that origin; and the usual length."""
     rows, pieces, lengths = wave_rows(inputs, encoder), [], []
     if kind_of(inputs) != "recordings":
         check_size(rows[0].shape, "the source")
@@ -62,17 +58,6 @@ def sample_waves(inputs: Any, encoder: str) -> tuple[list[Tensor], Origin, int]:
     origin = origin_of(np.concatenate([x[:, :: 1 + x.shape[1] // 64] for x in pieces], 1).T[..., None])
     usual = int(float(f"{np.median(lengths):.2g}"))  # a round number, which is no one row's
     return [torch.from_numpy(centred(x, origin).astype(np.float32)) for x in pieces], origin, usual
-
-
-def at_rate(recordings: Any, rate: int, channels: int) -> Any:
-    """The `recordings` as an encoder that was fitted at this `rate` takes them."""
-    if slow := sum(file.rate < rate for file in recordings.files):
-        warnings.warn(
-            f"{slow:,} of {len(recordings):,} recordings have a sampling rate below the model's {rate:,} Hz, "
-            "so they lack the highest frequencies that it reads. Save all files at one rate, and fit again.",
-            stacklevel=2,
-        )
-    return recordings.resampled(rate, channels)
 
 
 def check_same_kind(inputs: Any, *, recordings: bool) -> None:

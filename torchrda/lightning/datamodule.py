@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 from torchrda._statistics import ranks_within
 from torchrda.bounds.groups import group_indices
 from torchrda.data import Domain, ReadOptions, read_domain
-from torchrda.data.combining import align, concatenate
+from torchrda.data.combining import align, at_common_rate, concatenate
 from torchrda.data.datasets import in_form_of
 from torchrda.data.labels import class_names, label_indices
 from torchrda.data.one_target import check_one_target, row_axes
@@ -81,6 +81,7 @@ class DomainDataModule(LightningDataModule):
         self.task, self.seed, self.num_workers = task, seed, num_workers
         self.batch_size, self.target_batch_size = batch_size, target_batch_size
         self._signals = bool(options and options.signals)
+        self._rate = options.rate if options and options.signals else None
 
         several = isinstance(source, list) and not is_row_list(source)
         parts = source if several else [source]
@@ -99,6 +100,7 @@ class DomainDataModule(LightningDataModule):
         if target is not None:
             unlabelled = read(target, labelled=False).unlabelled()
             self.target = align(whole, in_form_of(whole, unlabelled, "the target"))
+            whole = at_common_rate(whole, self.target)
         self.labelled_target: Domain | None = None
         if labelled_target is not None:
             few = in_form_of(whole, read(labelled_target, labelled=True), "`labelled_target`")

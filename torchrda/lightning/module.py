@@ -84,7 +84,8 @@ class LambdaShiftModule(LightningModule):
                 trains = self.settings["freeze"] is False or self.settings["fine_tune"]
                 self._aside["encoder"] = "sentence" if trains else "tfidf"
             if self._aside["encoder"] == "auto" and (data._signals or data.source.kind == "signals"):
-                self._aside["encoder"] = "cnn" if self.settings["freeze"] is False else "signals"
+                trains = self.settings["freeze"] is False and data.source.kind != "recordings"
+                self._aside["encoder"] = "cnn" if trains else "signals"
             encoder = self._aside["encoder"]
             if _is_own(encoder) and data.source.kind == "dataset":
                 form = data.source.inputs.form
@@ -92,7 +93,7 @@ class LambdaShiftModule(LightningModule):
                     SeveralInputs.around(encoder, inputs[0]) if form.names or form.count > 1 else encoder
                 )
             with explaining_missing_inputs():
-                encoder = build_encoder(encoder, *inputs, image_size=size, labels=numbers)
+                encoder = build_encoder(encoder, *inputs, image_size=size, labels=numbers, rate=data._rate)
             self.predictor = make_predictor(self.settings, encoder, data.classes)
             sizes = {"batch_size": data.batch_size, "target_batch_size": data.target_batch_size}
             warn_of_unused(self.settings | sizes, self.predictor, images=data.source.kind == "images")

@@ -118,6 +118,11 @@ def make_predictor(settings: Settings, encoder: Encoder, classes: list[Any] | No
     """The untrained model that the `settings` describe."""
     freeze, tuned = settings["freeze"], settings["fine_tune"]
     frozen = encoder.starts_frozen and not tuned if freeze is None else freeze
+    if encoder.ragged and not frozen:
+        raise ValueError(
+            "Speech models, and any encoder of recordings, take one row at a time and so stay frozen. Leave "
+            "out `freeze` and `fine_tune`; or give arrays of one length to the encoder 'cnn', which trains."
+        )
     if (baseline := settings["method"] != OURS) and classes is None:
         raise ValueError(
             f"`method` is {settings['method']!r}, but the baselines are classifiers. For a regression leave "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from torchrda._windows import MOST_VALUES, SHORTEST
 from torchrda.data.cells import MISSING, MISSING_NUMBER, own_marks
 from torchrda.data.labels import NUMBER
 from torchrda.encoders.base import Encoder
@@ -17,6 +18,7 @@ from torchrda.encoders.origin import centred
 from torchrda.encoders.plain import Identity
 from torchrda.encoders.released_signals import ReleasedSignals
 from torchrda.encoders.signals import Signals
+from torchrda.encoders.speech import Speech
 from torchrda.encoders.table import Table
 from torchrda.encoders.tensor_forms import front_of, table_columns, table_features, tfidf_features
 from torchrda.encoders.text import PADDING, Sentence
@@ -26,6 +28,8 @@ from torchrda.encoders.waves import ChannelScale
 from torchrda.runs.scorer import ModelScorer
 from torchrda.runs.watch import Watch
 from torchrda.space.scaling import Scaling
+
+_LONGEST_PROBE = 2**16  # samples
 
 
 class Probes(NamedTuple):
@@ -60,6 +64,11 @@ def input_of(scorer: ModelScorer, watch: Watch | None, encoder: Encoder) -> Inpu
         return _tokens(scorer, front)
     if isinstance(front, ImageEncoder):
         return _images((3, front.size, front.size))._replace(prepare=front.standardise)
+    if isinstance(front, Speech):
+        raise ValueError(
+            "A speech model hears each recording by itself, at its own length, which an ONNX file that takes "
+            "batches cannot do. Use `predict` with the run itself, or fit a run with the encoder 'signals'."
+        )
     if not isinstance(front, Identity | Signals | ReleasedSignals):
         raise ValueError(
             f"The input of the encoder {type(front).__name__} is not one array of a known kind, so it cannot "
@@ -67,7 +76,7 @@ def input_of(scorer: ModelScorer, watch: Watch | None, encoder: Encoder) -> Inpu
         )
     if len(front.shape) == 3:
         return _images(front.shape)
-    plain = _signals(scorer, front.shape) if len(front.shape) == 2 else _features(scorer, watch, front.shape)
+    plain = _signals(scorer, front) if len(front.shape) == 2 else _features(scorer, watch, front.shape)
     return plain if front.origin is None else _about_origin(plain, front.origin)
 
 
@@ -108,16 +117,33 @@ def _features(scorer: ModelScorer, watch: Watch | None, shape: tuple[int, ...]) 
     return Input(_about("features", "float32", shape, text), draw)
 
 
-def _signals(scorer: ModelScorer, shape: tuple[int, ...]) -> Input:
-    def draw(rng: Generator, count: int) -> Probes:
-        pace, size = rng.random((2, count, shape[0], 1))
-        waves = np.sin(np.pi * pace**2 * np.arange(shape[1])) + size * rng.normal(size=(count, *shape))
-        scale = _part(scorer, ChannelScale)
-        return Probes(waves * scale.size.cpu().numpy() + scale.centre.cpu().numpy() if scale else waves)
+def _signals(scorer: ModelScorer, front: Encoder) -> Input:
+    channels, usual = cast(Any, front).shape
+    free, files = isinstance(front, Signals), front.ragged
 
-    text = "Windows of (channels, length), unscaled, with the source's channels and sampling rate."
-    last = scorer.options.signals == "channels_last"
-    return Input(_about("signals", "float32", shape, text, files_have_channels_last=last), draw)
+    def draw(rng: Generator, count: int) -> Probes:
+        width = max(round(min(usual, _LONGEST_PROBE) * rng.uniform(0.7, 1.3)), SHORTEST) if free else usual
+        pace, size = rng.random((2, count, channels, 1))
+        waves = np.sin(np.pi * pace**2 * np.arange(width)) + size * rng.normal(size=(count, channels, width))
+        if scale := _part(scorer, ChannelScale):
+            waves = waves * scale.size.cpu().numpy() + scale.centre.cpu().numpy()
+        padded = free and front.origin is None
+        return Probes(
+            waves * (np.arange(width) < rng.uniform(0.7, 1.3, (count, 1, 1)) * width) if padded else waves
+        )
+
+    text = "Signals of (channels, length), unscaled, with the source's channels and sampling rate."
+    if files:
+        text = (
+            "Recordings of (channels, length), with full scale at 1. Cut off the zeros at both ends of "
+            "each, mix or repeat it to these channels, and resample it to this rate."
+        )
+    details = {"rate": cast(Any, front).rate if files else scorer.options.rate}
+    details["files_have_channels_last"] = scorer.options.signals == "channels_last"
+    if free:
+        text, details["longest"] = f"{text} Pad rows at the end with zeros.", MOST_VALUES // channels
+    shape = channels, "length" if free else usual
+    return Input(_about("recordings" if files else "signals", "float32", shape, text, **details), draw)
 
 
 def _images(shape: tuple[int, ...]) -> Input:

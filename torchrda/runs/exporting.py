@@ -136,7 +136,7 @@ def _convert(model: _Exported) -> Any:
     about = model.input.about
     sizes = {0: torch.export.Dim("batch")}
     if "length" in about["shape"]:
-        sizes[1] = torch.export.Dim("length", max=about["longest"])
+        sizes[about["shape"].index("length")] = torch.export.Dim("length", max=about["longest"])
     example = torch.from_numpy(model.probes(3, 0).rows)
     with _refusing("The model has a step that cannot be exported with a free batch size"):
         program = torch.export.export(model, (example,), dynamic_shapes=(sizes,), strict=False)

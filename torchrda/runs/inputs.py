@@ -104,11 +104,7 @@ def read_inputs(settings: Config) -> Inputs:
     if (data._indices(data.held_out) >= 0).sum() < (1 if data.classes else SUMMARY_ROWS):  # errors are pooled
         units = "rows" if data.source.groups is None else "groups"
         raise ValueError(f"The source has too few {units} to hold enough out for the bound. Give it more.")
-    if not any(map(_is_table, filter(None, [*sources, target, data.labelled_target]))):
-        for name in (
-            name for name in READ_OPTIONS if name != "signals" and getattr(options, name) is not None
-        ):
-            warnings.warn(f"`{name}` has no effect, because no input is a table.", stacklevel=1)
+    _warn_of_unused(options, [*filter(None, [*sources, target, data.labelled_target])])
     if data.classes is not None and settings["bound"]["max_loss"] is not None:
         warnings.warn("`bound.max_loss` has no effect, because the task is not regression.", stacklevel=1)
     if settings["probabilities"] and (data.classes is None or target is None):
@@ -137,6 +133,20 @@ def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Questio
     if answers.batch or (target.kind not in KINDS and "id" not in (target.headers or ())):
         return answers
     return answers if answers.labels.keys() <= set(map(id_key, target.ids)) else None
+
+
+def _warn_of_unused(options: ReadOptions, domains: list[Domain]) -> None:
+    kind, tables = domains[0].kind, any(map(_is_table, domains))
+    rate = "each recording tells its own" if kind == "recordings" else "the input is no signals"
+    causes = {
+        "signals": None,
+        "rate": None if kind == "signals" else rate,
+        "channels": None if kind in ("signals", "recordings") else "the input is no signals",
+    }
+    for name in READ_OPTIONS:
+        cause = causes.get(name, None if tables else "no input is a table")
+        if cause and getattr(options, name) is not None:
+            warnings.warn(f"`{name}` has no effect, because {cause}.", stacklevel=1)
 
 
 def _is_table(domain: Domain) -> bool:

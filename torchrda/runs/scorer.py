@@ -205,7 +205,14 @@ class ModelScorer(Scorer):
     def read(self, new: Any, options: dict[str, Any], *, whole: bool = False) -> Domain:
         task: Any = "regression" if self.classes is None else "classification"
         schema = (whole and self.whole_schema) or self.schema
-        return read_domain(new, replace(self.options, **options), labelled=False, task=task, schema=schema)
+        own = replace(self.options, **options)
+        rows = read_domain(new, own, labelled=False, task=task, schema=schema)
+        if rows.kind == "signals" and self.options.rate not in (None, own.rate):
+            raise ValueError(
+                f"`rate` is {own.rate}, but this run takes arrays of {self.options.rate:g} samples a second. "
+                "Resample the signals to that rate."
+            )
+        return rows
 
     @property
     def correction(self) -> Correction | None:
