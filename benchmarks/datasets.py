@@ -77,8 +77,8 @@ ENCODERS |= dict.fromkeys(("emg", "spoken_digits"), "signals")
 
 # The method was designed on the first group. The second had no part in it, but its tables had in the trees.
 DEVELOPED = ["office31", "pacs_resnet18", "surf", "surf-sums", "maize", "reviews", "reuters", "gas"]
-DEVELOPED += ["bearings", "activity", "spoken_digits", "heart", "weather", "defects", "bird_strikes"]
-DEVELOPED += ["tablets", "wine", "bike_years"]
+DEVELOPED += ["bearings", "activity", "spoken_digits", "emg", "heart", "weather", "defects"]
+DEVELOPED += ["bird_strikes", "tablets", "wine", "bike_years"]
 HELD_OUT = ["office31-dinov2", "digits", "pancreas", "sentences", "electricity", "occupancy"]
 HELD_OUT += ["beijing_air", "parkinson_sex"]
 CONDITIONS = ("as-is", "thinned", "halved")
