@@ -131,7 +131,7 @@ def test_signals(tmp_path):
         waves = np.sin(0.5 * (1 + y[:, None, None]) * np.arange(30)[:, None] + rng.normal(size=(60, 1, 2)))
         np.savez(side, X=gain * waves + rng.normal(0, 0.1, waves.shape), y=y)
     run = fit("signals", tmp_path, "npz", **{"data.signals": "channels_last"})
-    assert exported(run, "target.npz")["input"]["shape"] == ["batch", 2, 30]
+    assert exported(run, "target.npz")["input"]["shape"] == ["batch", 2, "length"]
 
 
 @pytest.mark.slow

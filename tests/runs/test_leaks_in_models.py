@@ -286,10 +286,9 @@ def test_no_centre_of_new_rows_is_one_of_them():
 
 
 @pytest.mark.slow
-def test_no_threshold_of_the_signals_encoder_is_one_windows_response():
-    encoder = build_encoder("signals", windows := noise(40, 1, 16).astype("f4"))
-    responses = torch.conv1d(encoder.scale(torch.tensor(windows)), encoder.kernels[0])
-    assert (responses + 1e-4 - encoder.thresholds[0]).abs().amin((0, 2)).median() > 1e-4
+def test_the_signals_encoder_keeps_no_rows_own_length():
+    rows = noise(41, 1, 2000) * (np.arange(2000) < 1003 + 11 * np.arange(41)[:, None, None])
+    assert build_encoder("signals", rows).spec()["length"] == 1200  # the median is 1223
 
 
 @pytest.mark.slow

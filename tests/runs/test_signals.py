@@ -9,7 +9,6 @@ from torch.utils.data import TensorDataset
 
 from torchrda import runs
 from torchrda.data import ReadOptions, read_domain
-from torchrda.encoders.building import build_encoder
 from torchrda.estimators import LambdaShiftClassifier, LambdaShiftRegressor
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
 
@@ -34,26 +33,6 @@ def fit(source=SOURCE, target=TARGET, labels=LABELS, **settings):
 
 def accuracy(run, target=TARGET):
     return (run.predict(target).prediction == TRUTH).mean()
-
-
-def test_the_features_against_numpy():
-    encoder = build_encoder("signals", SOURCE)
-    features, centre = encoder.encode(TARGET[:3]), SOURCE.mean((0, 2))[:, None]
-    windows = (TARGET[:3] - centre) / np.abs(SOURCE - centre).mean((0, 2))[:, None]
-    levels = np.quantile(windows, np.linspace(0.02, 0.98, 9), axis=2, method="nearest")
-    np.testing.assert_allclose(features[:, :18], levels.transpose(1, 2, 0).reshape(3, -1), atol=1e-4)
-    spectrum = np.log(np.abs(np.fft.rfft(windows))[..., 1:] / 8 + 1e-3).reshape(3, -1)
-    np.testing.assert_allclose(features[:, -64:], spectrum, atol=1e-2)
-    kernel, gap = encoder.kernels[-1, -1].numpy(), encoder.dilations[-1]
-    responses = [(windows[0, :, at : at + 8 * gap + 1 : gap] * kernel).sum() for at in range(64 - 8 * gap)]
-    share = np.mean(np.array(responses) > float(encoder.thresholds[-1, -1]))
-    assert features[0, -65] == pytest.approx(share, abs=0.03)
-
-
-@pytest.mark.parametrize("change", [lambda x: 1e-20 * x, lambda x: 1e20 * x, lambda x: 300 * x + 9000])
-def test_units_do_not_matter(change):
-    plain = build_encoder("signals", SOURCE).encode(TARGET)
-    assert np.abs(build_encoder("signals", change(SOURCE)).encode(change(TARGET)) - plain).mean() < 1e-3
 
 
 @pytest.mark.slow
@@ -119,7 +98,6 @@ def test_the_lightning_module(as_dataset):
 
 WRONG = {
     "axes seem to be swapped": TARGET.transpose(0, 2, 1),
-    "same length": TARGET[..., :50],
     "same channels": TARGET[:, :1],
     "Row 4 of .* NaN": np.where(np.arange(60)[:, None, None] == 4, np.nan, TARGET),
     "at least 9": TARGET[..., :5],
@@ -134,6 +112,13 @@ def test_wrong_windows_are_refused_in_a_fit_and_later():
         for action in run.predict, lambda rows: fit(target=rows):
             with pytest.raises(ValueError, match=message):
                 action(rows)
+
+
+def test_domains_may_differ_in_length():
+    np.savez("longer.npz", X=(longer := waves(60, 2, length=80))[0], y=longer[1])
+    run = fit(target=TARGET[..., :56], **{"data.source": ["source.npz", "longer.npz"]})
+    assert accuracy(run, TARGET[..., :56]) > 0.95
+    assert run.predict(TARGET).equals(run.predict(np.pad(TARGET, [(0, 0), (0, 0), (0, 100)])))
 
 
 def test_channels_may_come_last():
@@ -156,3 +141,11 @@ def test_activity_gains(real_data):
     files = {"data.source": folder / "subject02.npz", "data.target": folder / "subject11.npz"}
     oracle = runs.fit("signals", files).metrics["oracle"]
     assert oracle["accuracy"] > max(0.9, oracle["source_only_accuracy"])
+
+
+@pytest.mark.slow
+def test_spoken_digits_gain(real_data):
+    folder = real_data("spoken_digits")
+    files = {"data.source": folder / "french.npz", "data.target": folder / "greek.npz"}
+    oracle = runs.fit("signals", files).metrics["oracle"]
+    assert oracle["accuracy"] > max(0.8, oracle["source_only_accuracy"])

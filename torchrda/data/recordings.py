@@ -1,6 +1,7 @@
 """WAV and FLAC files, which are decoded when they are needed."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,6 +15,9 @@ from torchrda._windows import SHORTEST, at_rate, check_size
 
 SUFFIXES = (".wav", ".wave", ".flac")
 _STRAYS = 0.1  # the share of a domain's files that may have a lower rate without deciding for all
+# libsndfile reads what there is of a WAV file, and only notes that the header promised more bytes.
+_MISMATCH = re.compile(r"^data : (\d+) \(should be (\d+)\)", re.MULTILINE)
+_UNKNOWN = 2**30  # a larger promise is the placeholder of a program that streamed the file
 
 
 class Header(NamedTuple):
@@ -94,6 +98,9 @@ def recording_files(paths: list[Path]) -> Recordings:
     for path in progress(paths, "Checking recordings", unit="file"):
         with _opened(path) as sound:
             files.append(Header(path.absolute(), sound.samplerate, sound.channels, sound.frames))
+            sizes = _MISMATCH.search(sound.extra_info)
+        if sizes and int(sizes[2]) < 0.99 * int(sizes[1]) < _UNKNOWN:
+            raise ValueError(f"The recording {path} is broken: its end is missing. Replace or remove it.")
         if (length := files[-1].length) < SHORTEST:
             raise ValueError(f"The recording {path} holds only {length} samples. Replace or remove it.")
         check_size((files[-1].channels, length), str(path))
