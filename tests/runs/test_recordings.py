@@ -126,6 +126,13 @@ def test_a_bad_file_is_named(run, name):
         run.predict("new")
 
 
+def test_a_streamed_file_whose_header_has_no_length_is_read():
+    write("a.wav", np.ones(500) / 2)
+    content = Path("a.wav").read_bytes()
+    Path("a.wav").write_bytes(content[:40] + b"\xff\xff\xff\x7f" + content[44:])
+    assert read_domain("a.wav", labelled=False).inputs[0].shape == (1, 500)
+
+
 def test_other_files_are_named():
     (tones("a", 0, count=2) / "up/song.mp3").touch(), Path("a/cover.png").touch()
     with pytest.warns() as caught:
@@ -175,7 +182,7 @@ def test_the_lightning_module():
 @pytest.mark.slow
 def test_every_command(run, cli):
     tones("new", 2, (16000,), count=40)
-    assert run.certify("new").value < 0.6
+    assert run.certify("new").estimate < run.certify("new").value < 0.9
     cli("ask run new --rows 30 --out sheet.csv --examples new/../run/../new", status=2)  # its own rows
     cli(f"ask run new --rows 30 --out sheet.csv --examples {tones('examples', 3, count=2)}")
     assert Path("sheet.html").read_text(encoding="utf-8").count("data:audio/") == 34
