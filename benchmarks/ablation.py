@@ -55,7 +55,7 @@ PARTS = {  # a patch, or settings of the estimator
     "its odds from the offset": setting("gauge", offset_odds=0),
     "its odds from the spread": patch.object(measuring, "_moves", lambda *x: (MOVES(*x)[0], 1)),
     "its odds from the overlap": setting("gauge", overlap_odds=0),
-    "its odds for signals": setting("gauge", signal_odds=0),
+    "its odds for signals": setting("gauge", signal_odds=0, signal_spread=0),
     "the test that refutes it": patch.object(RegionLearner, "_refuted", lambda *_: False),
     "that test's allowance for chance": patch.object(measuring, "_chance", lambda *_: 0),
     "the shrinking of gains and offsets": patch.object(

@@ -149,3 +149,13 @@ def test_spoken_digits_gain(real_data):
     files = {"data.source": folder / "french.npz", "data.target": folder / "greek.npz"}
     oracle = runs.fit("signals", files).metrics["oracle"]
     assert oracle["accuracy"] > max(0.8, oracle["source_only_accuracy"])
+
+
+@pytest.mark.slow
+def test_a_wearer_who_does_one_thing_is_not_spread_over_all_classes(real_data):
+    source, target = (np.load(real_data("activity") / f"subject{x}.npz") for x in ("02", "11"))
+    batches = [target["X"][target["y"] == label] for label in range(6)]
+    found = [
+        LambdaShiftClassifier(random_state=0).fit(source["X"], source["y"], x).predict(x) for x in batches
+    ]
+    assert np.mean([np.mean(each == label) for label, each in enumerate(found)]) > 0.6  # aligned: about 0.2

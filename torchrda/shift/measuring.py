@@ -110,8 +110,9 @@ class Gauge:
         mimicry: An offset can pass for a change of shares whose square is this many times its own.
         nearness, offset_odds, overlap_odds: The log odds of the aligned reading are −nearness · log distance
             + offset_odds · log offset − overlap_odds · overlap + log(differ · (1 − trust) · spread).
-        signal_odds: Added for signals, since sensors differ in gain and offset far more often than other
-            sources of data do.
+        signal_odds, signal_spread: Signals get signal_odds + signal_spread · log spread more. Sensors differ
+            in gain and offset far more often than other sources of data do, so the question is mostly whether
+            the target holds several classes.
     """
 
     neighbours: int = 5
@@ -122,7 +123,8 @@ class Gauge:
     nearness: float = 10.0
     offset_odds: float = 0.5
     overlap_odds: float = 8.0
-    signal_odds: float = 8.0
+    signal_odds: float = 2.0
+    signal_spread: float = 3.0
 
     def measure(
         self,
@@ -180,7 +182,9 @@ class Gauge:
             for x in (aligned, plain)
         )
         odds = self.nearness * log(far / near) + self.offset_odds * log(offset + 0.01)
-        odds += self.signal_odds * (space.geometry == "signals") - self.overlap_odds * overlap
+        odds -= self.overlap_odds * overlap
+        if space.geometry == "signals":
+            odds += self.signal_odds + self.signal_spread * log(spread)
         # The domains differ, but not by their class shares, and the target holds several classes.
         odds += log(differ * (1 - trust) * spread + 1e-9)
         odds = torch.inf if align else odds + aligned.likelihood - plain.likelihood
