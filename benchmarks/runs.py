@@ -1,18 +1,22 @@
 """Accuracy through the shipped configs, as the command line runs them: a quarter of the source is held out.
 
-    python benchmarks/runs.py [SUITE ...] [--seeds N]
+    python benchmarks/runs.py [SUITE ...] [--seeds N] [--scaling]
 
-Each run's folder is kept under benchmarks/results, and is not computed again by the same code.
+Each run's folder is kept under benchmarks/results, and is not computed again by the same code. With
+--scaling, a line follows for per-domain scaling: it standardises the features of the run's encoder in each
+domain, and fits a logistic regression on the whole source.
 """
 
 import argparse
 import itertools
 
 import numpy as np
-from datasets import DOMAINS
+from datasets import DOMAINS, Task
 from kept import results_folder
+from wide import scaled_apart
 
 from torchrda import runs
+from torchrda.data import read_domain
 
 RESULTS = results_folder("runs")
 OFFICE, DIGITS = ["amazon", "dslr", "webcam"], ["usps", "mnist"]
@@ -32,6 +36,17 @@ FORTH, BACK = [("amazon", "webcam")], [("webcam", "amazon")]
 
 # name: config, the path of a domain, the pairs of domains, overrides
 SUITES = {
+    "images": ("images", "office31/{}", pairs(OFFICE), {}),
+    **{
+        f"{name}-{size}": (
+            "images",
+            "office31/{}",
+            FORTH,
+            {"model.encoder": encoder, "model.image_size": size},
+        )
+        for size in (28, 56, 112)
+        for name, encoder in (("dinov2", "dinov2"), ("resnet50", "resnet50.a1_in1k"))
+    },
     "office": ("office", "office31/{}", FORTH, {}),
     "office-qp": ("office", "office31/{}", FORTH, {"model.head": "qp"}),
     "small": ("office", "office31/{}", FORTH, SMALL),
@@ -79,11 +94,20 @@ def run(suite, source, target, seed):
     return runs.fit(config, settings, out=folder, resume=True)
 
 
+def scaling(suite, source, target):
+    """The accuracy of per-domain scaling, in percent."""
+    encoder = run(suite, source, target, 0).predictor.encoder
+    first, second = (read_domain(SUITES[suite][1].format(name), labelled=True) for name in (source, target))
+    rows, others = (encoder.encode(each.inputs).astype(float) for each in (first, second))
+    return 100 * np.mean(scaled_apart(Task("", rows, first.labels, others, None, "auto"), 0) == second.labels)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     usual = [name for name in SUITES if name != "tuned-full"]  # which needs a GPU
     parser.add_argument("suites", nargs="*", default=usual, metavar="SUITE", help=", ".join(SUITES))
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--scaling", action="store_true", help="for frozen encoders of images and features")
     arguments = parser.parse_args()
     print(
         "| suite | score | source-only | adapted | worst pair | worst change | bound held | alarms |\n"
@@ -108,6 +132,9 @@ def main():
             change = worst((adapted - plain).mean(0))
             cells += [f"{change:+{form}}", f"{sum(held)}/{len(held)}", str(alarms)]
             print(f"| {suite} | {score} | {' | '.join(cells)} |", flush=True)
+        if arguments.scaling:
+            mean = np.mean([scaling(suite, *pair) for pair in SUITES[suite][2]])
+            print(f"| {suite}, per-domain scaling | accuracy | | {mean:.1f} | | | | |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Arrays, in memory and in NumPy or svmlight files."""
 
 import io
+import warnings
 import zipfile
 import zlib
 from dataclasses import replace
@@ -10,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from torchrda._windows import SIGNALS_HINT, as_windows, check_size
+from torchrda.data.bands import bands_come_last, check_bands, is_alpha
 from torchrda.data.domain import Domain, row_numbers
-from torchrda.data.images import Images
+from torchrda.data.images import Images, sample_of
 
 MAX_FEATURES = 2**24
 CHUNK = 2**22  # numbers checked at a time
@@ -94,7 +96,8 @@ def from_arrays(inputs: Any, labels: Any, name: str, *, labelled: bool, signals:
         from scipy.sparse import csr_matrix
 
         inputs = csr_matrix(inputs)
-    _check_finite(inputs, name)
+    if inputs.ndim < 4:  # in a picture, such a value means no data
+        _check_finite(inputs, name)
     ids, labels = row_numbers(inputs.shape[0]), check_labels(labels, inputs.shape[0], name, labelled=labelled)
     if signals and not sparse:
         return Domain(inputs, ids, labels, "signals", name)
@@ -169,25 +172,55 @@ def _signals(values: np.ndarray, name: str, layout: Any) -> np.ndarray:
 
 
 def _images(pixels: np.ndarray, name: str) -> Images:
-    hint = f" {SIGNALS_HINT}" * (pixels.ndim == 3)
-    if pixels.ndim == 4:
-        if pixels.shape[1] in (1, 3) and pixels.shape[3] not in (1, 3):
-            pixels = pixels.transpose(0, 2, 3, 1)
-        if pixels.shape[3] not in (1, 3, 4):
+    if pixels.ndim == 3:
+        if (images := _ordinary(pixels)) is None:
             raise ValueError(
-                f"{name} has shape {pixels.shape}. Give images 1, 3 or 4 channels, or flatten it."
+                f"The images of {name} range from {pixels.min():g} to {pixels.max():g}. Give whole numbers "
+                "from 0 to 255 or fractions from 0 to 1; or, if these are features, flatten them to (rows, "
+                f"features). Pictures of one band in any unit are X[:, None]. {SIGNALS_HINT}"
             )
-        pixels = pixels[..., 0] if pixels.shape[3] == 1 else pixels
-    if pixels.dtype != np.uint8:
-        low, high = float(pixels.min()), float(pixels.max())
-        if low < 0 or high > 255 or (high > 1 and pixels.dtype.kind == "f" and (pixels % 1).any()):
-            raise ValueError(
-                f"The images of {name} range from {low:g} to {high:g}. Give whole numbers from 0 to 255 or "
-                f"fractions from 0 to 1; or, if these are features, flatten them to (rows, features).{hint}"
+        return images
+    pixels = _bands_last(pixels, name)
+    bands = pixels.shape[3]
+    images = _ordinary(pixels[..., 0] if bands == 1 else pixels) if bands in (1, 3, 4) else None
+    if images is None:
+        check_bands((bands, *pixels.shape[1:3]), f"Each picture of {name}")
+        return Images(pixels, precise=True, bands=bands)
+    if bands == 4:
+        planes = [images.items[index][..., 3] for index in sample_of(len(images))]
+        images.bands = None if is_alpha(planes, 255 if planes[0].dtype == np.uint8 else 1) else bands
+    return images
+
+
+def _bands_last(pixels: np.ndarray, name: str) -> np.ndarray:
+    """(N, H, W, C). An end of 1, 3 or 4 is a photograph's colours, unless it is a side of a square patch."""
+    shape = first, middle, last = pixels.shape[1:]
+    if 1 < middle <= 4 < max(first, last) and middle in (first, last):
+        at_end = first == middle
+    elif first in (1, 3) or last in (1, 3, 4):
+        at_end = last in (1, 3) or first not in (1, 3)
+    else:
+        at_end = bands_come_last(shape)
+        bands, sides = (last, shape[:2]) if at_end else (first, shape[1:])
+        if first == last or (sides[0] != sides[1] and bands > min(sides)):
+            warnings.warn(
+                f"The shape {pixels.shape} leaves it open where the bands are. It was read as {bands} "
+                f"bands of {sides[0]} × {sides[1]} pixels. If that is wrong, swap the axes, or crop the "
+                "pictures to squares.",
+                stacklevel=2,
             )
-        scaled = pixels * np.float32(255 if high <= 1 else 1)
-        whole = np.rint(scaled)
-        if not np.allclose(whole, scaled, rtol=1e-3, atol=0):  # they were not bytes to begin with
-            return Images(pixels.astype(np.float32, copy=False), precise=True)
-        pixels = whole.astype(np.uint8)
-    return Images(pixels)
+    return pixels if at_end else pixels.transpose(0, 2, 3, 1)
+
+
+def _ordinary(pixels: np.ndarray) -> Images | None:
+    """The images, if the `pixels` are whole numbers from 0 to 255 or fractions from 0 to 1."""
+    if pixels.dtype == np.uint8:
+        return Images(pixels)
+    low, high = float(pixels.min()), float(pixels.max())
+    if not 0 <= low <= high <= 255 or (high > 1 and pixels.dtype.kind == "f" and (pixels % 1).any()):
+        return None
+    if high > 1:
+        return Images(pixels.astype(np.uint8))
+    scaled = pixels * np.float32(255)
+    were_bytes = np.allclose(np.rint(scaled), scaled, rtol=1e-3, atol=0)
+    return Images(pixels.astype(np.float32, copy=False), precise=not were_bytes)

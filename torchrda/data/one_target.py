@@ -75,5 +75,5 @@ def row_axes(source: Domain, target: Any) -> int | None:
         unclear = isinstance(target, dict) or isinstance(entries[0], tuple)
         return None if unclear else input_axes(source.inputs[0])
     if source.kind == "images":  # one with channels has three
-        return 2 if len(first) == 3 and not {first[0], first[-1]} & {1, 3, 4} else 3
+        return 2 if len(first) == 3 and not {first[0], first[-1]} & {1, 3, 4, source.inputs.bands} else 3
     return {"text": 0, "signals": 2}.get(source.kind, 1)

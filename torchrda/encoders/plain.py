@@ -10,23 +10,25 @@ from torch import Tensor
 from torchrda._windows import check_alike
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import Mapped, kind_of, require_kind, row_shape, unit_range
+from torchrda.encoders.levels import Levels, measured_rows, scaled
 from torchrda.encoders.origin import Origin, centred, centred_rows
 
 
 class Identity(Encoder):
-    """Features as they are, and images as their pixels in [0, 1]."""
+    """Features as they are, and images as their pixels in [0, 1], or about so by the source's `levels`."""
 
-    def __init__(self, shape: Sequence[int], origin: Origin = None) -> None:
+    def __init__(self, shape: Sequence[int], origin: Origin = None, levels: Levels = None) -> None:
         super().__init__()
-        self.shape, self.origin = tuple(shape), origin
+        self.shape, self.origin, self.levels = tuple(shape), origin, levels
         self.out_features = math.prod(shape)
 
     def spec(self) -> dict[str, Any]:
-        return {"type": "identity", "shape": list(self.shape)} | (
-            {"origin": self.origin} if self.origin else {}
-        )
+        scales = {"origin": self.origin, "levels": self.levels}
+        return {"type": "identity", "shape": list(self.shape)} | {name: x for name, x in scales.items() if x}
 
     def dataset(self, inputs: Any) -> Any:
+        if self.levels:
+            return measured_rows(inputs, self.levels, self.shape[1:], "identity")
         kind = require_kind(inputs, "features", "sparse", "images", "dataset", encoder="identity")
         if kind == "images" and len(self.shape) == 3:
             return inputs.shaped(self.shape)
@@ -46,7 +48,7 @@ class Identity(Encoder):
         return inputs if kind == "dataset" and not self.origin else centred_rows(inputs, self.origin)
 
     def forward(self, batch: Tensor) -> Tensor:
-        return unit_range(batch).reshape(batch.shape[0], -1).float()
+        return unit_range(scaled(batch, self.levels)).reshape(batch.shape[0], -1).float()
 
     def encode(self, inputs: Any) -> Any:
         if (kind := kind_of(inputs)) not in ("features", "sparse"):

@@ -17,11 +17,38 @@ from torchrda.encoders.hub import (
     refusal,
     try_out,
 )
-from torchrda.encoders.inputs import Mapped, require_kind, row_shape, unit_range
+from torchrda.encoders.inputs import Mapped, kind_of, require_kind, row_shape, unit_range
+from torchrda.encoders.levels import Levels, is_measured, levels_of, measured_rows, scaled
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGE_SIZE = 224
+RESNET = "resnet50.a1_in1k"
+_LEAST_FOR_DINOV2 = 56
 FAINT = 0.1
+_BEYOND = 1  # how far measurements may lie outside of black and white, for a network that never saw such
+
+
+def default_encoder(source: Any, size: int | None, *, trains: bool) -> str | None:
+    """The name that "auto" stands for, or None if the `source` inputs are no pictures."""
+    if (kind := kind_of(source)) not in ("images", "dataset") or len(shape := row_shape(source)) != 3:
+        return None
+    if shape[0] not in (1, 3):
+        return "cnn" if trains else "bands"
+    side = (size or IMAGE_SIZE) if kind == "images" else min(shape[1:])  # a Dataset is not resized
+    return "dinov2" if side >= _LEAST_FOR_DINOV2 else RESNET
+
+
+def colour_levels(source: Any, encoder: str) -> Levels:
+    """The levels with which a pretrained `encoder` takes the `source`, if it needs any."""
+    require_kind(source, "images", "dataset", encoder=encoder)
+    if not is_measured(source):
+        return None
+    if source.bands not in (1, 3):
+        raise ValueError(
+            f"{source.named()} has {source.bands} bands, and the encoder {encoder!r} takes 1 or 3. Set the "
+            "encoder to 'bands' or 'cnn', which read them all, or keep only three bands in the pictures."
+        )
+    return levels_of(source)
 
 
 def _normalised(images: Any, mean: Tensor, std: Tensor) -> Mapped:
@@ -36,26 +63,34 @@ def _normalised(images: Any, mean: Tensor, std: Tensor) -> Mapped:
 
 
 class ImageEncoder(Encoder):
-    """Resizes whole images to a square and normalises them. Floats are taken as already normalised."""
+    """Resizes whole images to a square and normalises them. Floats are taken as already normalised.
+
+    With `levels` it takes pictures of measurements instead, in their own units.
+    """
 
     costly, geometry = True, "embedding"
     model: Any
     mean: Tensor
     std: Tensor
 
-    def __init__(self, size: int, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(self, size: int, mean: Sequence[float], std: Sequence[float], levels: Levels) -> None:
         super().__init__()
-        self.size = size
+        self.size, self.levels = size, levels
         self.register_buffer("mean", torch.tensor(mean).expand(3).reshape(3, 1, 1).clone())
         self.register_buffer("std", torch.tensor(std).expand(3).reshape(3, 1, 1).clone())
 
     def dataset(self, inputs: Any) -> Any:
+        if self.levels:
+            return measured_rows(inputs, self.levels, (self.size, self.size), self.spec()["type"])
         if require_kind(inputs, "images", "dataset", encoder=self.spec()["type"]) == "images":
             images = inputs.shaped((3, self.size, self.size))
             return _normalised(images, self.mean, self.std) if images.precise else images
         if len(shape := row_shape(inputs)) != 3 or shape[0] not in (1, 3):
             raise ValueError(f"The Dataset must give images of shape (3, H, W), but gives {shape}.")
         return inputs
+
+    def _sizes(self) -> dict[str, Any]:
+        return {"size": self.size} | ({"levels": self.levels} if self.levels else {})
 
     def tried(self, name: str) -> Self:
         """This encoder, if its model takes images of its size."""
@@ -68,7 +103,9 @@ class ImageEncoder(Encoder):
         return (fractions - self.mean) / self.std
 
     def normalise(self, batch: Tensor) -> Tensor:
-        if batch.dtype == torch.uint8:
+        if self.levels:
+            batch = self.standardise(scaled(batch, self.levels).clamp(-_BEYOND, 1 + _BEYOND))
+        elif batch.dtype == torch.uint8:
             batch = self.standardise(unit_range(batch))
         return batch.expand(-1, 3, -1, -1).to(self.mean.dtype).contiguous(memory_format=torch.channels_last)
 
@@ -76,20 +113,22 @@ class ImageEncoder(Encoder):
 class Timm(ImageEncoder):
     """A timm model without its classifier."""
 
-    def __init__(self, architecture: str, size: int, options: dict[str, Any], model: Any = None) -> None:
+    def __init__(
+        self, architecture: str, size: int, options: dict[str, Any], model: Any = None, levels: Levels = None
+    ) -> None:
         import timm
 
         if not timm.is_model(architecture) or ":" in architecture:
             raise ValueError(f"This timm has no model {architecture!r}. Upgrade it: pip install -U timm.")
         model = timm.create_model(architecture, num_classes=0, **options) if model is None else model
-        super().__init__(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+        super().__init__(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"], levels)
         self.architecture, self.options = architecture, options
         planar = all(each.ndim != 5 for each in model.parameters())  # a lambda layer convolves in 3-D
         self.model = model.to(memory_format=torch.channels_last) if planar else model
         self.out_features = getattr(model, "head_hidden_size", model.num_features)
 
     @classmethod
-    def load(cls, name: str, size: int | None) -> Self:
+    def load(cls, name: str, size: int | None, levels: Levels = None) -> Self:
         import timm
 
         with fetching(name):
@@ -102,10 +141,10 @@ class Timm(ImageEncoder):
         with fetching(name):
             model = timm.create_model(name, pretrained=True, num_classes=0, **options)
         size = size or (config.input_size[-1] if fixed else max(IMAGE_SIZE, least))
-        return cls(name, size, options, model).tried(name)
+        return cls(name, size, options, model, levels).tried(name)
 
     def spec(self) -> dict[str, Any]:
-        return {"type": "timm", "architecture": self.architecture, "size": self.size, "options": self.options}
+        return {"type": "timm", "architecture": self.architecture, "options": self.options} | self._sizes()
 
     def forward(self, batch: Tensor) -> Tensor:
         return self.model(self.normalise(batch))
@@ -114,23 +153,23 @@ class Timm(ImageEncoder):
 class Dinov2(ImageEncoder, Transformer):
     """The class token of DINOv2."""
 
-    def __init__(self, config: str, size: int, model: Any = None) -> None:
-        super().__init__(size, IMAGENET_MEAN, IMAGENET_STD)
+    def __init__(self, config: str, size: int, model: Any = None, levels: Levels = None) -> None:
+        super().__init__(size, IMAGENET_MEAN, IMAGENET_STD, levels)
         self.config = config
         self.model = empty_transformer(config) if model is None else model
         self.model.embeddings.mask_token.requires_grad_(False)  # unused, and DDP would wait for it
         self.out_features = self.model.config.hidden_size
 
     @classmethod
-    def load(cls, name: str, size: int | None) -> Self:
+    def load(cls, name: str, size: int | None, levels: Levels = None) -> Self:
         config = load_config(name, "pixel_values")
         if not config.model_type.startswith("dinov2"):
             raise refusal(name, f"is a model of the type {config.model_type!r}, which is not DINOv2")
         model, saved = load_transformer(name, config)
-        return cls(saved, size or IMAGE_SIZE, model).tried(name)
+        return cls(saved, size or IMAGE_SIZE, model, levels).tried(name)
 
     def spec(self) -> dict[str, Any]:
-        return {"type": "dinov2", "config": self.config, "size": self.size}
+        return {"type": "dinov2", "config": self.config} | self._sizes()
 
     def forward(self, batch: Tensor) -> Tensor:
         return self.model(pixel_values=self.normalise(batch)).pooler_output

@@ -1,0 +1,94 @@
+"""The scale of pictures of measurements, which have no black and no white of their own.
+
+The source's *levels* are a low and a high value for each band. Encoders map them to 0 and 1 in every domain.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from torchrda._pooling import mean_near
+from torchrda._precision import FARTHEST
+from torchrda._statistics import thinned
+from torchrda.encoders.inputs import Mapped, kind_of, require_kind
+
+Levels = list[list[float]] | None  # (2, bands); None for ordinary images
+
+_NO_DATA = 1e30  # and beyond: writers of floats mark a gap with the lowest number that there is
+_ROWS, _PIXELS = 128, 4096  # that are looked at
+
+
+def is_measured(inputs: Any) -> bool:
+    """Whether these are pictures of measurements, and no ordinary images."""
+    return kind_of(inputs) == "images" and inputs.bands is not None
+
+
+def levels_of(source: Any) -> list[list[float]]:
+    """For each band, the dark end of a dark picture and the bright end of a bright one.
+
+    Each is a mean over five pictures, and a few wild pictures or pixels do not move it.
+    """
+    ends = []
+    with torch.random.fork_rng(devices=[]):  # a data set may augment its rows
+        for row in thinned(torch.arange(len(source)), _ROWS).tolist():
+            pixels = _values(source, row).flatten(1)
+            pixels = pixels[:, torch.linspace(0, pixels.shape[1] - 1, min(pixels.shape[1], _PIXELS)).long()]
+            ends.append(
+                pixels.where(pixels.abs() < _NO_DATA, torch.nan).nanquantile(torch.tensor([0.01, 0.99]), 1)
+            )
+    low, high = (
+        mean_near(values, values.nanquantile(share, 0, keepdim=True))[0].nan_to_num()
+        for values, share in zip(torch.stack(ends, 1).double(), (0.1, 0.9), strict=True)
+    )
+    return [low.tolist(), high.where(high > low + 1e-6 * low.abs(), low + low.abs().clamp(min=1)).tolist()]
+
+
+def scaled(batch: Tensor, levels: Levels) -> Tensor:
+    """Pictures (N, bands, H, W) as floats of about 0 to 1, without gaps. With no `levels` they stay."""
+    if levels is None:
+        return batch
+    low, high = torch.tensor(levels, device=batch.device)[..., None, None]
+    return ((_filled(batch.float(), (low + high) / 2) - low) / (high - low)).clamp(-FARTHEST, FARTHEST)
+
+
+def measured_rows(inputs: Any, levels: list[list[float]], size: Sequence[int], encoder: str) -> Mapped:
+    """A data set of the pictures in their own units, without gaps, and resized to `size`, (H, W)."""
+    kind = require_kind(inputs, "images", "dataset", encoder=encoder)
+    low, high = torch.tensor(levels)[..., None, None]
+    ordinary = kind == "images" and not is_measured(inputs)
+    # An image file of 8 bits cannot be in the units of a deeper source, but it has a black and a white.
+    stretch = (
+        ordinary and not (inputs.precise or isinstance(inputs.items[0], np.ndarray)) and high.min() > 255
+    )
+
+    def row(index: int) -> Tensor:
+        values = _values(inputs, index)
+        values = values.expand(3, -1, -1) if ordinary and (len(values), len(low)) == (1, 3) else values
+        if values.ndim != 3 or len(values) != len(low):
+            raise ValueError(
+                f"{inputs.named(index) if kind == 'images' else 'A row'} has (bands, height, width) = "
+                f"{tuple(values.shape)}, but the source's number of bands is {len(low)}. Give the same "
+                "bands, in the same order."
+            )
+        values = low + values / 255 * (high - low) if stretch else _filled(values, (low + high) / 2)
+        if values.shape[1:] == tuple(size):
+            return values
+        return interpolate(values[None], tuple(size), mode="bicubic", antialias=True)[0]
+
+    row(0)  # so that other bands are refused at once
+    return Mapped(range(len(inputs)), row)
+
+
+def _values(inputs: Any, row: int) -> Tensor:
+    return torch.as_tensor(inputs.values(row) if kind_of(inputs) == "images" else inputs[row]).float()
+
+
+def _filled(values: Tensor, otherwise: Tensor) -> Tensor:
+    """A pixel without data gets the mean of its band in that picture or, if there is none, `otherwise`."""
+    known = values.abs() < _NO_DATA
+    total, count = (x.sum((-2, -1), keepdim=True) for x in (values.where(known, 0), known.float()))
+    return values.where(known, (total / count.clamp(min=1)).where(count > 0, otherwise))
