@@ -202,7 +202,7 @@ def _bands_last(pixels: np.ndarray, name: str) -> np.ndarray:
     else:
         at_end = bands_come_last(shape)
         bands, sides = (last, shape[:2]) if at_end else (first, shape[1:])
-        if first == last or (sides[0] != sides[1] and bands > min(sides)):
+        if first == last or (sides[0] != sides[1] and 2 * bands > min(sides)):
             warnings.warn(
                 f"The shape {pixels.shape} leaves it open where the bands are. It was read as {bands} "
                 f"bands of {sides[0]} × {sides[1]} pixels. If that is wrong, swap the axes, or crop the "

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-MOST_BANDS, MOST_VALUES = 1024, 2**28
+MOST_BANDS, MOST_VALUES = 1024, 2**30
 _CRISP = 0.5  # the least share of an alpha's pixels that are wholly clear or wholly opaque
 
 
@@ -23,13 +23,17 @@ def counted(bands: int) -> str:
 
 
 def bands_come_last(shape: Sequence[int]) -> bool:
-    """Whether a picture's three axes are (height, width, bands): whichever leaves it nearer to a square.
+    """Whether a picture's three axes are (height, width, bands).
 
-    >>> [bands_come_last(shape) for shape in [(64, 48, 13), (13, 64, 48), (9, 9, 200), (200, 9, 9)]]
+    The bands are the end that leaves a square, or far more nearly one than the other does; else the shorter.
+
+    >>> [bands_come_last(shape) for shape in [(20, 16, 13), (13, 64, 48), (9, 12, 200), (200, 9, 9)]]
     [True, False, True, False]
     """
     first, middle, last = shape
-    return abs(math.log(first / middle)) < abs(math.log(last / middle))
+    if_last, if_first = (max(side / middle, middle / side) for side in (first, last))
+    clear = middle in (first, last) or max(if_last / if_first, if_first / if_last) > 2
+    return if_last < if_first if clear else last < first
 
 
 def is_alpha(planes: Iterable[np.ndarray], opaque: float) -> bool:

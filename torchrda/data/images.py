@@ -5,7 +5,7 @@ import io
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 THUMBNAIL_SIZE = 96
+_PILLOW_SAMPLES = 6  # the most of which it reads any
 _GREY = "1", "L", "LA"  # Pillow's modes
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # Pillow's weights of red, green and blue
 
@@ -76,11 +77,14 @@ class Images:
             return np.rint(item * np.float32(255)).astype(np.uint8)
         return item
 
-    def values(self, index: int) -> np.ndarray:
-        """One picture's own numbers in float32, (bands, height, width), at its own size."""
+    def values(self, index: int, wanted: int | None = None) -> np.ndarray:
+        """One picture's own numbers in float32, (bands, height, width), at its own size.
+
+        An ordinary image file is grey or RGB, unless it is a TIFF with the `wanted` number of bands.
+        """
         if isinstance(item := self.items[index], np.ndarray):
             pixels = item
-        elif is_tiff(item) and (self.bands or read_layout(item).dtype.itemsize > 1):
+        elif is_tiff(item) and (self.bands or ((own := read_layout(item)).plain and own.bands == wanted)):
             pixels = read_bands(item).transpose(1, 2, 0)
         else:
             with _opened(item) as image:
@@ -140,7 +144,7 @@ def joined_images(parts: Sequence[Images]) -> Images:
 def check_same_bands(source: Images, other: Images, name: str) -> None:
     """Refuse pictures that an encoder of the `source` could not read whole."""
     if source.bands or other.bands:
-        wanted, found = (len(each.values(0)) for each in (source, other))
+        found = len(other.values(0, wanted := len(source.values(0))))
         if wanted != found and (other.bands or (wanted, found) != (3, 1)):
             raise ValueError(
                 f"{other.named()} of {name} has {counted(found)}, but the source's have {wanted}. Give the "
@@ -175,9 +179,15 @@ def image_files(paths: list[Path]) -> Images:
 
 def _pillow_bands(path: Path, layout: Layout) -> int:
     """How many of a TIFF file's bands Pillow reads."""
-    with suppress(ValueError), _opened(path) as image:
-        return len(image.getbands()) if layout.pages == 1 else 0
-    return 0
+    if layout.pages > 1 or layout.bands > _PILLOW_SAMPLES:
+        return 0
+    try:
+        with _opened(path) as image:
+            return len(image.getbands())
+    except ValueError as error:
+        if isinstance(error.__cause__, Image.DecompressionBombError):
+            raise
+        return 0
 
 
 def _are_measurements(layouts: dict[Path, Layout]) -> bool:

@@ -13,8 +13,9 @@ from torch.nn.functional import interpolate
 
 from torchrda._pooling import mean_near
 from torchrda._precision import FARTHEST
+from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import thinned
-from torchrda.encoders.inputs import Mapped, kind_of, require_kind
+from torchrda.encoders.inputs import Mapped, kind_of, require_kind, row_shape
 
 Levels = list[list[float]] | None  # (2, bands); None for ordinary images
 
@@ -32,17 +33,19 @@ def levels_of(source: Any) -> list[list[float]]:
 
     Each is a mean over five pictures, and a few wild pictures or pixels do not move it.
     """
-    ends = []
+    ends, bands = [], row_shape(source)[0]
     with torch.random.fork_rng(devices=[]):  # a data set may augment its rows
         for row in thinned(torch.arange(len(source)), _ROWS).tolist():
-            pixels = _values(source, row).flatten(1)
+            pixels = _values(source, row, bands).flatten(1).expand(bands, -1)
             pixels = pixels[:, torch.linspace(0, pixels.shape[1] - 1, min(pixels.shape[1], _PIXELS)).long()]
             ends.append(
                 pixels.where(pixels.abs() < _NO_DATA, torch.nan).nanquantile(torch.tensor([0.01, 0.99]), 1)
             )
+    found = torch.stack(ends, 1).double()
+    found[..., found[0].isfinite().sum(0) < min(SUMMARY_ROWS, len(ends))] = torch.nan  # too few to sum up
     low, high = (
         mean_near(values, values.nanquantile(share, 0, keepdim=True))[0].nan_to_num()
-        for values, share in zip(torch.stack(ends, 1).double(), (0.1, 0.9), strict=True)
+        for values, share in zip(found, (0.1, 0.9), strict=True)
     )
     return [low.tolist(), high.where(high > low + 1e-6 * low.abs(), low + low.abs().clamp(min=1)).tolist()]
 
@@ -66,8 +69,10 @@ def measured_rows(inputs: Any, levels: list[list[float]], size: Sequence[int], e
     )
 
     def row(index: int) -> Tensor:
-        values = _values(inputs, index)
-        values = values.expand(3, -1, -1) if ordinary and (len(values), len(low)) == (1, 3) else values
+        values = _values(inputs, index, len(low))
+        values = (
+            values.expand(3, -1, -1) if ordinary and (len(values), len(low)) == (1, 3) else values
+        )  # grey
         if values.ndim != 3 or len(values) != len(low):
             raise ValueError(
                 f"{inputs.named(index) if kind == 'images' else 'A row'} has (bands, height, width) = "
@@ -83,8 +88,8 @@ def measured_rows(inputs: Any, levels: list[list[float]], size: Sequence[int], e
     return Mapped(range(len(inputs)), row)
 
 
-def _values(inputs: Any, row: int) -> Tensor:
-    return torch.as_tensor(inputs.values(row) if kind_of(inputs) == "images" else inputs[row]).float()
+def _values(inputs: Any, row: int, bands: int) -> Tensor:
+    return torch.as_tensor(inputs.values(row, bands) if kind_of(inputs) == "images" else inputs[row]).float()
 
 
 def _filled(values: Tensor, otherwise: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ from torchrda.encoders.levels import Levels, is_measured, levels_of, measured_ro
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGE_SIZE = 224
 RESNET = "resnet50.a1_in1k"
-_LEAST_FOR_DINOV2 = 56
+_LEAST_FOR_DINOV2 = 112  # pixels; at half of that, its patches of 14 are too few, and ResNet-50 is better
 FAINT = 0.1
 _BEYOND = 1  # how far measurements may lie outside of black and white, for a network that never saw such
 
