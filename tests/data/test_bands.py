@@ -117,8 +117,16 @@ def test_a_fourth_band_is_transparency_only_if_it_looks_so(tmp_path, form):
     values[3, :10], values[3, 10:19] = 255, 0
     photograph = given(values)[0]
     assert (photograph[:, 10:19] == 255).all() and (photograph[:, :10].numpy() == values[:3, :10]).all()
+    assert build_encoder("bands", given(values)).shape[0] == 4
     encoder = build_encoder("bands", infrared)  # whose target may look like an alpha by chance
     np.testing.assert_allclose(encoder.dataset(given(values))[0][3].max(), 1 if form == "fractions" else 255)
+
+
+def test_one_photograph_does_not_turn_the_others_infrared_into_transparency(tmp_path):
+    for name, bands in ("a", 4), ("b", 3), ("c", 4):
+        write(tmp_path / f"{name}.tif", cube(bands, "u1"), "default")
+    with pytest.raises(ValueError, match=r"b\.tif has 3 bands"):
+        read(tmp_path)
 
 
 def test_odd_and_broken_files_are_named(tmp_path):
@@ -131,7 +139,7 @@ def test_odd_and_broken_files_are_named(tmp_path):
         with pytest.raises(ValueError, match=r"a\.tif has 12 bands, but the source's have 13"):
             use(source, target)
     with pytest.raises(ValueError, match=r"a\.tif has .*number of bands is 13"):
-        build_encoder("auto", source.inputs).dataset(target.inputs)
+        build_encoder("auto", source.inputs).encode(target.inputs)
     with pytest.raises(ValueError, match=r"a\.tif has 12 bands of measurements"):
         Identity((3, 8, 8)).dataset(target.inputs)
     whole = (path := tmp_path / "a.tif").read_bytes()

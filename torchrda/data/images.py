@@ -125,10 +125,8 @@ class Images:
 
     def thumbnail(self, index: int, size: int = THUMBNAIL_SIZE) -> bytes:
         """A small JPEG of one image."""
-        buffer = io.BytesIO()
-        image = (
-            Image.fromarray(glance(self.values(index))) if self.bands else _picture(self._item(index), size)
-        )
+        item, buffer = self._item(index), io.BytesIO()
+        image = Image.fromarray(glance(self.values(index))) if self.bands else _picture(item, size)
         image.thumbnail((size, size))
         image.info.clear()
         image.save(buffer, "JPEG", quality=85)
@@ -171,9 +169,7 @@ def image_files(paths: list[Path]) -> Images:
             precise |= _is_deep(image)
             counts.setdefault(path, 1 if _is_deep(image) or image.mode in _GREY else 3)
     _warn_of_strays(layouts)
-    bands = None
-    if foreign or (len(layouts) == len(counts) and _are_measurements(layouts)):
-        bands = _shared_count(counts)
+    bands = _shared_count(counts) if foreign or _are_measurements(layouts, len(counts)) else None
     return Images([path.absolute() for path in paths], precise=precise, bands=bands)
 
 
@@ -190,19 +186,16 @@ def _pillow_bands(path: Path, layout: Layout) -> int:
         return 0
 
 
-def _are_measurements(layouts: dict[Path, Layout]) -> bool:
-    """Whether TIFF files that Pillow reads would lose something as photographs."""
-    paths, kinds = list(layouts), layouts.values()
-    if len({x.bands for x in kinds}) != 1 or not all(x.plain for x in kinds):
-        return False
-    bands, dtype = layouts[paths[0]].bands, layouts[paths[0]].dtype
-    if bands == 1:
-        signed = (path for path in paths if layouts[path].dtype.kind in "if")
-        return not all(_is_grey(read_bands(path), layouts[path].dtype) for path in signed)
-    if bands == 3:
-        return all(x.dtype.itemsize > 1 for x in kinds)
-    planes = (np.nan_to_num(read_bands(paths[index])[-1]) for index in sample_of(len(paths)))
-    return not is_alpha(planes, 256**dtype.itemsize - 1)
+def _are_measurements(layouts: dict[Path, Layout], count: int) -> bool:
+    """Whether the TIFF files among so many, which Pillow reads, would lose something as photographs."""
+    plain = {path: layout for path, layout in layouts.items() if layout.plain}
+    if extra := [path for path, layout in plain.items() if layout.bands in (2, 4)]:
+        sample = [extra[index] for index in sample_of(len(extra))]
+        return not is_alpha((read_bands(x)[-1] / (256 ** plain[x].dtype.itemsize - 1) for x in sample), 1)
+    if len(plain) == count and all(x.bands == 3 and x.dtype.itemsize > 1 for x in plain.values()):
+        return True
+    signed = {path: x.dtype for path, x in plain.items() if x.dtype.kind in "if"}
+    return len(plain) == count and not all(_is_grey(read_bands(path), x) for path, x in signed.items())
 
 
 def _is_grey(values: np.ndarray, dtype: np.dtype) -> bool:
@@ -232,16 +225,16 @@ def _warn_of_strays(layouts: dict[Path, Layout]) -> None:
 
 def _check_as_photograph(images: Images) -> None:
     """An encoder of photographs takes measurements only if they are a photograph too, and says so."""
-    if isinstance(item := images.items[0], np.ndarray):
-        legible = images.bands == 4 and all(
-            x.dtype == np.uint8 or 0 <= x.min() <= x.max() <= 1 for x in images.items
-        )
-    else:
-        legible = not is_tiff(item) or _pillow_bands(item, read_layout(item)) > 0
+
+    def legible(item: Any) -> bool:
+        if isinstance(item, np.ndarray):
+            return images.bands == 4 and (item.dtype == np.uint8 or 0 <= item.min() <= item.max() <= 1)
+        return not is_tiff(item) or _pillow_bands(item, read_layout(item)) > 0
+
     cause = f"has {counted(images.bands or 0)} of measurements, but the source's pictures are ordinary images"
-    if not legible:
+    if (odd := next((row for row, item in enumerate(images.items) if not legible(item)), None)) is not None:
         raise ValueError(
-            f"{images.named()} {cause}: grey or in colour, from 0 to 255 or from 0 to 1, and without gaps. "
+            f"{images.named(odd)} {cause}: grey or in colour, from 0 to 255 or 0 to 1, and without gaps. "
             "Give both alike, or fit a new run on such pictures."
         )
     warnings.warn(

@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d
 from torchrda._statistics import random_ranks
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import Mapped, require_kind, row_shape
-from torchrda.encoders.levels import levels_of, measured_rows, scaled
+from torchrda.encoders.levels import MeasuredRows, levels_of, scaled
 from torchrda.encoders.relevance import relevant_columns
 
 _LARGEST = 256  # larger pictures are shrunk to this side, unless a size is given
@@ -51,7 +51,8 @@ class Bands(Encoder):
         require_kind(source, "images", "dataset", encoder="bands")
         if len(shape := row_shape(source)) != 3:
             raise ValueError(f"The encoder 'bands' takes pictures (bands, H, W), not rows of shape {shape}.")
-        whole = cls((shape[0], *(size or min(side, _LARGEST) for side in shape[1:])), levels_of(source))
+        levels = levels_of(source)
+        whole = cls((len(levels[0]), *(size or min(side, _LARGEST) for side in shape[1:])), levels)
         if labels is None:
             return whole
         classes = torch.zeros(len(labels)).long() if labels.is_floating_point() else labels
@@ -65,7 +66,7 @@ class Bands(Encoder):
         return {"type": "bands", "shape": list(self.shape), "levels": self.levels, "columns": self.columns}
 
     def dataset(self, inputs: Any) -> Any:
-        return measured_rows(inputs, self.levels, self.shape[1:], "bands")
+        return MeasuredRows(inputs, self.levels, self.shape[1:], "bands")
 
     def forward(self, batch: Tensor) -> Tensor:
         pictures = scaled(batch, self.levels)

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
+from torch.utils.data import Dataset
 
 from torchrda._pooling import mean_near
 from torchrda._precision import FARTHEST
 from torchrda._privacy import SUMMARY_ROWS
 from torchrda._statistics import thinned
-from torchrda.encoders.inputs import Mapped, kind_of, require_kind, row_shape
+from torchrda.encoders.inputs import kind_of, require_kind, row_shape
 
 Levels = list[list[float]] | None  # (2, bands); None for ordinary images
 
@@ -33,8 +34,9 @@ def levels_of(source: Any) -> list[list[float]]:
 
     Each is a mean over five pictures, and a few wild pictures or pixels do not move it.
     """
-    ends, bands = [], row_shape(source)[0]
+    ends = []
     with torch.random.fork_rng(devices=[]):  # a data set may augment its rows
+        bands = max(row_shape(source)[0], len(_values(source, 0, 4)))  # an alpha of a TIFF or an array counts
         for row in thinned(torch.arange(len(source)), _ROWS).tolist():
             pixels = _values(source, row, bands).flatten(1).expand(bands, -1)
             pixels = pixels[:, torch.linspace(0, pixels.shape[1] - 1, min(pixels.shape[1], _PIXELS)).long()]
@@ -58,34 +60,39 @@ def scaled(batch: Tensor, levels: Levels) -> Tensor:
     return ((_filled(batch.float(), (low + high) / 2) - low) / (high - low)).clamp(-FARTHEST, FARTHEST)
 
 
-def measured_rows(inputs: Any, levels: list[list[float]], size: Sequence[int], encoder: str) -> Mapped:
-    """A data set of the pictures in their own units, without gaps, and resized to `size`, (H, W)."""
-    kind = require_kind(inputs, "images", "dataset", encoder=encoder)
-    low, high = torch.tensor(levels)[..., None, None]
-    ordinary = kind == "images" and not is_measured(inputs)
-    # An image file of 8 bits cannot be in the units of a deeper source, but it has a black and a white.
-    stretch = (
-        ordinary and not (inputs.precise or isinstance(inputs.items[0], np.ndarray)) and high.min() > 255
-    )
+class MeasuredRows(Dataset[Tensor]):
+    """The pictures in their own units, without gaps, and resized to `size`, (H, W)."""
 
-    def row(index: int) -> Tensor:
-        values = _values(inputs, index, len(low))
-        values = (
-            values.expand(3, -1, -1) if ordinary and (len(values), len(low)) == (1, 3) else values
-        )  # grey
-        if values.ndim != 3 or len(values) != len(low):
+    def __init__(self, inputs: Any, levels: list[list[float]], size: Sequence[int], encoder: str) -> None:
+        self.inputs, self.size = inputs, tuple(size)
+        self.low, self.high = torch.tensor(levels)[..., None, None]
+        self.images = require_kind(inputs, "images", "dataset", encoder=encoder) == "images"
+        self.ordinary = self.images and not is_measured(inputs)
+        # An image file of 8 bits cannot be in the units of a deeper source, but it has a black and a white.
+        shallow = self.ordinary and not (
+            inputs.precise or any(isinstance(x, np.ndarray) for x in inputs.items[:1])
+        )
+        self.stretched = shallow and min(levels[1]) > 255
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, index: int) -> Tensor:
+        values = _values(self.inputs, int(index), bands := len(self.low))
+        if self.ordinary and (len(values), bands) == (1, 3):  # grey among colours
+            values = values.expand(3, -1, -1)
+        if values.ndim != 3 or len(values) != bands:
             raise ValueError(
-                f"{inputs.named(index) if kind == 'images' else 'A row'} has (bands, height, width) = "
-                f"{tuple(values.shape)}, but the source's number of bands is {len(low)}. Give the same "
-                "bands, in the same order."
+                f"{self.inputs.named(index) if self.images else 'A row'} has (bands, height, width) = "
+                f"{tuple(values.shape)}, but the source's number of bands is {bands}. Give the same bands, "
+                "in the same order."
             )
-        values = low + values / 255 * (high - low) if stretch else _filled(values, (low + high) / 2)
-        if values.shape[1:] == tuple(size):
+        if self.stretched:
+            values = self.low.lerp(self.high, values / 255)
+        values = _filled(values, (self.low + self.high) / 2)
+        if values.shape[1:] == self.size:
             return values
-        return interpolate(values[None], tuple(size), mode="bicubic", antialias=True)[0]
-
-    row(0)  # so that other bands are refused at once
-    return Mapped(range(len(inputs)), row)
+        return interpolate(values[None], self.size, mode="bicubic", antialias=True)[0]
 
 
 def _values(inputs: Any, row: int, bands: int) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchrda._windows import check_alike
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import Mapped, kind_of, require_kind, row_shape, unit_range
-from torchrda.encoders.levels import Levels, measured_rows, scaled
+from torchrda.encoders.levels import Levels, MeasuredRows, scaled
 from torchrda.encoders.origin import Origin, centred, centred_rows
 
 
@@ -28,7 +28,7 @@ class Identity(Encoder):
 
     def dataset(self, inputs: Any) -> Any:
         if self.levels:
-            return measured_rows(inputs, self.levels, self.shape[1:], "identity")
+            return MeasuredRows(inputs, self.levels, self.shape[1:], "identity")
         kind = require_kind(inputs, "features", "sparse", "images", "dataset", encoder="identity")
         if kind == "images" and len(self.shape) == 3:
             return inputs.shaped(self.shape)

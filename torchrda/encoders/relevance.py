@@ -23,11 +23,8 @@ def relevant_columns(features: Tensor, labels: Tensor) -> list[int]:
     """
     from scipy.special import chdtri
 
-    truth = (
-        labels[:, None]
-        if labels.is_floating_point()
-        else one_hot(labels.unique(return_inverse=True)[1])[:, 1:]
-    )
+    numbers = labels.is_floating_point()
+    truth = labels[:, None] if numbers else one_hot(labels.unique(return_inverse=True)[1])[:, 1:]
     truth, rest = ((x - x.mean(0)).float() for x in (truth.double(), features.double()))
     rest = normalize(rest * (rest.std(0) > _CONSTANT), dim=0)
     least, kept = chdtri(truth.shape[1], _CHANCE / rest.shape[1]), set()

@@ -18,7 +18,7 @@ from torchrda.encoders.hub import (
     try_out,
 )
 from torchrda.encoders.inputs import Mapped, kind_of, require_kind, row_shape, unit_range
-from torchrda.encoders.levels import Levels, is_measured, levels_of, measured_rows, scaled
+from torchrda.encoders.levels import Levels, MeasuredRows, is_measured, levels_of, scaled
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGE_SIZE = 224
@@ -81,7 +81,7 @@ class ImageEncoder(Encoder):
 
     def dataset(self, inputs: Any) -> Any:
         if self.levels:
-            return measured_rows(inputs, self.levels, (self.size, self.size), self.spec()["type"])
+            return MeasuredRows(inputs, self.levels, (self.size, self.size), self.spec()["type"])
         if require_kind(inputs, "images", "dataset", encoder=self.spec()["type"]) == "images":
             images = inputs.shaped((3, self.size, self.size))
             return _normalised(images, self.mean, self.std) if images.precise else images
