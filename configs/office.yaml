@@ -1,4 +1,4 @@
-# Office-31, amazon → webcam, on a frozen ResNet-50. For your own images, override the two paths.
+# Office-31, amazon → webcam, on a frozen ResNet-50. For your own images, use images.yaml.
 seed: 0
 data:
   source: office31/amazon

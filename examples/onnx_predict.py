@@ -66,6 +66,27 @@ def read_image(source, about):
     return np.atleast_3d(image).transpose(2, 0, 1) / np.float32(255)
 
 
+def read_bands(source, about):
+    """A picture of measurements, from an array or from a TIFF file whose overviews are marked as such."""
+    from PIL import Image
+
+    _, bands, height, width = about["shape"]
+    if isinstance(source, Path):
+        import tifffile
+
+        with tifffile.TiffFile(source) as file:
+            parts = [x.asarray() for x in file.series if not (x.keyframe.is_reduced or x.keyframe.is_mask)]
+            source = np.squeeze(parts).astype(np.float32)
+            source[source == np.float32(file.pages[0].tags.valueof("GDAL_NODATA", "nan"))] = np.nan
+    source = source[None] if source.ndim == 2 else source
+    source = source if len(source) == bands else np.moveaxis(source, -1, 0)
+    if source.ndim != 3 or len(source) != bands:
+        sys.exit(f"The model takes pictures of {bands} bands.")
+    planes = [np.ma.masked_where(~(abs(x) < 1e30), x) for x in source.astype(np.float32)]
+    planes = [Image.fromarray(x.filled(x.mean() if x.count() else np.nan)) for x in planes]
+    return [np.array(x.resize((width, height), Image.Resampling.BICUBIC)) for x in planes]
+
+
 def read_recording(path, about):
     import soundfile
     from scipy.signal import resample_poly
@@ -87,6 +108,7 @@ def count_terms(text, about):
 def read_rows(path, metadata):
     """The rows' ids, and the rows as the model takes them."""
     about = metadata["input"]
+    read_picture = read_bands if about["kind"] == "bands" else read_image
     if about["kind"] == "table":
         table = read_csv(path)
         rows = np.array(
@@ -105,8 +127,9 @@ def read_rows(path, metadata):
         files = sorted(x for x in path.rglob("*") if x.suffix.lower() in (".wav", ".flac"))
         return [x.relative_to(path).as_posix() for x in files], [read_recording(x, about) for x in files]
     elif path.is_dir():
-        files = sorted(x for x in path.rglob("*") if x.suffix.lower() in (".jpg", ".jpeg", ".png"))
-        return [x.relative_to(path).as_posix() for x in files], [read_image(x, about) for x in files]
+        suffixes = (".tif", ".tiff") if about["kind"] == "bands" else (".jpg", ".jpeg", ".png")
+        files = sorted(x for x in path.rglob("*") if x.suffix.lower() in suffixes)
+        return [x.relative_to(path).as_posix() for x in files], [read_picture(x, about) for x in files]
     elif path.suffix == ".svmlight":
         from sklearn.datasets import load_svmlight_file
 
@@ -115,8 +138,8 @@ def read_rows(path, metadata):
         rows = rows.toarray()
     else:
         rows = np.load(path)["X"]
-        if about["kind"] == "images":
-            rows = [read_image(each, about) for each in rows]
+        if about["kind"] in ("images", "bands"):
+            rows = [read_picture(each, about) for each in rows]
         elif about["kind"] == "signals":
             rows = rows[:, None] if rows.ndim == 2 else rows.mT if about["files_have_channels_last"] else rows
     return range(len(rows)), rows

@@ -19,6 +19,7 @@ SMALL_RESNET = "--model.encoder resnet18.a1_in1k --model.image_size 32"
 CASES = {
     "office": ("", SMALL_RESNET),
     "office_finetune": ("", f"{SMALL_RESNET} --data.batch_size 8 --trainer.max_steps 8"),
+    "images": ("", SMALL_RESNET),
     "digits": ("", ""),
     "digits_qp": ("", "--data.batch_size 12"),
     "features": (".npz", ""),

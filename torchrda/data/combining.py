@@ -9,7 +9,7 @@ import numpy as np
 from torchrda._windows import check_channels
 from torchrda.data.datasets import Inputs
 from torchrda.data.domain import Domain, row_numbers
-from torchrda.data.images import Images
+from torchrda.data.images import check_same_bands, joined_images
 
 DESCRIPTIONS = {"sparse": "sparse features", "table": "a table", "dataset": "a Dataset"}
 
@@ -95,6 +95,8 @@ def _conform(source: Domain, other: Domain) -> Domain:
         other.inputs.resampled(other.inputs.rate, source.inputs.channels)  # refuses other channels
     if source.kind == "signals":
         check_channels(other.inputs.shape[1:], source.inputs.shape[1], other.name)
+    if source.kind == "images":
+        check_same_bands(source.inputs, other.inputs, other.name)
     if source.kind == "features" and source.inputs.shape[1] != other.inputs.shape[1]:
         raise ValueError(
             f"The domains differ in width: {source.name} has {source.inputs.shape[1]} features, and "
@@ -119,7 +121,7 @@ def _join(parts: list[Any], kind: str) -> Any:
 
         return pd.concat(parts, ignore_index=True)
     if kind == "images":
-        return Images([x for part in parts for x in part.items], precise=any(part.precise for part in parts))
+        return joined_images(parts)
     if kind == "recordings":
         return parts[0].joined(*parts[1:])
     if kind == "signals":

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from torchrda._statistics import random_ranks
-from torchrda.encoders.base import Encoder
+from torchrda.encoders.base import BATCH_VALUES, Encoder
 from torchrda.encoders.inputs import Mapped, require_kind, row_shape
 from torchrda.encoders.levels import MeasuredRows, levels_of, scaled
 from torchrda.encoders.relevance import relevant_columns
@@ -17,7 +17,6 @@ from torchrda.encoders.relevance import relevant_columns
 _LARGEST = 256  # larger pictures are shrunk to this side, unless a size is given
 _SCALES, _WAVES = 4, 3
 _FLOOR = 1e-3  # of the span of a band's levels; below it a band counts as flat
-_BATCH_VALUES = 2**20
 _JUDGED_ROWS = 2000  # that show which features are relevant
 
 
@@ -39,7 +38,7 @@ class Bands(Encoder):
     ) -> None:
         super().__init__()
         self.shape, self.levels, self.columns = tuple(shape), levels, columns
-        self.batch_rows = min(max(_BATCH_VALUES // math.prod(shape), 1), self.batch_rows)
+        self.batch_rows = min(max(BATCH_VALUES // math.prod(shape), 1), self.batch_rows)
         self.out_features = self(torch.zeros(1, *shape)).shape[1]
 
     @classmethod

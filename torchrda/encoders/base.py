@@ -15,10 +15,11 @@ from torchrda._precision import device_of
 from torchrda._progress import progress
 from torchrda.encoders.cache import FeatureCache
 from torchrda.encoders.inputs import content_keys, kind_of
+from torchrda.encoders.levels import Levels
 from torchrda.encoders.origin import Origin
 
 PREPROCESSING_VERSION = 1  # raise it when decoding or resizing changes, so that cached features expire
-BATCH_VALUES = 2**20  # of an array, so that long signals are encoded a few at a time
+BATCH_VALUES = 2**20  # so that long signals and large pictures are encoded a few at a time
 RESIDENT_BYTES = 2**31  # of each domain's images in memory: 14,000 photographs at 224 pixels
 
 
@@ -31,12 +32,14 @@ class Encoder(nn.Module):
         geometry: What the features are: "table", "embedding", "counts", "signals", or "auto" if only they
             can tell.
         origin: What `dataset` subtracts from features or signals that float32 could not hold.
+        levels: For pictures of measurements, the values of each band that `forward` takes for 0 and 1.
     """
 
     out_features: int
     pretrained = True
     geometry = "auto"
     origin: Origin = None
+    levels: Levels = None
     costly = False  # a downloaded network: `encode` takes small batches and caches them
     batch_rows = 128  # that `encode` takes at a time, unless it is costly
     ragged = False  # if each row has a length of its own, `encode` takes one at a time, and nothing trains

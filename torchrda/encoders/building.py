@@ -6,8 +6,10 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from torchrda.encoders.bands import Bands
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import kind_of, require_kind, row_shape
+from torchrda.encoders.levels import is_measured, levels_of
 from torchrda.encoders.networks import Network, cnn, mlp, wrap_module
 from torchrda.encoders.origin import check_fits_float32, origin_of
 from torchrda.encoders.plain import Identity
@@ -17,16 +19,16 @@ from torchrda.encoders.speech import Speech
 from torchrda.encoders.table import Table
 from torchrda.encoders.text import Sentence
 from torchrda.encoders.tfidf import Tfidf
-from torchrda.encoders.vision import Dinov2, Timm
+from torchrda.encoders.vision import Dinov2, Timm, colour_levels, default_encoder
 from torchrda.encoders.waves import sample_waves
 
-DEFAULTS = {"images": "resnet50.a1_in1k", "text": "tfidf", "table": "table", "recordings": "signals"}
+DEFAULTS = {"text": "tfidf", "table": "table", "recordings": "signals"}
 SHORT_NAMES = {"dinov2": "facebook/dinov2-small", "sentence": "sentence-transformers/all-MiniLM-L6-v2"}
 SHORT_NAMES |= {"wav2vec2": "facebook/wav2vec2-base-960h", "whisper": "openai/whisper-tiny"}
-OWN_NAMES = ["auto", "identity", "mlp", "cnn", "table", "tfidf", "signals", *SHORT_NAMES]
+OWN_NAMES = ["auto", "identity", "mlp", "cnn", "table", "tfidf", "signals", "bands", *SHORT_NAMES]
 CNN_SIZE = 32  # larger images are shrunk to it, unless a size is given
 MAX_IMAGE_SIZE = 2048
-_SAVED = Identity, Table, Tfidf, Signals, ReleasedSignals, Speech, Sentence, Timm, Dinov2
+_SAVED = Identity, Table, Tfidf, Signals, ReleasedSignals, Speech, Sentence, Bands, Timm, Dinov2
 
 
 def build_encoder(
@@ -42,11 +44,12 @@ def build_encoder(
 
     Args:
         encoder: "auto" (by the kind of input), "identity", "mlp", "cnn", "table", "tfidf", "signals",
-            "dinov2", "sentence", "wav2vec2", "whisper", a timm model's name, the hub name or folder of a
-            sentence, speech or DINOv2 model, or a module that maps a batch to features.
+            "bands", "dinov2", "sentence", "wav2vec2", "whisper", a timm model's name, the hub name or folder
+            of a sentence, speech or DINOv2 model, or a module that maps a batch to features.
         target: The target's inputs, if any. Only TF-IDF uses them, so that it knows the target's words.
         image_size: The side of the square to which images are resized.
-        labels: The source's, for a regression. They tell a table's true extremes from slips.
+        labels: The source's, for a regression, where they tell a table's true extremes from slips, and for
+            "bands", which keeps the features that bear on them.
         rate: The samples a second of signals in arrays, which a speech model needs.
     """
     if image_size is not None and not 1 <= image_size <= MAX_IMAGE_SIZE:
@@ -62,8 +65,9 @@ def build_encoder(
         raise ValueError("This config was written for a module of your own. Pass one again from Python.")
     kind = kind_of(source)
     if encoder == "auto":
-        images = kind == "dataset" and len(row_shape(source)) == 3
-        encoder = DEFAULTS.get("images" if images else kind, "identity")
+        encoder = default_encoder(source, image_size, trains=False) or DEFAULTS.get(kind, "identity")
+    if encoder == "bands":
+        return Bands.fit(source, image_size, labels)
     if encoder in ("table", "tfidf"):
         require_kind(source, "table" if encoder == "table" else "text", encoder=encoder)
     if encoder in ("identity", "table", "tfidf"):
@@ -84,8 +88,9 @@ def build_encoder(
         return Network("cnn", Identity(shape, origin), network)
     if encoder == "cnn":
         require_kind(source, "images", "dataset", encoder="cnn")
-        shape = row_shape(source, image_size or (CNN_SIZE if max(row_shape(source)) > CNN_SIZE else None))
-        return Network("cnn", Identity(shape), cnn(shape))
+        size = image_size or (CNN_SIZE if max(row_shape(source)[1:], default=0) > CNN_SIZE else None)
+        levels = levels_of(source) if is_measured(source) else None
+        return Network("cnn", Identity(shape := row_shape(source, size), levels=levels), cnn(shape))
     return _pretrained(encoder, source, image_size, rate)
 
 
@@ -117,15 +122,15 @@ def _front(source: Any, target: Any, image_size: int | None, labels: Tensor | No
         return Tfidf.fit([*source, *(target or [])])
     if kind == "table":
         return Table.fit(source, labels)
-    return Identity(row_shape(source, image_size), origin_of(source))
+    levels = levels_of(source) if is_measured(source) else None
+    return Identity(row_shape(source, image_size), origin_of(source), levels)
 
 
 def _pretrained(name: str, source: Any, image_size: int | None, rate: float | None) -> Encoder:
     full_name = SHORT_NAMES.get(name, name).removeprefix("timm/")
     if not name.startswith("timm/") and ("/" in full_name or Path(full_name).is_dir()):
         if "dinov2" in Path(full_name).name.lower():
-            require_kind(source, "images", "dataset", encoder=name)
-            return Dinov2.load(full_name, image_size)
+            return Dinov2.load(full_name, image_size, colour_levels(source, name))
         if kind_of(source) == "recordings" or rate:
             return Speech.load(full_name, None if kind_of(source) == "recordings" else rate)
         if kind_of(source) in ("features", "dataset"):
@@ -141,5 +146,4 @@ def _pretrained(name: str, source: Any, image_size: int | None, rate: float | No
         close = difflib.get_close_matches(full_name, [*OWN_NAMES, *timm.list_models()], n=1)
         remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(OWN_NAMES)} or a timm model."
         raise ValueError(f"There is no encoder {name!r}. {remedy}")
-    require_kind(source, "images", "dataset", encoder=name)
-    return Timm.load(full_name, image_size)
+    return Timm.load(full_name, image_size, colour_levels(source, name))

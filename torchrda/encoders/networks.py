@@ -9,6 +9,7 @@ from torchrda._modules import evaluating
 from torchrda._precision import device_of
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import Shape, unit_range
+from torchrda.encoders.levels import scaled
 from torchrda.encoders.waves import ChannelScale
 
 WIDTH = 128  # of the features of both small networks
@@ -29,7 +30,7 @@ class Network(Encoder):
         return self.front.dataset(inputs)
 
     def forward(self, batch: Tensor) -> Tensor:
-        return _apply(self.module, batch)
+        return _apply(self.module, scaled(batch, self.front.levels))
 
 
 def _apply(module: nn.Module, batch: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from torchrda.encoders.base import Encoder
 from torchrda.encoders.building import build_encoder, restore_encoder
 from torchrda.encoders.origin import centred
 from torchrda.encoders.several import SeveralInputs, explaining_missing_inputs
+from torchrda.encoders.vision import default_encoder
 from torchrda.lightning.datamodule import Centred, DomainDataModule
 from torchrda.methods import Predictor, saving
 from torchrda.methods.base import BUILT_IN
@@ -37,9 +38,9 @@ class LambdaShiftModule(LightningModule):
 
     Args:
         encoder: "auto" (by the kind of input), a timm model's name, "dinov2", "cnn", "mlp", "identity",
-            "table", "tfidf", "signals", "sentence", a sentence model's hub name, or a module from a batch to
-            features. If the rows have several inputs, it gets those of a dict by name, and those of a
-            tuple in order.
+            "table", "tfidf", "signals", "bands", "sentence", a sentence model's hub name, or a module from a
+            batch to features. If the rows have several inputs, it gets those of a dict by name, and those
+            of a tuple in order.
         settings: Those of a config's `model` section, such as `freeze`, `lam` and `head`.
 
     Attributes:
@@ -79,21 +80,22 @@ class LambdaShiftModule(LightningModule):
         if not hasattr(self, "predictor"):
             target = None if self.settings["source_only"] else data.target
             inputs = data.source.inputs, None if target is None else target.inputs
-            numbers, size = None if data.classes else data.labels(data.source), self.settings["image_size"]
+            size, trains = self.settings["image_size"], self.settings["freeze"] is False
+            if self._aside["encoder"] == "auto":
+                self._aside["encoder"] = default_encoder(inputs[0], size, trains=trains) or "auto"
             if self._aside["encoder"] == "auto" and data.source.kind == "text":  # TF-IDF has nothing to train
-                trains = self.settings["freeze"] is False or self.settings["fine_tune"]
-                self._aside["encoder"] = "sentence" if trains else "tfidf"
+                self._aside["encoder"] = "sentence" if trains or self.settings["fine_tune"] else "tfidf"
             if self._aside["encoder"] == "auto" and (data._signals or data.source.kind == "signals"):
-                trains = self.settings["freeze"] is False and data.source.kind != "recordings"
-                self._aside["encoder"] = "cnn" if trains else "signals"
+                self._aside["encoder"] = "cnn" if trains and data.source.kind != "recordings" else "signals"
             encoder = self._aside["encoder"]
+            labels = None if data.classes and encoder != "bands" else data.labels(data.source)
             if _is_own(encoder) and data.source.kind == "dataset":
                 form = data.source.inputs.form
                 encoder = (
                     SeveralInputs.around(encoder, inputs[0]) if form.names or form.count > 1 else encoder
                 )
             with explaining_missing_inputs():
-                encoder = build_encoder(encoder, *inputs, image_size=size, labels=numbers, rate=data._rate)
+                encoder = build_encoder(encoder, *inputs, image_size=size, labels=labels, rate=data._rate)
             self.predictor = make_predictor(self.settings, encoder, data.classes)
             sizes = {"batch_size": data.batch_size, "target_batch_size": data.target_batch_size}
             warn_of_unused(self.settings | sizes, self.predictor, images=data.source.kind == "images")
@@ -247,6 +249,10 @@ class LambdaShiftModule(LightningModule):
             if _is_own(encoder) and "inputs" in spec:
                 encoder = SeveralInputs(encoder, out_features=spec["out_features"], **spec["inputs"])
             self.predictor = saving.rebuild(saved, self.settings, encoder)
+        elif self._unfinished and self.hparams["encoder"] == "auto" and _other_default(saved, self.encoder):
+            self._aside["encoder"] = saved["encoder"]["architecture"]
+            del self.predictor
+            self.setup("fit")
         elif self.predictor.tuned and not saved["tuned"]:  # it goes on as it began, end to end
             self.predictor = saving.rebuild(saved, self.settings, self.encoder)
             if self._unfinished:
@@ -276,6 +282,11 @@ class LambdaShiftModule(LightningModule):
             upgrade(saved := blueprint | {"state_dict": state_dict, "hyper_parameters": self.settings})
             self._rebuild(saved)
         return super().load_state_dict(state_dict, *args, **options)
+
+
+def _other_default(saved: Mapping[str, Any], encoder: Encoder) -> bool:
+    """Whether "auto" gave the checkpoint a timm model, as in earlier releases, but now gives DINOv2."""
+    return (saved["encoder"]["type"], encoder.spec()["type"]) == ("timm", "dinov2")
 
 
 def _is_own(encoder: Any) -> bool:

@@ -74,8 +74,8 @@ class EndToEnd(Method):
 
     def _rows(self, predictor: Predictor, domains: Domains) -> Domains:
         """The `domains` as data sets to draw batches from."""
-        if any(isinstance(each, Images) and each.precise for each in domains):
-            domains = domains.map(lambda x: Images(x.items, precise=True))  # bytes cannot join fractions
+        if any(isinstance(each, Images) and each.precise for each in domains):  # bytes cannot join fractions
+            domains = domains.map(lambda x: Images(x.items, precise=True, bands=x.bands))
         return domains.map(Mapped if predictor.frozen else predictor.encoder._resident)
 
     def _batches(self, rows: Domains) -> Batches:

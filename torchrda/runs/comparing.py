@@ -21,7 +21,7 @@ from torchrda.methods.settings import complete, make_predictor
 from torchrda.report.figures import comparison
 from torchrda.runs import folder as folders
 from torchrda.runs.config import Config, on_device, own_encoder, resolve, trainer_options
-from torchrda.runs.fitting import build_model, name_of, timed_fit
+from torchrda.runs.fitting import build_model, name_of, timed_fit, with_named_encoder
 from torchrda.runs.inputs import read_inputs
 from torchrda.runs.notes import noting
 from torchrda.runs.training import identity_of
@@ -122,6 +122,7 @@ def _prepare(settings: Config, own: Config, methods: list[str], device: Any) -> 
     settings = _for(settings, methods[-1], 0)
     with noting([], show=False):  # the runs will say it
         data = read_inputs(settings).data
+        settings = with_named_encoder(settings, data)
         predictor = build_model(settings, data, deepcopy(own)).predictor
     for method in methods:
         make_predictor(complete(settings["model"] | {"method": method}), predictor.encoder, data.classes)

@@ -24,6 +24,8 @@ from torchrda.runs.keys import parse
 
 Config = dict[str, Any]
 
+SAVED_AUTO = "auto, as saved"  # in a run's own config; a fit replaces it once it knows the kind of input
+_ONLY_WHEN_SAVED = {"checkpoint_every", "data.num_workers", "data.encoding", "model.backend"}
 _TRAINER = set(inspect.signature(Trainer).parameters)
 _BY_CLASS = dict[Any, float] | list[str] | str | None
 _OTHERS = {  # settings that no constructor declares: the type, the default and the help
@@ -80,6 +82,8 @@ def make_parser(**options: Any) -> ArgumentParser:
 def resolve(config: str | Path | None, overrides: Mapping[str, Any]) -> Config:
     """Every setting of a run: the defaults, the file `config`, then `overrides` such as {"model.lam": 0}."""
     given = _flatten(_read(find_config(config))) if config is not None else {}
+    if given.get("model.encoder") == "auto" and given.keys() >= _ONLY_WHEN_SAVED:
+        given["model.encoder"] = SAVED_AUTO
     given |= _flatten(overrides) | ({"model.encoder": "module"} if own_encoder(overrides) else {})
     if _is_list(given.get("data.target")):
         raise ValueError(

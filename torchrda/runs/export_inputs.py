@@ -62,6 +62,9 @@ def input_of(scorer: ModelScorer, watch: Watch | None, encoder: Encoder) -> Inpu
         return _term_counts(scorer, front)
     if isinstance(front, Sentence):
         return _tokens(scorer, front)
+    if front.levels:
+        spec = front.spec()
+        return _bands(front.levels, spec["shape"][1:] if "shape" in spec else [spec["size"]] * 2)
     if isinstance(front, ImageEncoder):
         return _images((3, front.size, front.size))._replace(prepare=front.standardise)
     if isinstance(front, Speech):
@@ -158,6 +161,21 @@ def _images(shape: tuple[int, ...]) -> Input:
     )
     details = {"range": [0, 1], "colours": "RGB" if shape[0] == 3 else "grey", "resize": "Pillow's bicubic"}
     return Input(_about("images", "float32", shape, text, **details), draw)
+
+
+def _bands(levels: list[list[float]], size: Any) -> Input:
+    low, high = np.array(levels)[..., None, None]
+    shape = len(low), *size
+
+    def draw(rng: Generator, count: int) -> Probes:
+        values = low + (high - low) * _images(shape).draw(rng, count).rows
+        return Probes(np.where(rng.random(values.shape) < 0.01, np.nan, values))
+
+    text = (
+        "Pictures of (bands, height, width), unscaled, with the source's bands and units. No data is NaN. To "
+        "resize a picture, first fill its gaps with the mean of their band in it."
+    )
+    return Input(_about("bands", "float32", shape, text, resize="Pillow's bicubic"), draw)
 
 
 def _table(scorer: ModelScorer, table: Table) -> Input:

@@ -13,10 +13,20 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from torchrda._progress import progress_bars
 from torchrda.encoders.base import fingerprint
+from torchrda.encoders.vision import RESNET, default_encoder
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
 from torchrda.methods.settings import reference_changes
 from torchrda.runs import folder as folders
-from torchrda.runs.config import Config, find_config, on_device, own_encoder, resolve, trainer_options
+from torchrda.runs.checkpoints import saved_identity
+from torchrda.runs.config import (
+    SAVED_AUTO,
+    Config,
+    find_config,
+    on_device,
+    own_encoder,
+    resolve,
+    trainer_options,
+)
 from torchrda.runs.finishing import make_record, write_fit
 from torchrda.runs.inputs import read_inputs
 from torchrda.runs.notes import noting
@@ -69,6 +79,19 @@ def timed_fit(
             return _fit(settings, own, folder, plugins, device or "cpu", leader=leader, resume=resume)
 
 
+def with_named_encoder(settings: Config, data: DomainDataModule, *, begun: bool = False) -> Config:
+    """The `settings` with a name in place of "auto" for pictures, so that a saved config keeps its encoder.
+
+    A config that was saved with "auto", or a run `begun` with it, is thus of a release that meant ResNet-50.
+    """
+    if (name := (model := settings["model"])["encoder"]) not in ("auto", SAVED_AUTO):
+        return settings
+    default = default_encoder(data.source.inputs, model["image_size"], trains=model["freeze"] is False)
+    if default not in (None, "bands", "cnn") and (begun or name == SAVED_AUTO):
+        default = RESNET
+    return settings | {"model": model | {"encoder": default or "auto"}}
+
+
 def build_model(settings: Config, data: DomainDataModule, changes: Config) -> LambdaShiftModule:
     """The untrained model of a run, with these `changes` to its settings."""
     seed_everything(settings["seed"], verbose=False)
@@ -91,7 +114,11 @@ def _fit(
     notes: list[str] = []
     with noting(notes, show=leader):
         data = (inputs := read_inputs(settings)).data
-    identity, paths = identity_of(settings, data), [folder / name for name in folders.CHECKPOINTS]
+    paths = [folder / name for name in folders.CHECKPOINTS]
+    earlier = [saved_identity(resumed(path)) for path in paths if resume and path.exists()]
+    begun = any(each and each["model"]["encoder"] == "auto" for each in earlier)
+    settings = with_named_encoder(settings, data, begun=begun)
+    identity = identity_of(settings, data)
     if own:
         identity["encoder"] = fingerprint(own["encoder"]) if settings["model"]["freeze"] else None
     if resume:

@@ -20,6 +20,7 @@ from torchrda._files import WriteError
 from torchrda._progress import bars_shown
 from torchrda.data.content import digest
 from torchrda.data.options import as_list
+from torchrda.encoders.vision import RESNET
 from torchrda.lightning import DomainDataModule, LambdaShiftModule
 from torchrda.methods.baselines import OURS
 from torchrda.methods.saving import FORMAT_VERSION
@@ -132,6 +133,8 @@ def check_identity(checkpoints: list[Path], identity: Config) -> None:
         if saved is None:
             raise ValueError(f"{path} was not written by a run. Move it away, or change `out`.")
         saved["model"].setdefault("method", OURS)
+        if saved["model"]["encoder"] == "auto" and identity["model"]["encoder"] == RESNET:  # a release's
+            saved["model"]["encoder"] = RESNET
         now = identity | {part: {x: identity[part][x] for x in saved[part]} for part in ("data", "model")}
         if changed := [part for part in saved if saved[part] != now.get(part)]:
             causes = dict.fromkeys(("rows", "content"), "the rows or their labels")
