@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from datasets import LABELS, PAIRS, REGRESSION, data_path, shifted_rows, tasks
+from datasets import ENCODERS, LABELS, PAIRS, REGRESSION, data_path, shifted_rows, tasks
 from kept import results_folder
 from scipy.sparse import issparse
 from sklearn.datasets import dump_svmlight_file
@@ -101,6 +101,8 @@ def _save(stem: Path, rows: Any, labels: Any = None) -> Path:
 def pairs(dataset: str, condition: str = "as-is", seed: int = 0) -> Iterator[Pair]:
     settings: dict[str, Any] = {"seed": seed, "trainer.enable_progress_bar": False}
     settings |= {"data.task": "regression"} if dataset in REGRESSION else {}
+    if ENCODERS.get(dataset) == "signals":  # as that encoder would declare
+        settings["model.geometry"] = "signals"
     if dataset in LABELS:
         settings["data.label"] = LABELS[dataset]
         found = ((name, rows, None, *rest) for name, rows, *rest in _tables(dataset, condition, seed))

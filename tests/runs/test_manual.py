@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import soundfile
 import torch
 
 from torchrda import runs
@@ -37,6 +38,15 @@ def lay_out(guide):
     if guide == "Signals":
         for name, own in {"old_rig": "source", "new_rig": "target", "monday": "new"}.items():
             shutil.copy(f"{own}_signals.npz", f"{name}.npz")
+        return
+    if guide == "Recordings":
+        for name, own in {"quiet_room": "source", "car": "target", "tuesday": "new"}.items():
+            with np.load(f"{own}_signals.npz") as file:
+                for index, row in enumerate(rows := file["X"]):
+                    (folder := Path(name, str(index % 3 if name == "quiet_room" else ""))).mkdir(
+                        exist_ok=True, parents=True
+                    )
+                    soundfile.write(folder / f"{index}.wav", row.T / np.abs(rows).max(), 8000)
         return
     if guide.endswith("classes"):
         for name, own in {"atlas": "source", "biopsy": "target", "next_biopsy": "new"}.items():
