@@ -55,6 +55,7 @@ CASES = {
     "mlp-regression": ("table", WINE, QUALITY | SHORT | {"model.encoder": "mlp"}),
     "vibration": ("signals", BEARINGS, {}),
     "activity": ("signals", ("activity/subject02.npz", "activity/subject11.npz"), {}),
+    "speech": ("signals", ("spoken_digits/french.npz", "spoken_digits/greek.npz"), {}),
     "signal-cnn": ("signals", BEARINGS, SHORT | {"model.encoder": "cnn"}),
     "cnn": ("digits", DIGITS, SHORT),
     "cnn-exact-head": ("digits_qp", DIGITS, SHORT),

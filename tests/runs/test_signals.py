@@ -136,19 +136,15 @@ def test_without_the_config_three_axes_are_images_or_name_it():
 
 
 @pytest.mark.slow
-def test_activity_gains(real_data):
-    folder = real_data("activity")
-    files = {"data.source": folder / "subject02.npz", "data.target": folder / "subject11.npz"}
+@pytest.mark.parametrize(
+    ("name", "source", "target", "least"),
+    [("activity", "subject02", "subject11", 0.9), ("spoken_digits", "french", "greek", 0.8)],
+)
+def test_real_signals_gain(real_data, name, source, target, least):
+    folder = real_data(name)
+    files = {"data.source": folder / f"{source}.npz", "data.target": folder / f"{target}.npz"}
     oracle = runs.fit("signals", files).metrics["oracle"]
-    assert oracle["accuracy"] > max(0.9, oracle["source_only_accuracy"])
-
-
-@pytest.mark.slow
-def test_spoken_digits_gain(real_data):
-    folder = real_data("spoken_digits")
-    files = {"data.source": folder / "french.npz", "data.target": folder / "greek.npz"}
-    oracle = runs.fit("signals", files).metrics["oracle"]
-    assert oracle["accuracy"] > max(0.8, oracle["source_only_accuracy"])
+    assert oracle["accuracy"] > max(least, oracle["source_only_accuracy"])
 
 
 @pytest.mark.slow
