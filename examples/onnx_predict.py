@@ -124,11 +124,11 @@ def read_rows(path, metadata):
             tokenizer = Tokenizer.from_str(json.dumps(metadata["tokenizer"]))
             rows = [tokenizer.encode(about["prefix"] + text).ids for text in texts]
     elif about["kind"] == "recordings":
-        files = sorted(x for x in path.rglob("*") if x.suffix.lower() in (".wav", ".flac"))
+        files = sorted(x for x in path.rglob("[!.]*") if x.suffix.lower() in (".wav", ".wave", ".flac"))
         return [x.relative_to(path).as_posix() for x in files], [read_recording(x, about) for x in files]
     elif path.is_dir():
         suffixes = (".tif", ".tiff") if about["kind"] == "bands" else (".jpg", ".jpeg", ".png")
-        files = sorted(x for x in path.rglob("*") if x.suffix.lower() in suffixes)
+        files = sorted(x for x in path.rglob("[!.]*") if x.suffix.lower() in suffixes)
         return [x.relative_to(path).as_posix() for x in files], [read_picture(x, about) for x in files]
     elif path.suffix == ".svmlight":
         from sklearn.datasets import load_svmlight_file

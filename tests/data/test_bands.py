@@ -205,7 +205,22 @@ def test_a_dataset_of_many_bands_gets_the_same_features():
 def test_bytes_fill_the_levels_of_a_deeper_source(tmp_path):
     encoder = build_encoder("identity", read(cube(3, rows=8)))
     Image.new("L", (8, 8), 51).save(tmp_path / "a.png")
-    np.testing.assert_allclose(encoder.encode(read(tmp_path)), 0.2, atol=1e-4)
+    with pytest.warns(match="which is a guess"):
+        np.testing.assert_allclose(encoder.encode(read(tmp_path)), 0.2, atol=1e-4)
+
+
+def test_one_band_of_16_bits_with_marked_gaps_is_a_measurement(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.uint16([[7, 65535]] * 2), extratags=[(42113, "s", 0, "65535")])
+    np.testing.assert_array_equal(read(tmp_path).values(0), [[[7, np.nan]] * 2])
+
+
+def test_a_file_that_ends_between_its_pages_is_broken(tmp_path):
+    tifffile.imwrite(path := tmp_path / "a.tif", cube(13), photometric="minisblack", metadata=None)
+    with tifffile.TiffFile(path) as file:
+        end = file.pages[1].offset
+    path.write_bytes(path.read_bytes()[:end])
+    with pytest.raises(ValueError, match=r"a\.tif is broken"):
+        read(tmp_path)
 
 
 def test_augmenting_never_mixes_bands():

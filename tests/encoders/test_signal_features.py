@@ -30,15 +30,20 @@ def test_levels_and_spectrum_against_scipy():
     np.testing.assert_allclose(features[:, :18], levels.transpose(1, 2, 0).reshape(6, -1), atol=1e-4)
     transform = ShortTimeFFT(get_window("hann", 64), hop=32, fs=1)
     energy = transform.spectrogram(waves - waves.mean(2, keepdims=True), p0=0, p1=2)[:, :, 1:]
-    bands = encoder.fine.bands.numpy() @ energy / energy.mean((1, 2, 3), keepdims=True)
-    np.testing.assert_allclose(features[:, 18:82], np.log(bands + 1e-4).mean(3).reshape(6, -1), atol=1e-3)
+    for found, row in zip(features, energy, strict=True):
+        row = row / np.average(row.mean((0, 1)), weights=np.cbrt(row).mean((0, 1)))
+        bands = encoder.fine.bands.numpy() @ row
+        expected = np.average(np.log(bands + 1e-4), 2, weights=1 / (1 + 1e-4 / bands.mean((0, 1))))
+        np.testing.assert_allclose(found[18:82], expected.ravel(), atol=1e-3)
 
 
 def test_equal_shares_against_a_loop():
     mass, values = np.array([3, 0, 1, 5, 2, 1, 0]), noise(7)
     crumbs = np.repeat(np.arange(7), mass).reshape(4, -1)  # the place of each unit of mass, in 4 runs
     expected = [np.average(values[run], weights=1 / mass[run]) for run in crumbs]
-    np.testing.assert_allclose(equal_shares(torch.tensor(mass).double(), 4).numpy() @ values, expected)
+    np.testing.assert_allclose(
+        equal_shares(torch.tensor(mass).double(), 4, torch.ones(7)).numpy() @ values, expected
+    )
 
 
 def events(kind, count, seed):
@@ -63,6 +68,15 @@ def test_the_order_of_events_is_kept(kind):
     encoder = build_encoder("signals", rows)
     model = make_pipeline(StandardScaler(), LogisticRegression()).fit(encoder.encode(rows), labels)
     assert model.score(encoder.encode(others), truth) > 0.95
+
+
+def test_near_silence_around_a_sound_hardly_changes_its_spectrum_or_course():
+    rows = np.sin(np.arange(2000) ** 2 / 2000 + noise(20, 1, 1)) * np.hanning(2000) + 0.02 * noise(
+        20, 1, 2000
+    )
+    encoder, long = build_encoder("signals", rows), np.pad(rows, [(0, 0), (0, 0), (2000, 2000)])
+    plain, found = (encoder.encode(x)[:, 9:-1] for x in (rows, long + 1e-4 * noise(20, 1, 6000)))
+    assert np.abs(found - plain).mean() < 0.15 * plain.std()
 
 
 @pytest.mark.parametrize("offset", [0, 1e9])

@@ -60,6 +60,15 @@ def test_padding_loudness_and_files_change_nothing(folder, tmp_path):
     np.testing.assert_allclose(build_encoder(folder, files).encode(files), plain, atol=1e-3)
 
 
+def test_near_silence_at_the_ends_is_left_out(folder):
+    encoder, sounds = (
+        build_encoder(folder, SOUNDS, rate=16000),
+        SOUNDS[..., :3840] - SOUNDS[..., :3840].mean(2)[..., None],
+    )
+    long = np.pad(sounds, [(0, 0), (0, 0), (6400, 6400)]) + np.resize([1, -1], 16640)
+    np.testing.assert_allclose(encoder.encode(long), encoder.encode(sounds), atol=0.01)
+
+
 def test_long_sound_is_heard_in_pieces_and_any_is_finite(folder):
     encoder = build_encoder(folder, SOUNDS, rate=16000)
     piece = np.tile(SOUNDS[:1], 80)  # 20 seconds

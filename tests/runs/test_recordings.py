@@ -76,7 +76,8 @@ def test_the_rate_is_the_lowest_that_is_common():
     tones("a", 0, (16000, 44100), count=10)
     write("a/up/stray.wav", np.ones(100) / 2, 1000)
     assert read_domain("a", labelled=True).inputs.rate == 16000
-    data = DomainDataModule("a", tones("b", 1, (8000,), count=1))
+    with pytest.warns(match=r"20 of 23 recordings are brought down to 8,000 Hz, .* such as .*d0\.FLAC"):
+        data = DomainDataModule("a", tones("b", 1, (8000,), count=1))
     assert (data.source.inputs.rate, data.source.inputs.channels) == (8000, 1)
 
 
@@ -198,6 +199,7 @@ def test_every_command(run, cli):
 def test_the_exported_model_repeats_the_run(run):
     pytest.importorskip("onnxscript")
     predict = runpy.run_path(Path(__file__).parents[2] / "examples/onnx_predict.py")["predict"]
+    write("new/silent.wav", np.zeros(500))
     expected, path = run.predict(tones("new", 2, (8000, 44100))), run.export("model.onnx")
     for batch_size in 1, 500:
         found = predict(path, "new", batch_size)

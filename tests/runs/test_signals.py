@@ -119,6 +119,12 @@ def test_domains_may_differ_in_length():
     run = fit(target=TARGET[..., :56], **{"data.source": ["source.npz", "longer.npz"]})
     assert accuracy(run, TARGET[..., :56]) > 0.95
     assert run.predict(TARGET).equals(run.predict(np.pad(TARGET, [(0, 0), (0, 0), (0, 100)])))
+    with pytest.raises(ValueError, match="already seen 120 of"):  # which the fit had padded
+        run.certify(SOURCE, rows="future")
+    ragged = [(torch.tensor(row[:, : 50 + place % 9]), 0) for place, row in enumerate(TARGET)]
+    assert accuracy(run, ragged) > 0.95
+    with pytest.raises(ValueError, match="Pad short signals"):
+        run.predict([row.numpy() for row, _ in ragged])
 
 
 def test_channels_may_come_last():

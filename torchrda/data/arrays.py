@@ -80,6 +80,9 @@ def read_svmlight(path: Path, *, labelled: bool, signals: Any = None) -> Domain:
 def from_arrays(inputs: Any, labels: Any, name: str, *, labelled: bool, signals: Any = None) -> Domain:
     """Features (N, D), dense or sparse; images (N, H, W), (N, H, W, C) or (N, C, H, W); or `signals`."""
     sparse = hasattr(inputs, "tocsr")
+    if isinstance(inputs, list) and len({np.shape(row) for row in inputs}) > 1:
+        remedy = "Pad short signals at the end with zeros." if signals else "Give them one."
+        raise ValueError(f"The rows of {name} differ in shape. {remedy}")
     if not sparse:
         inputs = as_array(inputs)
     if inputs.dtype.kind not in "biuf":

@@ -1,11 +1,13 @@
 """Making domains agree, and joining them."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from torchrda._privacy import RowWarning
 from torchrda._windows import check_channels
 from torchrda.data.datasets import Inputs
 from torchrda.data.domain import Domain, row_numbers
@@ -27,11 +29,20 @@ def align(source: Domain, other: Domain) -> Domain:
     return aligned
 
 
-def at_common_rate(source: Domain, target: Domain) -> Domain:
+def at_common_rate(source: Domain, target: Domain | None) -> Domain:
     """A `source` of recordings in the form that the `target`'s allow too. Any other stays as it is."""
     if source.kind != "recordings":
         return source
-    both = source.inputs.joined(target.inputs)
+    both = source.inputs if target is None else source.inputs.joined(target.inputs)
+    if higher := sum(file.rate > both.rate for file in both.files):
+        cause = (
+            f"{higher:,} of {len(both):,} recordings are brought down to {both.rate:,} Hz, the rate of others"
+        )
+        example = f", such as {next(file.path for file in both.files if file.rate == both.rate)}"
+        rest = (
+            f". So the model reads nothing above {both.rate // 2:,} Hz. If it must, leave those others out."
+        )
+        warnings.warn(RowWarning(cause + example + rest, cause + rest), stacklevel=3)
     return replace(source, inputs=source.inputs.resampled(both.rate, both.channels))
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from torchrda._windows import unpadded
 from torchrda.data.arrays import as_array
 from torchrda.data.domain import Domain
 from torchrda.data.labels import label_key
@@ -12,8 +13,11 @@ from torchrda.data.labels import label_key
 CHUNK = 4096  # rows
 
 
-def row_keys(domain: Domain, *, exact: bool = False) -> Iterator[bytes]:
-    """Values that are equal for rows of equal content. Arrays are compared in float32, unless `exact`."""
+def row_keys(domain: Domain, *, exact: bool = False, padded: bool = False) -> Iterator[bytes]:
+    """Values that are equal for rows of equal content. Arrays are compared in float32, unless `exact`.
+
+    Signals that may be `padded` are compared without their padding.
+    """
     inputs, dtype = domain.inputs, np.float64 if exact else np.float32
     if domain.kind == "table":
         import pandas as pd
@@ -26,6 +30,9 @@ def row_keys(domain: Domain, *, exact: bool = False) -> Iterator[bytes]:
     elif domain.kind in ("images", "recordings", "text"):
         keys = inputs if domain.kind == "text" else inputs.keys()
         yield from (key.encode(errors="replace") for key in keys)
+    elif padded:
+        rows = (np.atleast_2d(as_array(inputs[row])) for row in range(len(inputs)))
+        yield from (unpadded(row).astype(dtype).tobytes() for row in rows)
     elif domain.kind == "dataset":
         yield from (as_array(inputs[row]).astype(dtype).tobytes() for row in range(len(inputs)))
     else:

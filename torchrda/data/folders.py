@@ -30,7 +30,7 @@ def read_folder(folder: Path, *, labelled: bool, signals: bool = False) -> Domai
         wanted = "WAV or FLAC files" if signals else "images, and no WAV or FLAC files"
         raise ValueError(f"The folder {folder} holds no {wanted}. Give a folder of those, or one data file.")
     relative = [path.relative_to(folder) for path in paths]
-    skip = int(all(path.parts[0].lower() in (medium.kind, "audio") for path in relative))  # as in Office-31
+    skip = int({path.parts[0].lower() for path in relative} in ({medium.kind}, {"audio"}))  # as in Office-31
     labels = np.array([path.parts[skip] if len(path.parts) > skip + 1 else "" for path in relative])
     if labelled and (labels == "").any():
         raise ValueError(

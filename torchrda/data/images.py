@@ -3,9 +3,7 @@
 import hashlib
 import io
 import warnings
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,19 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from torchrda._privacy import RowWarning
 from torchrda._progress import progress
-from torchrda.data.bands import counted, glance, is_alpha
-from torchrda.data.tiff import Layout, is_tiff, read_bands, read_layout
+from torchrda.data.bands import counted, glance
+from torchrda.data.decoding import decode, grey_or_rgb, is_deep, opened, picture, pillow_bands
+from torchrda.data.tiff import is_tiff, read_bands, read_layout
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 THUMBNAIL_SIZE = 96
-_PILLOW_SAMPLES = 6  # the most of which it reads any
-_GREY = "1", "L", "LA"  # Pillow's modes
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # Pillow's weights of red, green and blue
 
 
@@ -60,7 +55,7 @@ class Images:
             return torch.from_numpy(self.values(index))
         channels, height, width = self.shape
         size, bicubic = (width, height), Image.Resampling.BICUBIC
-        image = _decode(self._item(index), max(size))
+        image = decode(self._item(index), max(size))
         if isinstance(image, np.ndarray):
             image = image @ LUMA[:, None] if image.shape[2] > channels else image
             planes = [np.array(Image.fromarray(x).resize(size, bicubic)) for x in image.transpose(2, 0, 1)]
@@ -87,9 +82,9 @@ class Images:
         elif is_tiff(item) and (self.bands or ((own := read_layout(item)).plain and own.bands == wanted)):
             pixels = read_bands(item).transpose(1, 2, 0)
         else:
-            with _opened(item) as image:
+            with opened(item) as image:
                 upright = ImageOps.exif_transpose(image)
-                pixels = np.asarray(upright if _is_deep(upright) else _grey_or_rgb(upright))
+                pixels = np.asarray(upright if is_deep(upright) else grey_or_rgb(upright))
         with np.errstate(over="ignore"):
             return np.array(np.atleast_3d(pixels).transpose(2, 0, 1), np.float32, order="C")
 
@@ -104,8 +99,8 @@ class Images:
             return tuple(self._shape)
         if self.bands:
             return self.values(0).shape
-        grey = all(_picture(self.items[index], 32).mode == "L" for index in sample_of(len(self)))
-        width, height = _picture(self.items[0]).size
+        grey = all(picture(self.items[index], 32).mode == "L" for index in sample_of(len(self)))
+        width, height = picture(self.items[0]).size
         return (1 if grey else 3, height, width)
 
     def shaped(self, shape: Sequence[int]) -> "Images":
@@ -126,7 +121,7 @@ class Images:
     def thumbnail(self, index: int, size: int = THUMBNAIL_SIZE) -> bytes:
         """A small JPEG of one image."""
         item, buffer = self._item(index), io.BytesIO()
-        image = Image.fromarray(glance(self.values(index))) if self.bands else _picture(item, size)
+        image = Image.fromarray(glance(self.values(index))) if self.bands else picture(item, size)
         image.thumbnail((size, size))
         image.info.clear()
         image.save(buffer, "JPEG", quality=85)
@@ -155,81 +150,13 @@ def sample_of(count: int) -> list[int]:
     return np.unique(np.linspace(0, count - 1, 16).astype(int)).tolist()
 
 
-def image_files(paths: list[Path]) -> Images:
-    """The images at `paths`, once the header of each has been read: most broken files are found here."""
-    precise, layouts, counts, foreign = False, {}, {}, False
-    for path in progress(paths, "Checking images", unit="image"):
-        if is_tiff(path):
-            layouts[path] = layout = read_layout(path)
-            counts[path] = layout.bands
-            if _pillow_bands(path, layout) < layout.bands:
-                foreign = True
-                continue
-        with _opened(path) as image:
-            precise |= _is_deep(image)
-            counts.setdefault(path, 1 if _is_deep(image) or image.mode in _GREY else 3)
-    _warn_of_strays(layouts)
-    bands = _shared_count(counts) if foreign or _are_measurements(layouts, len(counts)) else None
-    return Images([path.absolute() for path in paths], precise=precise, bands=bands)
-
-
-def _pillow_bands(path: Path, layout: Layout) -> int:
-    """How many of a TIFF file's bands Pillow reads."""
-    if layout.pages > 1 or layout.bands > _PILLOW_SAMPLES:
-        return 0
-    try:
-        with _opened(path) as image:
-            return len(image.getbands())
-    except ValueError as error:
-        if isinstance(error.__cause__, Image.DecompressionBombError):
-            raise
-        return 0
-
-
-def _are_measurements(layouts: dict[Path, Layout], count: int) -> bool:
-    """Whether the TIFF files among so many, which Pillow reads, would lose something as photographs."""
-    plain = {path: layout for path, layout in layouts.items() if layout.plain}
-    if extra := [path for path, layout in plain.items() if layout.bands in (2, 4)]:
-        sample = [extra[index] for index in sample_of(len(extra))]
-        return not is_alpha((read_bands(x)[-1] / (256 ** plain[x].dtype.itemsize - 1) for x in sample), 1)
-    if len(plain) == count and all(x.bands == 3 and x.dtype.itemsize > 1 for x in plain.values()):
-        return True
-    signed = {path: x.dtype for path, x in plain.items() if x.dtype.kind in "if"}
-    return len(plain) == count and not all(_is_grey(read_bands(path), x) for path, x in signed.items())
-
-
-def _is_grey(values: np.ndarray, dtype: np.dtype) -> bool:
-    return bool(values.min() >= 0 and values.max() <= (255 if dtype.kind == "f" else 65535))
-
-
-def _shared_count(counts: dict[Path, int]) -> int:
-    usual = Counter(counts.values()).most_common(1)[0][0]
-    if odd := next((path for path, count in counts.items() if count != usual), None):
-        other = next(path for path, count in counts.items() if count == usual)
-        raise ValueError(
-            f"The image {odd} has {counted(counts[odd])}, but others, such as {other}, have {usual}. "
-            "Give every picture the same bands, or remove it."
-        )
-    return usual
-
-
-def _warn_of_strays(layouts: dict[Path, Layout]) -> None:
-    if paths := [path for path, layout in layouts.items() if layout.strays]:
-        rest = (
-            "have smaller pages, which were taken for previews and left out. If those are bands, resample "
-            "all bands to one size."
-        )
-        shown, kept = f"{len(paths)} files such as {paths[0]} {rest}", f"{len(paths)} TIFF files {rest}"
-        warnings.warn(RowWarning(shown, kept), stacklevel=2)
-
-
 def _check_as_photograph(images: Images) -> None:
     """An encoder of photographs takes measurements only if they are a photograph too, and says so."""
 
     def legible(item: Any) -> bool:
         if isinstance(item, np.ndarray):
             return images.bands == 4 and (item.dtype == np.uint8 or 0 <= item.min() <= item.max() <= 1)
-        return not is_tiff(item) or _pillow_bands(item, read_layout(item)) > 0
+        return not is_tiff(item) or pillow_bands(item, read_layout(item)) > 0
 
     cause = f"has {counted(images.bands or 0)} of measurements, but the source's pictures are ordinary images"
     if (odd := next((row for row, item in enumerate(images.items) if not legible(item)), None)) is not None:
@@ -242,60 +169,6 @@ def _check_as_photograph(images: Images) -> None:
         "beyond grey or the three colours is taken for transparency or left out.",
         stacklevel=2,
     )
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            yield image
-    except FileNotFoundError as error:
-        raise FileNotFoundError(f"The image {path} does not exist. Restore it, or leave it out.") from error
-    except Image.DecompressionBombError as error:
-        raise ValueError(f"The image {path} has too many pixels. Shrink or remove it.") from error
-    except PermissionError:
-        raise
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
-        raise ValueError(f"The image {path} is broken, or is no image. Replace or remove it.") from error
-
-
-def _is_deep(image: Image.Image) -> bool:
-    return image.mode.startswith(("I", "F"))
-
-
-def _decode(item: Any, size: int | None = None) -> Image.Image | np.ndarray:
-    """An upright grey or RGB image or, if it has more than 8 bits, its fractions (H, W, 1 or 3).
-
-    A JPEG much larger than `size` is decoded at a fraction of its own.
-    """
-    if isinstance(item, np.ndarray) and item.dtype.kind == "f":
-        pixels = np.atleast_3d(item)
-        return pixels[..., :3] * pixels[..., 3:] + (1 - pixels[..., 3:]) if pixels.shape[2] == 4 else pixels
-    if isinstance(item, np.ndarray):
-        return _grey_or_rgb(Image.fromarray(item))
-    with _opened(item) as image:
-        if size:
-            image.draft(None, (2 * size, 2 * size))
-        if not _is_deep(upright := ImageOps.exif_transpose(image)):
-            return _grey_or_rgb(upright)
-        pixels = np.nan_to_num(np.asarray(upright, np.float32))
-        white = 65535 if upright.mode != "F" else 1 if pixels.max() <= 1 else 255
-        return (pixels[..., None] / white).clip(0, 1)
-
-
-def _picture(item: Any, size: int | None = None) -> Image.Image:
-    """The image in 8 bits, to look at. A deeper one is brightened to fill them."""
-    if isinstance(image := _decode(item, size), np.ndarray):
-        pixels = np.rint(image / (image.max() or 1) * 255).astype(np.uint8)
-        return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
-    return image
-
-
-def _grey_or_rgb(image: Image.Image) -> Image.Image:
-    mode = "L" if image.mode in _GREY else "RGB"
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert(mode)
 
 
 def _digest(item: Any) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from torchrda.data import images, recordings
 from torchrda.data.domain import Kind
+from torchrda.data.image_files import image_files
 
 
 class Medium(NamedTuple):
@@ -27,12 +28,12 @@ class Medium(NamedTuple):
 _PICTURES = ".heic", ".heif", ".avif", ".dcm", ".svg", ".cr2", ".nef", ".dng", ".jp2"
 _SOUNDS = ".mp3", ".m4a", ".aac", ".ogg", ".opus", ".wma", ".aif", ".aiff", ".amr"
 MEDIA = (
-    Medium("images", "image", images.SUFFIXES, _PICTURES, "JPEG or PNG", images.image_files),
+    Medium("images", "image", images.SUFFIXES, _PICTURES, "JPEG or PNG", image_files),
     Medium(
         "recordings", "recording", recordings.SUFFIXES, _SOUNDS, "WAV or FLAC", recordings.recording_files
     ),
 )
-KINDS = [medium.kind for medium in MEDIA]
+FILE_KINDS = [medium.kind for medium in MEDIA]
 SUFFIXES = tuple(suffix for medium in MEDIA for suffix in medium.suffixes)
 
 

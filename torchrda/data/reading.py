@@ -61,7 +61,8 @@ def read_domain(
         domain = _read_object(what, options, labelled, regression, schema)
     if options.signals and domain.kind not in ("signals", "recordings", "dataset"):
         raise ValueError(
-            f"`signals` is set, but {domain.name} is no dense array. Give .npz, .npy, WAV or FLAC files."
+            f"`signals` is set, but {domain.name} is no dense array, and lists no WAV or FLAC files. "
+            "Give one of those."
         )
     if options.channels and domain.kind in ("signals", "recordings"):
         _check_names(as_list(options.channels), domain)

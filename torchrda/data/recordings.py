@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -101,7 +102,9 @@ def recording_files(paths: list[Path]) -> Recordings:
             sizes = _MISMATCH.search(sound.extra_info)
         if sizes and int(sizes[2]) < 0.99 * int(sizes[1]) < _UNKNOWN:
             raise ValueError(f"The recording {path} is broken: its end is missing. Replace or remove it.")
-        if (length := files[-1].length) < SHORTEST:
+        if (length := files[-1].length) == sys.maxsize:
+            raise ValueError(f"The recording {path} does not give its length. Save it again, to a file.")
+        if length < SHORTEST:
             raise ValueError(f"The recording {path} holds only {length} samples. Replace or remove it.")
         check_size((files[-1].channels, length), str(path))
     found = Recordings.of(files)

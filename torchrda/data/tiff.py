@@ -22,6 +22,7 @@ class Layout(NamedTuple):
         pages: How many hold the bands.
         plain: Whether the samples are values, and no code such as a palette's indices or inks.
         strays: The number of smaller pages that are not marked as overviews.
+        marked: Whether it names a value that stands for no data.
     """
 
     bands: int
@@ -29,6 +30,7 @@ class Layout(NamedTuple):
     dtype: np.dtype
     plain: bool
     strays: int
+    marked: bool
 
 
 def is_tiff(item: Any) -> bool:
@@ -47,11 +49,15 @@ def read_layout(path: Path) -> Layout:
         )
         if max(ends) > file.filehandle.size or any(page.dtype is None for page in pages):
             raise EOFError
+        if _is_cut(file):
+            raise EOFError
         first = pages[0]
         shape = (sum(x.samplesperpixel * x.imagedepth for x in pages), first.imagelength, first.imagewidth)
         shape = (shape[2], *shape[:2]) if _is_sliced(file, shape) else shape
         dtype = np.result_type(*(page.dtype for page in pages))
-        layout = Layout(shape[0], len(pages), dtype, first.photometric in _PLAIN, strays)
+        layout = Layout(
+            shape[0], len(pages), dtype, first.photometric in _PLAIN, strays, _NO_DATA in first.tags
+        )
     check_bands(shape, f"The image {path}")
     if dtype.kind == "c":
         raise ValueError(f"The image {path} holds complex numbers. Save their amplitudes in its place.")
@@ -97,6 +103,12 @@ def _pages(file: Any) -> tuple[list[Any], int]:
     largest = max(pages, key=lambda page: page.imagelength * page.imagewidth).shaped[2:4]
     whole = [page for page in pages if page.shaped[2:4] == largest]
     return whole, len(pages) - len(whole)
+
+
+def _is_cut(file: Any) -> bool:
+    """Whether the last page that is there names a next one."""
+    file.filehandle.seek(file.pages.next_page_offset)
+    return any(file.filehandle.read(file.tiff.offsetsize))
 
 
 def _is_sliced(file: Any, shape: tuple[int, ...]) -> bool:

@@ -42,7 +42,8 @@ class Encoder(nn.Module):
     levels: Levels = None
     costly = False  # a downloaded network: `encode` takes small batches and caches them
     batch_rows = 128  # that `encode` takes at a time, unless it is costly
-    ragged = False  # if each row has a length of its own, `encode` takes one at a time, and nothing trains
+    any_length = False  # it takes signals of any length, and their padding has no effect
+    ragged = False  # its `dataset` gives each row a length of its own, so it cannot train
     takes_tensors = True  # if not, `dataset` does work that `forward` cannot repeat
 
     def spec(self) -> dict[str, Any]:
@@ -116,7 +117,7 @@ class Encoder(nn.Module):
                 bar.update(len(batch_rows))
 
     def _batch_size(self, inputs: Any) -> int:
-        if self.ragged:
+        if self.ragged or (self.any_length and kind_of(inputs) == "dataset"):
             return 1
         most = (8 if device_of(self).type == "cpu" else 64) if self.costly else self.batch_rows
         return min(most, 1 + BATCH_VALUES // inputs[0].size) if isinstance(inputs, np.ndarray) else most

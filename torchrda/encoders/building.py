@@ -131,12 +131,14 @@ def _pretrained(name: str, source: Any, image_size: int | None, rate: float | No
     if not name.startswith("timm/") and ("/" in full_name or Path(full_name).is_dir()):
         if "dinov2" in Path(full_name).name.lower():
             return Dinov2.load(full_name, image_size, colour_levels(source, name))
-        if kind_of(source) == "recordings" or rate:
-            return Speech.load(full_name, None if kind_of(source) == "recordings" else rate)
+        files = kind_of(source) == "recordings"
+        if given := source.rate if files else rate:
+            return Speech.load(full_name, given, files=files)
         if kind_of(source) in ("features", "dataset"):
+            signals = "" if len(row_shape(source)) == 2 else ", and set `signals` to true"
             raise ValueError(
-                f"The encoder {name!r} takes text or sound, not {kind_of(source)} input. For sound in "
-                "arrays, set `signals` to true, and give its samples a second with `rate`."
+                f"The encoder {name!r} takes text, or sound of a known rate. If these arrays hold sound, "
+                f"give its samples a second with `rate`{signals}. Otherwise use another encoder."
             )
         require_kind(source, "text", encoder=name)
         return Sentence.load(full_name)

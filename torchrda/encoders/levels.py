@@ -3,6 +3,7 @@
 The source's *levels* are a low and a high value for each band. Encoders map them to 0 and 1 in every domain.
 """
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -73,6 +74,12 @@ class MeasuredRows(Dataset[Tensor]):
             inputs.precise or any(isinstance(x, np.ndarray) for x in inputs.items[:1])
         )
         self.stretched = shallow and min(levels[1]) > 255
+        if self.stretched:
+            warnings.warn(
+                "These pictures have 8 bits, and the source's have more. So their black and white are taken "
+                "for the source's dark and bright ends, which is a guess. Save both in the same units.",
+                stacklevel=2,
+            )
 
     def __len__(self) -> int:
         return len(self.inputs)

@@ -13,7 +13,7 @@ from torchrda._modules import exporting
 from torchrda._windows import as_windows, check_alike
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.origin import Origin, centred_rows
-from torchrda.encoders.waves import ChannelScale, check_same_kind, wave_rows
+from torchrda.encoders.waves import ChannelScale, as_fitted
 
 
 class ReleasedSignals(Encoder):
@@ -40,8 +40,7 @@ class ReleasedSignals(Encoder):
         return {"type": "releasedsignals", "shape": list(self.shape), "origin": self.origin}
 
     def dataset(self, inputs: Any) -> Any:
-        rows = wave_rows(inputs, "signals")
-        check_same_kind(inputs, recordings=False)
+        rows = as_fitted(inputs, "signals", None, self.shape[0])
         check_alike(rows[0].shape, self.shape, "these rows")
         return centred_rows(rows, self.origin)
 

@@ -1,7 +1,6 @@
 """Fixed features of sounds, vibrations, motion and other signals."""
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -13,27 +12,27 @@ from torchrda._windows import as_windows, check_channels
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import kind_of
 from torchrda.encoders.origin import Origin, centred_rows
-from torchrda.encoders.waves import ChannelScale, check_same_kind, sample_waves, wave_rows
+from torchrda.encoders.waves import ChannelScale, as_fitted, sample_waves
 
 _QUANTILES, _PARTS = 9, 6
 _FINE, _COARSE = 128, 16  # bands, over all channels
 _LONG, _SHORT = 8, 3  # frames, in roots of the usual length: so their length and their number grow alike
 _LOUDNESS = 1 / 3  # perceived loudness grows with about this power of the energy (Stevens 1957)
-_FLOOR = 1e-4  # of a row's mean energy; below it a band counts as silent
-_SILENT = 1e-8  # of a channel's usual energy; a row below it holds only rounding
+_FLOOR = 1e-4  # of a row's mean energy; below it a band or a frame counts as silent
+_SILENT = 1e-7  # of a channel's usual energy. The ONNX exporter would take a sum with 1e-8 for one with 0.
 
 
-def equal_shares(mass: Tensor, count: int) -> Tensor:
-    """The weights (..., count, K) of means over `count` runs of places that hold equal `mass` (..., K).
+def equal_shares(mass: Tensor, count: int, weights: Tensor) -> Tensor:
+    """The matrix (..., count, K) that gives a mean, by `weights`, over each of `count` runs of equal `mass`.
 
-    >>> equal_shares(torch.tensor([2.0, 1.0, 1.0, 0.0]), 2)
+    >>> equal_shares(torch.tensor([2.0, 1.0, 1.0, 0.0]), 2, torch.ones(4))
     tensor([[1.0000, 0.0000, 0.0000, 0.0000],
             [0.0000, 0.5000, 0.5000, 0.0000]])
     """
     share = (mass / mass.sum(-1, keepdim=True))[..., None, :]
     ends, starts = share.cumsum(-1), torch.arange(count, device=mass.device)[:, None] / count
     inside = (ends.minimum(starts + 1 / count) - (ends - share).maximum(starts)).clamp(min=0)
-    weights = inside / share.clamp(min=1e-12) * (share > 0)
+    weights = weights[..., None, :] * inside / share.clamp(min=1e-12) * (share > 0)
     return weights / weights.sum(-1, keepdim=True)
 
 
@@ -60,7 +59,7 @@ class Spectrogram(torch.nn.Module):
         for row in rows:
             frames, used = self.frames((row - row.mean(1, keepdim=True))[None], torch.tensor([row.shape[1]]))
             total += _mean(self._energy(frames, used), used).pow(_LOUDNESS / 2).mean((0, 1))
-        self.bands = equal_shares(total, len(self.bands))
+        self.bands = equal_shares(total, len(self.bands), torch.ones_like(total))
 
     def frames(self, waves: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """The frames (N, C, T, K) of `waves` that are 0 past their `lengths`, and which count, (N, T)."""
@@ -75,20 +74,32 @@ class Spectrogram(torch.nn.Module):
         padded = pad(frames * self.window, (0, self.size - 2 * self.step))
         energy = torch.view_as_real(torch.fft.rfft(padded))[..., 1:, :].square()
         energy = energy[..., 0] + energy[..., 1]
-        return energy / (_mean(energy, used).mean((1, 2)) + _SILENT)[:, None, None, None]
+        usual = _mean(energy, _loudness(energy, used)).mean((1, 2)) + _SILENT
+        return energy / usual[:, None, None, None]
 
 
-def _mean(values: Tensor, used: Tensor) -> Tensor:
-    """Of `values` (N, C, T, K), over the frames that are `used`."""
-    return ((used / used.sum(1, keepdim=True))[:, None, None] @ values)[:, :, 0]
+def _loudness(energy: Tensor, used: Tensor) -> Tensor:
+    """Of each frame that is `used`, (N, T)."""
+    return (energy + _SILENT).pow(_LOUDNESS).mean((1, 3)) * used
+
+
+def _audible(energy: Tensor, used: Tensor) -> Tensor:
+    """How much each frame counts, (N, T): 1 well above the floor, and next to nothing below it."""
+    level = energy.mean((1, 3)) + _SILENT
+    return used * level / (level + _FLOOR)
+
+
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    """Of `values` (N, C, T, K), over the frames."""
+    return ((weights / weights.sum(1, keepdim=True))[:, None, None] @ values)[:, :, 0]
 
 
 class Signals(Encoder):
     """Describes a row of any length by its levels, its spectrum, its course and its duration.
 
     The levels are each channel's quantiles, and the spectrum is the mean logarithm of its energy in narrow
-    bands. For the course, the row is cut into parts of equal loudness, so that pace and silence hardly
-    matter. Each part gives how its level and its energy in wide bands differ from those of the other parts.
+    bands. For the course, the row is cut into parts of equal loudness, so that its pace hardly
+    matters. Each part gives how its level and its energy in wide bands differ from those of the other parts.
     Zeros at the end of a row are padding, and have no effect.
 
     Args:
@@ -96,7 +107,7 @@ class Signals(Encoder):
         rate: To which files are converted. None for a model of arrays.
     """
 
-    geometry = "signals"
+    geometry, any_length = "signals", True
     padding: Tensor
 
     def __init__(self, channels: int, length: int, rate: int | None = None, origin: Origin = None) -> None:
@@ -126,18 +137,10 @@ class Signals(Encoder):
         return {"type": "signals", **sizes, "rate": self.rate, "origin": self.origin}
 
     def dataset(self, inputs: Any) -> Any:
-        rows = wave_rows(inputs, "signals")
-        check_same_kind(inputs, recordings=self.rate is not None)
+        rows = as_fitted(inputs, "signals", self.rate, self.shape[0])
         if self.rate is None:
             check_channels(rows[0].shape, self.shape[0], "these rows")
-            return centred_rows(rows, self.origin)
-        if any(file.rate < self.rate for file in rows.files):
-            warnings.warn(
-                f"Some recordings have a sampling rate below the model's {self.rate:,} Hz, so they lack the "
-                "highest frequencies that it reads. Save all files at one rate, and fit again.",
-                stacklevel=2,
-            )
-        return centred_rows(rows.resampled(self.rate, self.shape[0]), self.origin)
+        return centred_rows(rows, self.origin)
 
     def forward(self, batch: Tensor) -> Tensor:
         batch = as_windows(batch, "The batch").float()
@@ -152,13 +155,14 @@ class Signals(Encoder):
 
         waves = (waves - (waves * inside).sum(2, keepdim=True) / lengths[:, None, None]) * inside
         frames, used = self.fine.frames(waves, lengths)
-        spectrum = _mean((self.fine(frames, used) + _FLOOR).log(), used)
+        energy = self.fine(frames, used)
+        spectrum = _mean((energy + _FLOOR).log(), _audible(energy, used))
 
         frames, used = self.coarse.frames(waves, lengths)
         energy = self.coarse(frames, used)
-        loudness = (energy + _SILENT).pow(_LOUDNESS).mean((1, 3)) * used
         values = torch.cat([(energy + _FLOOR).log(), frames.mean(3, keepdim=True)], 3)
-        parts = equal_shares(loudness, _PARTS)[:, None] @ values
+        audible = _audible(energy, used)
+        parts = equal_shares(_loudness(energy, audible), _PARTS, audible)[:, None] @ values
         course = parts - parts.mean(2, keepdim=True)
 
         # In quarter octaves, so that a window whose last value happens to be 0 does not stand out.

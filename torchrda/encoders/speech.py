@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import avg_pool1d, pad
 
 from torchrda._windows import at_rate, unpadded
 from torchrda.encoders.hub import (
@@ -20,9 +20,10 @@ from torchrda.encoders.hub import (
 )
 from torchrda.encoders.inputs import Mapped
 from torchrda.encoders.model_files import ModelFiles
-from torchrda.encoders.waves import check_same_kind, wave_rows
+from torchrda.encoders.waves import as_fitted
 
 _LONGEST, _SHORTEST = 30, 0.1  # seconds that a model hears at once; the first is Whisper's limit
+_MOMENT, _QUIET = 0.02, 1e-4  # at either end, moments 40 dB below the loudest are silence
 
 
 def _sound(given: float, rate: int, row: np.ndarray) -> Tensor:
@@ -36,23 +37,25 @@ class Speech(Transformer):
     """The mean over time of Whisper's encoder, or of the first third of a model like wav2vec 2.0.
 
     The later layers of such a model serve the task that it was trained on (Pasad, Chou and Livescu 2021).
-    Each row is heard by itself, without padding, in mono and at one loudness.
+    Each row is heard by itself, without the silence at its ends, in mono and at one loudness.
 
     Args:
         rate: The samples a second that the model expects.
-        given: Those of the rows if they are arrays, and None if they are files.
+        given: Those of the source. Files of a higher rate are first brought down to it.
+        files: Whether the rows are files.
         standardise: Whether the model expects a variance of 1, and not a peak of 1.
     """
 
-    costly, ragged, geometry = True, True, "embedding"
+    costly, ragged, any_length, geometry = True, True, True, "embedding"
 
     def __init__(
-        self, config: str, rate: int, given: float | None, standardise: bool, model: Any = None
+        self, config: str, rate: int, given: float, files: bool, standardise: bool, model: Any = None
     ) -> None:
         from transformers import WhisperFeatureExtractor
 
         super().__init__()
-        self.config, self.rate, self.given, self.standardise = config, rate, given, standardise
+        self.config, self.rate, self.standardise = config, rate, standardise
+        self.given, self.files = given, files
         self.model = model = empty_transformer(config) if model is None else model
         self.out_features, self.spectra = model.config.hidden_size, None
         if model.config.model_type == "whisper":
@@ -62,29 +65,28 @@ class Speech(Transformer):
             model.masked_spec_embed = None  # unused, and random in some models, which would defeat the cache
 
     @classmethod
-    def load(cls, name: str, given: float | None) -> Self:
+    def load(cls, name: str, given: float, *, files: bool) -> Self:
         config = load_config(name, "input_values", "input_features")
         if config.model_type != "whisper" and not hasattr(config, "conv_stride"):
             kinds = "neither Whisper nor like wav2vec 2.0"
             raise refusal(name, f"is a model of the type {config.model_type!r}, which is {kinds}")
-        files = ModelFiles(name)
-        read = files.read("preprocessor_config.json") or files.read("processor_config.json")
+        own = ModelFiles(name)
+        read = own.read("preprocessor_config.json") or own.read("processor_config.json")
         if "sampling_rate" not in (read := read.get("feature_extractor", read)):
             raise refusal(name, "does not give its sampling rate in preprocessor_config.json")
         model, saved = load_transformer(name, config)
-        encoder = cls(saved, read["sampling_rate"], given, read.get("do_normalize", False), model)
+        given = min(given, read["sampling_rate"]) if files else given
+        encoder = cls(saved, read["sampling_rate"], given, files, read.get("do_normalize", False), model)
         try_out(encoder, name, torch.ones(1, 1, 1), "a sound by itself")
         return encoder
 
     def spec(self) -> dict[str, Any]:
-        rates = {"rate": self.rate, "given": self.given}
+        rates = {"rate": self.rate, "given": self.given, "files": self.files}
         return {"type": "speech", "config": self.config, **rates, "standardise": self.standardise}
 
     def dataset(self, inputs: Any) -> Mapped:
-        rows = wave_rows(inputs, "speech")
-        check_same_kind(inputs, recordings=self.given is None)
-        rows = rows if self.given else rows.resampled(self.rate, 1)
-        return Mapped(rows, partial(_sound, self.given or self.rate, self.rate))
+        rows = as_fitted(inputs, "speech", self.given if self.files else None, 1)
+        return Mapped(rows, partial(_sound, self.given, self.rate))
 
     def forward(self, batch: Tensor) -> Tensor:
         """Of sound (N, length) or (N, 1, length) at the model's `rate`."""
@@ -94,6 +96,10 @@ class Speech(Transformer):
         wave = wave[: len(wave) - int((wave != 0).flip(0).byte().argmax())]
         wave = wave - wave.mean()
         wave = wave / wave.abs().max().clamp(min=1e-30)
+        step = round(_MOMENT * self.rate)
+        energy = avg_pool1d(pad(wave, (0, -len(wave) % step)).square()[None], step)[0]
+        loud = (energy >= _QUIET * energy.max()).nonzero()
+        wave = wave[step * int(loud[0]) : step * (int(loud[-1]) + 1)]
         wave = wave / wave.square().mean().sqrt().clamp(min=1e-30) if self.standardise else wave
         wave = pad(wave, (0, max(round(_SHORTEST * self.rate) - len(wave), 0)))
         pieces = wave.tensor_split(math.ceil(len(wave) / (_LONGEST * self.rate)))

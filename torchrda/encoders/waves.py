@@ -1,5 +1,6 @@
 """Signals as their encoders take them: rows of (channels, length), from arrays, data sets or files."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -60,8 +61,19 @@ def sample_waves(inputs: Any, encoder: str) -> tuple[list[Tensor], Origin, int]:
     return [torch.from_numpy(centred(x, origin).astype(np.float32)) for x in pieces], origin, usual
 
 
-def check_same_kind(inputs: Any, *, recordings: bool) -> None:
-    """Arrays have no fixed scale, and need not have a rate, so a model takes either them or `recordings`."""
-    if (kind_of(inputs) == "recordings") != recordings:
-        wanted = "WAV or FLAC files" if recordings else "arrays"
+def as_fitted(inputs: Any, encoder: str, rate: float | None, channels: int) -> Any:
+    """The `wave_rows` for an encoder that was fitted on files at this `rate`, or with None on arrays.
+
+    Arrays have no fixed scale, and need not have a rate, so no model takes both kinds.
+    """
+    rows = wave_rows(inputs, encoder)
+    if (kind_of(inputs) == "recordings") != bool(rate):
+        wanted = "WAV or FLAC files" if rate else "arrays"
         raise ValueError(f"This model was fitted on {wanted}. Give these signals as {wanted} too.")
+    if rate and any(file.rate < rate for file in rows.files):
+        warnings.warn(
+            f"Some recordings have a sampling rate below the model's {rate:,} Hz, so they lack the highest "
+            "frequencies that it reads. Save all files at one rate, and fit again.",
+            stacklevel=3,
+        )
+    return rows.resampled(rate, channels) if rate else rows

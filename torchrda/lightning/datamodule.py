@@ -100,7 +100,7 @@ class DomainDataModule(LightningDataModule):
         if target is not None:
             unlabelled = read(target, labelled=False).unlabelled()
             self.target = align(whole, in_form_of(whole, unlabelled, "the target"))
-            whole = at_common_rate(whole, self.target)
+        whole = at_common_rate(whole, self.target)
         self.labelled_target: Domain | None = None
         if labelled_target is not None:
             few = in_form_of(whole, read(labelled_target, labelled=True), "`labelled_target`")

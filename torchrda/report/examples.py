@@ -10,19 +10,19 @@ import numpy as np
 from torchrda.data import Domain
 from torchrda.data.columns import listed
 from torchrda.data.labels import label_indices
-from torchrda.report.waves import KINDS, channels_of
+from torchrda.report.waves import WAVE_KINDS, channels_of
 
 _OF_A_CLASS, _IN_ALL, _NUMBERS = 3, 90, 8
 
 
-def check_alike(examples: Domain, rows: Domain) -> None:
+def check_examples(examples: Domain, rows: Domain) -> None:
     """Refuse `examples` that cannot be shown as these `rows` are."""
     if examples.kind != rows.kind:
         raise ValueError(
             f"The examples in {examples.name} are of the kind {examples.kind!r}, but the rows to label are "
             f"of the kind {rows.kind!r}. Give labelled rows like the run's source."
         )
-    if rows.kind in KINDS:
+    if rows.kind in WAVE_KINDS:
         theirs, wanted = channels_of(examples), channels_of(rows)
         if theirs != wanted and (rows.kind == "signals" or max(theirs, wanted) > 2):
             raise ValueError(

@@ -8,7 +8,7 @@ from torchrda._windows import unpadded
 from torchrda.data import Domain
 from torchrda.data.recordings import Recordings
 
-KINDS = "signals", "recordings"
+WAVE_KINDS = "signals", "recordings"
 
 
 class Wave(NamedTuple):

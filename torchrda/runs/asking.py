@@ -14,8 +14,8 @@ from torchrda.data.sheets import make_sheet, sheet_ids
 from torchrda.functional import check_choice
 from torchrda.methods.typical import as_seen_by, typical_rows
 from torchrda.report.advice import AUDIT_ROWS, MOST_ROWS
-from torchrda.report.cards import KINDS
-from torchrda.report.examples import check_alike, few_examples
+from torchrda.report.cards import PAGE_KINDS
+from torchrda.report.examples import check_examples, few_examples
 from torchrda.runs.batches import find_batch
 from torchrda.runs.drawing import random_order
 from torchrda.runs.folder import anchored
@@ -79,7 +79,7 @@ def ask(
 
 
 def _check_page(out: Path | None, batch: Domain) -> None:
-    if batch.kind not in KINDS:
+    if batch.kind not in PAGE_KINDS:
         raise ValueError(
             "Examples are shown on the page to label in, and only images, signals, recordings and text get "
             "one. Leave out `examples`."
@@ -95,7 +95,7 @@ def _examples(scorer: Scorer, given: Any, options: ReadOptions, batch: Domain, f
         examples = read_domain(given, replace(options, group=None, channels=None), labelled=True, task=task)
     except ValueError as error:
         raise ValueError(f"The examples must be labelled rows like the run's source. {error}") from error
-    check_alike(examples, batch)
+    check_examples(examples, batch)
     if (known := np.isin(scorer.hashes(examples), scorer.hashes(batch)[free])).all():
         raise ValueError(
             f"The examples in {examples.name} are rows of the batch to label, and would give their labels "

@@ -130,6 +130,7 @@ def _signals(scorer: ModelScorer, front: Encoder) -> Input:
         waves = np.sin(np.pi * pace**2 * np.arange(width)) + size * rng.normal(size=(count, channels, width))
         if scale := _part(scorer, ChannelScale):
             waves = waves * scale.size.cpu().numpy() + scale.centre.cpu().numpy()
+        waves[rng.random(count) < 0.15] *= 0  # silence
         padded = free and front.origin is None
         return Probes(
             waves * (np.arange(width) < rng.uniform(0.7, 1.3, (count, 1, 1)) * width) if padded else waves

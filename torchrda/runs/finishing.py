@@ -1,5 +1,6 @@
 """From trained models to a run's record, and its files."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ def make_record(
 ) -> Record:
     data, predictor = inputs.data, model.predictor
     scorer = ModelScorer(
-        options=inputs.options,
+        options=replace(inputs.options, signals=True) if data.source.kind == "recordings" else inputs.options,
         rule=inputs.rule,
         first_rule=inputs.rule,
         predictor=predictor,

@@ -13,7 +13,7 @@ import pandas as pd
 from torchrda.data import Domain, ReadOptions
 from torchrda.data.sheet_files import SUFFIXES, is_untouched, write_sheet
 from torchrda.data.sheets import Question
-from torchrda.report.cards import KINDS
+from torchrda.report.cards import PAGE_KINDS
 from torchrda.report.labelling import MARK, render_labelling
 from torchrda.runs.folder import CONFIG, check_not_of_a_run, write_text
 from torchrda.runs.gates import Gate
@@ -49,7 +49,7 @@ def check_out(out: Path, rows: Domain) -> None:
 
 def page_of(out: Path, rows: Domain) -> Path | None:
     """Where the page to label in goes, if such `rows` get one."""
-    return out.with_suffix(".html") if rows.kind in KINDS else None
+    return out.with_suffix(".html") if rows.kind in PAGE_KINDS else None
 
 
 def hand_out(

@@ -14,7 +14,7 @@ from torchrda.data.answers import Answers, is_sheet, learnable_rows, read_answer
 from torchrda.data.columns import listed
 from torchrda.data.combining import joint_schema
 from torchrda.data.labels import label_key
-from torchrda.data.media import KINDS
+from torchrda.data.media import FILE_KINDS
 from torchrda.data.named import data_folder
 from torchrda.data.options import as_list
 from torchrda.data.reading import ARRAY_READERS, read_sources
@@ -130,7 +130,7 @@ def _as_sheet(path: Any, options: ReadOptions, target: Domain, question: Questio
         return None
     answers = read_answers(_found(path), question, sheet_ids(target), replace(own, decimal=options.decimal))
     # Without its last column it may be a list of files, or of rows whose one feature is called id.
-    if answers.batch or (target.kind not in KINDS and "id" not in (target.headers or ())):
+    if answers.batch or (target.kind not in FILE_KINDS and "id" not in (target.headers or ())):
         return answers
     return answers if answers.labels.keys() <= set(map(id_key, target.ids)) else None
 

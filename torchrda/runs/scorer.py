@@ -237,7 +237,8 @@ class ModelScorer(Scorer):
         return Outputs(scores, reference, odds, groups), corrected
 
     def hashes(self, rows: Domain) -> np.ndarray:
-        return row_hashes(rows, self.schema, exact=bool(self.predictor.encoder.origin))
+        encoder = self.predictor.encoder
+        return row_hashes(rows, self.schema, exact=bool(encoder.origin), padded=encoder.any_length)
 
 
 def table_spec(spec: dict[str, Any]) -> dict[str, Any] | None:

@@ -14,12 +14,12 @@ from torchrda.data.content import mostly_merged, needs_float64, row_keys
 _CHANCE = 1e-3
 
 
-def row_hashes(domain: Domain, schema: Any, *, exact: bool = False) -> np.ndarray:
+def row_hashes(domain: Domain, schema: Any, *, exact: bool = False, padded: bool = False) -> np.ndarray:
     """Of each row's content. Of a table, only the columns in the run's `schema` count."""
     if domain.kind == "table" and schema:
         names = [name for name in sorted(schema["columns"]) if name in domain.inputs]
         domain = Domain(domain.inputs[names], domain.ids, None, "table", domain.name)
-    return np.frombuffer(bytearray().join(map(_hash, row_keys(domain, exact=exact))), "<i8")
+    return np.frombuffer(bytearray().join(map(_hash, row_keys(domain, exact=exact, padded=padded))), "<i8")
 
 
 def roughly(domain: Domain) -> Domain:
