@@ -35,13 +35,10 @@ def at_common_rate(source: Domain, target: Domain | None) -> Domain:
         return source
     both = source.inputs if target is None else source.inputs.joined(target.inputs)
     if higher := sum(file.rate > both.rate for file in both.files):
-        cause = (
-            f"{higher:,} of {len(both):,} recordings are brought down to {both.rate:,} Hz, the rate of others"
-        )
-        example = f", such as {next(file.path for file in both.files if file.rate == both.rate)}"
-        rest = (
-            f". So the model reads nothing above {both.rate // 2:,} Hz. If it must, leave those others out."
-        )
+        rate = both.rate
+        cause = f"{higher:,} of {len(both):,} recordings are brought down to {rate:,} Hz, the rate of others"
+        example = f", such as {next(file.path for file in both.files if file.rate == rate)}"
+        rest = f". So the model reads nothing above {rate // 2:,} Hz. If it must, leave those others out."
         warnings.warn(RowWarning(cause + example + rest, cause + rest), stacklevel=3)
     return replace(source, inputs=source.inputs.resampled(both.rate, both.channels))
 
