@@ -39,7 +39,7 @@ if __name__ == "__main__":
         [read_domain(f"office31/{name}", labelled=False) for name in ("amazon", "dslr", "webcam")]
     )
     images = office.take(np.random.default_rng(0).choice(len(office), IMAGES, replace=False)).inputs
-    encoder = build_encoder(sys.argv[1] if sys.argv[1:] else "auto", images).eval()
+    encoder = build_encoder(sys.argv[1] if sys.argv[1:] else "resnet50.a1_in1k", images).eval()
     pixels = torch.stack(list(encoder.dataset(images)))
     bare(encoder, pixels[:8], 8)
     rounds = []
