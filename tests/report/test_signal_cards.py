@@ -18,7 +18,7 @@ from torchrda.data import ReadOptions, read_domain
 from torchrda.data.sheets import Question, make_sheet, sheet_ids
 from torchrda.report import sounds
 from torchrda.report.cards import cards_of, picture_of, titles_of
-from torchrda.report.examples import check_alike, few_examples
+from torchrda.report.examples import check_examples, few_examples
 from torchrda.report.labelling import render_labelling
 
 MARKUP = "</script><b id=planted>{{ 7*7 }}"
@@ -201,7 +201,7 @@ def test_examples_need_a_page(run, tmp_path):
     with pytest.raises(ValueError, match="only images, signals, recordings and text"):
         runs.fit("demo", {"model.source_only": True}).ask(out=tmp_path / "s.csv", examples="demo/source")
     with pytest.raises(ValueError, match=r"kind 'text', but .* kind 'signals'"):
-        check_alike(read_domain((["purr"], ["low"]), labelled=True), signals(tones(0)[0]))
+        check_examples(read_domain((["purr"], ["low"]), labelled=True), signals(tones(0)[0]))
 
 
 def test_examples_from_the_batch_or_of_other_classes_are_left_out(run, tmp_path):
@@ -222,7 +222,7 @@ def test_stereo_examples_suit_mono_recordings(tmp_path):
     sound = tone(300, 0.1, 8000)
     rows = recordings(tmp_path / "mono", {"low/a.wav": (sound, 8000)})
     examples = recordings(tmp_path / "stereo", {"low/b.wav": (np.stack([sound, sound], 1), 16_000)})
-    check_alike(examples, rows)
+    check_examples(examples, rows)
     page = page_of(rows, examples=few_examples(examples, CLASSES))
     assert page.count("<polygon") == page.count("data:audio") == 2
 

@@ -220,7 +220,7 @@ def test_an_assessed_model_improves_and_keeps_its_threshold():
     metrics = (better := runs.load("better")).metrics
     assert metrics["oracle"]["accuracy"] > metrics["oracle"]["source_only_accuracy"] + 0.1
     assert metrics["rule"] == {"threshold": {"well": pytest.approx(0.7, abs=0.01)}}
-    assert better.audit(fill(better.ask(target, rows=200))).gain["low"] > 0
+    assert better.audit(fill(better.ask(target, rows=500))).gain["low"] > 0
     own = runs.assess(source, target, label="disease", id="patient", threshold="ill=0.05")
     assert own.metrics["source_error"] == np.mean((source.p_ill >= 0.05) != (source.disease == "ill"))
 
