@@ -1,6 +1,7 @@
-"""Atomic file writes."""
+"""Atomic file writes, and hashes of files."""
 
 import errno
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -37,6 +38,12 @@ def writing(path: Path) -> Iterator[None]:
         remedy = "Free some disk space" if full else "Check the folder and its permissions"
         cause = os.strerror(error.errno).lower()
         raise WriteError(f"Cannot write {path}: {cause}. {remedy}, or give another place.") from error
+
+
+def file_digest(path: Path) -> str:
+    """A hash of the file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def partial_files(path: Path) -> list[Path]:

@@ -100,7 +100,7 @@ def _conform(source: Domain, other: Domain) -> Domain:
     if source.kind == "sparse":  # a file names only the columns that it uses
         return _widened(other, source.inputs.shape[1])
     if source.kind == "recordings":
-        other.inputs.resampled(other.inputs.rate, source.inputs.channels)  # refuses other channels
+        other.inputs.check_channels(source.inputs.channels)
     if source.kind == "signals":
         check_channels(other.inputs.shape[1:], source.inputs.shape[1], other.name)
     if source.kind == "images":

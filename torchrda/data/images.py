@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image, ImageOps
 
+from torchrda._files import file_digest
 from torchrda._progress import progress
 from torchrda.data.bands import counted, glance
 from torchrda.data.decoding import decode, grey_or_rgb, is_deep, opened, picture, pillow_bands
@@ -174,5 +175,4 @@ def _check_as_photograph(images: Images) -> None:
 def _digest(item: Any) -> str:
     if isinstance(item, np.ndarray):
         return hashlib.sha256(str(item.shape).encode() + item.tobytes()).hexdigest()
-    with Path(item).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(Path(item))

@@ -1,6 +1,5 @@
 """WAV and FLAC files, which are decoded when they are needed."""
 
-import hashlib
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from torchrda._files import file_digest
 from torchrda._progress import progress
 from torchrda._windows import SHORTEST, at_rate, check_size
 
@@ -68,14 +68,19 @@ class Recordings:
             samples = samples.mean(0, keepdims=True).repeat(self.channels, 0)
         return at_rate(samples, file.rate, self.rate)
 
-    def resampled(self, rate: int, channels: int) -> Self:
-        """The same recordings at this `rate`. Mono and stereo are converted into each other."""
+    def check_channels(self, channels: int) -> None:
+        """Refuse files that cannot be given so many. Mono and stereo are converted into each other."""
         for file in self.files:
             if file.channels != channels and max(file.channels, channels) > 2:
                 raise ValueError(
                     f"The recording {file.path} has {file.channels} channels, but the encoder takes "
                     f"{channels}. Give every file the same channels, in the same order."
                 )
+
+    def resampled(self, rate: int, channels: int) -> Self:
+        """The same recordings at this `rate`, and with so many `channels`."""
+        self.check_channels(channels)
+        for file in self.files:
             shape = channels, max(file.length * rate // file.rate, SHORTEST)
             check_size(shape, f"{file.path} at {rate:,} Hz")
         return replace(self, rate=rate, channels=channels)
@@ -90,7 +95,7 @@ class Recordings:
 
     def keys(self) -> list[str]:
         """A hash of each file's content, whatever its name."""
-        return [_digest(file.path) for file in progress(self.files, "Hashing recordings", unit="file")]
+        return [file_digest(file.path) for file in progress(self.files, "Hashing recordings", unit="file")]
 
 
 def recording_files(paths: list[Path]) -> Recordings:
@@ -126,8 +131,3 @@ def _opened(path: Path) -> Iterator[Any]:
         raise ValueError(
             f"The recording {path} is broken, or is no WAV or FLAC file. Replace or remove it."
         ) from error
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

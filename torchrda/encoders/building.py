@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchrda.encoders.bands import Bands
 from torchrda.encoders.base import Encoder
 from torchrda.encoders.inputs import kind_of, require_kind, row_shape
-from torchrda.encoders.levels import is_measured, levels_of
+from torchrda.encoders.levels import measured_levels
 from torchrda.encoders.networks import Network, cnn, mlp, wrap_module
 from torchrda.encoders.origin import check_fits_float32, origin_of
 from torchrda.encoders.plain import Identity
@@ -77,20 +77,8 @@ def build_encoder(
         return Network("mlp", front, mlp(front.out_features))
     if encoder == "signals":
         return Signals.fit(source)
-    if (
-        encoder == "cnn"
-        and kind in ("features", "dataset", "recordings")
-        and len(shape := row_shape(source)) == 2
-    ):
-        network: Any = cnn(shape)
-        rows, origin, _ = sample_waves(source, "cnn")
-        network[0].fit(rows)
-        return Network("cnn", Identity(shape, origin), network)
     if encoder == "cnn":
-        require_kind(source, "images", "dataset", encoder="cnn")
-        size = image_size or (CNN_SIZE if max(row_shape(source)[1:], default=0) > CNN_SIZE else None)
-        levels = levels_of(source) if is_measured(source) else None
-        return Network("cnn", Identity(shape := row_shape(source, size), levels=levels), cnn(shape))
+        return _cnn(source, image_size)
     return _pretrained(encoder, source, image_size, rate)
 
 
@@ -122,8 +110,20 @@ def _front(source: Any, target: Any, image_size: int | None, labels: Tensor | No
         return Tfidf.fit([*source, *(target or [])])
     if kind == "table":
         return Table.fit(source, labels)
-    levels = levels_of(source) if is_measured(source) else None
-    return Identity(row_shape(source, image_size), origin_of(source), levels)
+    return Identity(row_shape(source, image_size), origin_of(source), measured_levels(source))
+
+
+def _cnn(source: Any, image_size: int | None) -> Network:
+    """Convolutions along the time of signals, or over pictures."""
+    shape = () if kind_of(source) == "text" else row_shape(source)
+    if len(shape) == 2:
+        network: Any = cnn(shape)
+        rows, origin, _ = sample_waves(source, "cnn")
+        network[0].fit(rows)
+        return Network("cnn", Identity(shape, origin), network)
+    require_kind(source, "images", "dataset", encoder="cnn")
+    shape = row_shape(source, image_size or (CNN_SIZE if max(shape[1:], default=0) > CNN_SIZE else None))
+    return Network("cnn", Identity(shape, levels=measured_levels(source)), cnn(shape))
 
 
 def _pretrained(name: str, source: Any, image_size: int | None, rate: float | None) -> Encoder:

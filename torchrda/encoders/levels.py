@@ -53,6 +53,11 @@ def levels_of(source: Any) -> list[list[float]]:
     return [low.tolist(), high.where(high > low + 1e-6 * low.abs(), low + low.abs().clamp(min=1)).tolist()]
 
 
+def measured_levels(source: Any) -> Levels:
+    """The levels of pictures of measurements, and None for any other input."""
+    return levels_of(source) if is_measured(source) else None
+
+
 def scaled(batch: Tensor, levels: Levels) -> Tensor:
     """Pictures (N, bands, H, W) as floats of about 0 to 1, without gaps. With no `levels` they stay."""
     if levels is None:
