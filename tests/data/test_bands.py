@@ -14,7 +14,7 @@ from torchrda.encoders.augmentation import augment
 from torchrda.encoders.building import build_encoder, restore_encoder
 from torchrda.encoders.levels import levels_of, scaled
 from torchrda.encoders.plain import Identity
-from torchrda.encoders.vision import colour_levels, default_encoder
+from torchrda.encoders.vision import default_encoder, scale_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -109,7 +109,7 @@ def test_a_fourth_band_is_transparency_only_if_it_looks_so(tmp_path, form):
     np.testing.assert_allclose(infrared[0] * (255 if form == "fractions" else 1), values, rtol=1e-6)
     assert default_encoder(infrared, None, trains=False) == "bands"
     with pytest.raises(ValueError, match="has 4 bands, and the encoder 'dinov2' takes 1 or 3"):
-        colour_levels(infrared, "dinov2")
+        scale_of(infrared, "dinov2")
     with pytest.warns(UserWarning, match="taken for transparency"):  # as by a run of an earlier release
         blended = Identity((3, 20, 16)).dataset(infrared)[0]
     np.testing.assert_allclose(blended, 255 - (255 - values[:3]) * (values[3] / 255), atol=1)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from scipy import sparse
 from torch import nn
 
@@ -242,6 +243,26 @@ def test_weights_are_saved_under_the_names_that_transformers_publishes(name, inp
 def test_faint_images_reach_every_kind_of_encoder(random_timm):
     images = read_domain(RANDOM.random((6, 28, 28)) * 1e-3, labelled=False).inputs
     np.testing.assert_allclose(build_encoder("identity", images).encode(images)[0], images.items[0].ravel())
-    with pytest.warns(UserWarning, match="nearly black"):
-        features = build_encoder("test_resnet", images, image_size=32).encode(images)
+    features = build_encoder("test_resnet", images, image_size=32).encode(images)
     assert len(np.unique(features, axis=0)) == 6
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+def test_images_that_fill_a_part_of_16_bits_look_like_those_that_fill_them(tmp_path, random_timm, bits):
+    def saved(pictures, bits):
+        (folder := tmp_path / str(bits)).mkdir()
+        for row, picture in enumerate(pictures):
+            Image.fromarray(np.rint(picture * (2**bits - 1)).astype(np.uint16)).save(folder / f"{row}.png")
+        return read_domain(folder, labelled=False).inputs
+
+    pictures = np.random.default_rng(0).random((8, 32, 32)) * np.linspace(0.2, 1, 8)[:, None, None]
+    full, faint = saved(pictures, 16), saved(pictures, bits)
+    plain, fitted = (build_encoder("test_resnet", each, image_size=32) for each in (full, faint))
+    assert (plain.white, fitted.white) == (1, 2.0 ** (bits - 16))
+    later = restore_encoder(fitted.spec())
+    for row in range(8):  # so a dark picture stays darker than a bright one
+        torch.testing.assert_close(later.dataset(faint)[row], plain.dataset(full)[row], atol=0.01, rtol=0)
+    torch.testing.assert_close(later.dataset(full)[7], plain.dataset(full)[7], atol=0.02, rtol=0)
+    if bits < 14:
+        with pytest.warns(UserWarning, match="nearly black"):
+            plain.dataset(faint)

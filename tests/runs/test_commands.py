@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -12,6 +13,7 @@ import torch
 from sklearn.metrics import balanced_accuracy_score
 
 from torchrda import runs
+from torchrda.cli.process import exit_status
 
 FIT = "fit -c features --data.source source.npz --data.target target.npz --trainer.max_steps 10 --out run"
 
@@ -19,6 +21,17 @@ FIT = "fit -c features --data.source source.npz --data.target target.npz --train
 def test_help_imports_nothing_heavy():
     code = "import sys, torchrda.cli\ntry: torchrda.cli.main(['-h'])\nfinally: print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("False\n")
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_command_says_each_warning_once(capsys):
+    def command():
+        for text in ("dark", "small", "dark"):
+            warnings.warn(text, stacklevel=1)
+        return 0
+
+    assert exit_status(command, hint="") == 0
+    assert capsys.readouterr().err == "warning: dark\nwarning: small\n"
 
 
 def test_the_help_of_fit_lists_the_settings(cli):

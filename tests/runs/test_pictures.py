@@ -161,10 +161,11 @@ def test_a_run_that_a_release_began_with_auto_goes_on_with_resnet(files, asked, 
     assert len(pd.read_csv("run/predictions.csv")) == 45
 
 
-def test_a_module_resumes_with_the_encoder_that_auto_once_meant(files):
-    def trainer(steps):
-        return Trainer(max_steps=steps, logger=False, enable_checkpointing=False, enable_progress_bar=False)
+def trainer(steps):
+    return Trainer(max_steps=steps, logger=False, enable_checkpointing=False, enable_progress_bar=False)
 
+
+def test_a_module_resumes_with_the_encoder_that_auto_once_meant(files):
     data, old = DomainDataModule("source", "target"), LambdaShiftModule(Timm("test_resnet", 32, {}))
     old.hparams["encoder"] = "auto"
     (first := trainer(2)).fit(old, data)
@@ -174,6 +175,39 @@ def test_a_module_resumes_with_the_encoder_that_auto_once_meant(files):
         trainer(4).fit(new := LambdaShiftModule(), data, ckpt_path="old.ckpt")
     assert new.encoder.spec() == old.encoder.spec()
     assert new.global_step == 4
+
+
+def save_faint():
+    """Grey stripes of 12 bits, in files of 16."""
+    for seed, name in enumerate(("dim", "dimmer")):
+        for row, (picture, label) in enumerate(zip(*pictures(60, seed, "direction", bands=2), strict=True)):
+            Path(name, str(label)).mkdir(parents=True, exist_ok=True)
+            tifffile.imwrite(f"{name}/{label}/{row}.tif", picture[0].clip(0, 4095))
+
+
+def test_a_run_on_faint_pictures_keeps_their_white_and_exports_it(files):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    save_faint()
+    settings = {"data.source": "dim", "data.target": "dimmer", "model.encoder": TINY, "model.image_size": 16}
+    runs.fit("images", settings, out="run")
+    run = runs.load("run")
+    assert run.predictor.encoder.white == 1 / 16
+    run.export("model.onnx")
+    rows = torch.stack([*read_domain("dimmer", labelled=False).inputs.shaped((3, 16, 16))]).numpy()
+    session = onnxruntime.InferenceSession("model.onnx")
+    (found,) = session.run(["probabilities"], {session.get_inputs()[0].name: rows})
+    np.testing.assert_allclose(found.max(1), run.predict("dimmer").confidence, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore:.*nearly black")
+@pytest.mark.parametrize("freeze", [True, False])
+def test_a_module_resumes_with_the_white_that_it_began_with(files, freeze):
+    save_faint()
+    data, old = DomainDataModule("dim", "dimmer"), LambdaShiftModule(Dinov2.load(TINY, 16), freeze=freeze)
+    (first := trainer(2)).fit(old, data)
+    first.save_checkpoint("old.ckpt")
+    trainer(4).fit(new := LambdaShiftModule(TINY, image_size=16, freeze=freeze), data, ckpt_path="old.ckpt")
+    assert (new.encoder.white, new.global_step) == (1, 4)
 
 
 def test_the_default_for_small_photographs():

@@ -11,6 +11,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 TOLERANCE_MISSED, BAD_INPUT, FAULT, INTERRUPTED, TERMINATED = 1, 2, 3, 130, 143
@@ -40,7 +41,7 @@ def _say(message: str) -> None:
 
 @contextmanager
 def _console() -> Iterator[None]:
-    """Warnings are one line, any text can be printed, and SIGTERM unwinds as Ctrl-C does."""
+    """Each warning is said once, any text can be printed, and SIGTERM unwinds as Ctrl-C does."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="torchrda.spell")
@@ -48,7 +49,8 @@ def _console() -> Iterator[None]:
     before = signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED)) if owns_signals else None
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_, **__: _say(f"warning: {text}")
+            say_once = cache(_say)
+            warnings.showwarning = lambda text, *_, **__: say_once(f"warning: {text}")
             yield
     finally:
         if before is not None:

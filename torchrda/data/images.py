@@ -89,6 +89,14 @@ class Images:
         with np.errstate(over="ignore"):
             return np.array(np.atleast_3d(pixels).transpose(2, 0, 1), np.float32, order="C")
 
+    def white(self) -> float:
+        """The fraction of the full range that nearly all images stay within: 1/16 for 12 bits saved as 16."""
+        if self.bands or not self.precise:
+            return 1.0
+        sample = (decode(self.items[index]) for index in sample_of(len(self)))
+        peak = np.quantile([x.max() if isinstance(x, np.ndarray) else 1 for x in sample], 0.9, method="lower")
+        return float(2 ** np.ceil(np.log2(peak or 1, dtype=float)))
+
     def named(self, index: int = 0) -> str:
         """What a message calls one picture."""
         return "Each picture" if isinstance(item := self.items[index], np.ndarray) else f"The image {item}"

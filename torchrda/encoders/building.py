@@ -19,7 +19,7 @@ from torchrda.encoders.speech import Speech
 from torchrda.encoders.table import Table
 from torchrda.encoders.text import Sentence
 from torchrda.encoders.tfidf import Tfidf
-from torchrda.encoders.vision import Dinov2, Timm, colour_levels, default_encoder
+from torchrda.encoders.vision import Dinov2, Timm, default_encoder, scale_of
 from torchrda.encoders.waves import sample_waves
 
 DEFAULTS = {"text": "tfidf", "table": "table", "recordings": "signals"}
@@ -130,7 +130,7 @@ def _pretrained(name: str, source: Any, image_size: int | None, rate: float | No
     full_name = SHORT_NAMES.get(name, name).removeprefix("timm/")
     if not name.startswith("timm/") and ("/" in full_name or Path(full_name).is_dir()):
         if "dinov2" in Path(full_name).name.lower():
-            return Dinov2.load(full_name, image_size, colour_levels(source, name))
+            return Dinov2.load(full_name, image_size, **scale_of(source, name))
         files = kind_of(source) == "recordings"
         if given := source.rate if files else rate:
             return Speech.load(full_name, given, files=files)
@@ -148,4 +148,4 @@ def _pretrained(name: str, source: Any, image_size: int | None, rate: float | No
         close = difflib.get_close_matches(full_name, [*OWN_NAMES, *timm.list_models()], n=1)
         remedy = f"Did you mean {close[0]!r}?" if close else f"Use {', '.join(OWN_NAMES)} or a timm model."
         raise ValueError(f"There is no encoder {name!r}. {remedy}")
-    return Timm.load(full_name, image_size, colour_levels(source, name))
+    return Timm.load(full_name, image_size, **scale_of(source, name))

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -38,34 +39,42 @@ def default_encoder(source: Any, size: int | None, *, trains: bool) -> str | Non
     return "dinov2" if side >= _LEAST_FOR_DINOV2 else RESNET
 
 
-def colour_levels(source: Any, encoder: str) -> Levels:
-    """The levels with which a pretrained `encoder` takes the `source`, if it needs any."""
-    require_kind(source, "images", "dataset", encoder=encoder)
+def scale_of(source: Any, encoder: str) -> dict[str, Any]:
+    """The `levels` or the `white` with which a pretrained `encoder` takes the `source`."""
+    if require_kind(source, "images", "dataset", encoder=encoder) == "dataset":
+        return {}
     if not is_measured(source):
-        return None
+        return {"white": source.white()}
     if source.bands not in (1, 3):
         raise ValueError(
             f"{source.named()} has {source.bands} bands, and the encoder {encoder!r} takes 1 or 3. Set the "
             "encoder to 'bands' or 'cnn', which read them all, or keep only three bands in the pictures."
         )
-    return levels_of(source)
+    return {"levels": levels_of(source)}
 
 
-def _normalised(images: Any, mean: Tensor, std: Tensor) -> Mapped:
-    """Images whose pixels are fractions, prepared as `ImageEncoder` prepares bytes."""
-    from torchvision.transforms import Normalize
+def _standardised(white: float, mean: Tensor, std: Tensor, fractions: Tensor) -> Tensor:
+    """`white` becomes 1 first. An image that is brighter is scaled by its own peak, and so is not cut off."""
+    if white != 1:
+        fractions = fractions / fractions.amax((-3, -2, -1), keepdim=True).clamp(min=white)
+    return (fractions - mean) / std
 
-    brightest = max(float(images[row].max()) for row in range(0, len(images), 1 + len(images) // 16))
+
+def _warn_if_faint(images: Any, white: float) -> None:
+    brightest = max(float(images[row].max()) for row in range(0, len(images), 1 + len(images) // 16)) / white
     if brightest < FAINT:
-        cause = f"These images reach only {brightest:.2g} of white, which is nearly black to an encoder."
-        warnings.warn(f"{cause} Scale source and target alike, to fill the range from 0 to 1.", stacklevel=2)
-    return Mapped(images, Normalize(mean.flatten().tolist(), std.flatten().tolist()))
+        warnings.warn(
+            f"These images reach only {brightest:.2g} of the model's white, so to it they are nearly black. "
+            "Save source and target in the same range, and fit again.",
+            stacklevel=2,
+        )
 
 
 class ImageEncoder(Encoder):
     """Resizes whole images to a square and normalises them. Floats are taken as already normalised.
 
-    With `levels` it takes pictures of measurements instead, in their own units.
+    With `levels` it takes pictures of measurements instead, in their own units. `white` is that of a source
+    whose images fill only a part of their range.
     """
 
     costly, geometry = True, "embedding"
@@ -73,9 +82,11 @@ class ImageEncoder(Encoder):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, size: int, mean: Sequence[float], std: Sequence[float], levels: Levels) -> None:
+    def __init__(
+        self, size: int, mean: Sequence[float], std: Sequence[float], levels: Levels = None, white: float = 1
+    ) -> None:
         super().__init__()
-        self.size, self.levels = size, levels
+        self.size, self.levels, self.white = size, levels, white
         self.register_buffer("mean", torch.tensor(mean).expand(3).reshape(3, 1, 1).clone())
         self.register_buffer("std", torch.tensor(std).expand(3).reshape(3, 1, 1).clone())
 
@@ -84,13 +95,17 @@ class ImageEncoder(Encoder):
             return MeasuredRows(inputs, self.levels, (self.size, self.size), self.spec()["type"])
         if require_kind(inputs, "images", "dataset", encoder=self.spec()["type"]) == "images":
             images = inputs.shaped((3, self.size, self.size))
-            return _normalised(images, self.mean, self.std) if images.precise else images
+            if not images.precise:
+                return images
+            _warn_if_faint(images, self.white)
+            return Mapped(images, partial(_standardised, self.white, self.mean.cpu(), self.std.cpu()))
         if len(shape := row_shape(inputs)) != 3 or shape[0] not in (1, 3):
             raise ValueError(f"The Dataset must give images of shape (3, H, W), but gives {shape}.")
         return inputs
 
     def _sizes(self) -> dict[str, Any]:
-        return {"size": self.size} | ({"levels": self.levels} if self.levels else {})
+        scale = {"levels": self.levels} if self.levels else {"white": self.white} if self.white != 1 else {}
+        return {"size": self.size} | scale
 
     def tried(self, name: str) -> Self:
         """This encoder, if its model takes images of its size."""
@@ -100,7 +115,7 @@ class ImageEncoder(Encoder):
 
     def standardise(self, fractions: Tensor) -> Tensor:
         """Pixels from 0 to 1, as the floats that `forward` takes."""
-        return (fractions - self.mean) / self.std
+        return _standardised(self.white, self.mean, self.std, fractions)
 
     def normalise(self, batch: Tensor) -> Tensor:
         if self.levels:
@@ -114,21 +129,21 @@ class Timm(ImageEncoder):
     """A timm model without its classifier."""
 
     def __init__(
-        self, architecture: str, size: int, options: dict[str, Any], model: Any = None, levels: Levels = None
+        self, architecture: str, size: int, options: dict[str, Any], model: Any = None, **scale: Any
     ) -> None:
         import timm
 
         if not timm.is_model(architecture) or ":" in architecture:
             raise ValueError(f"This timm has no model {architecture!r}. Upgrade it: pip install -U timm.")
         model = timm.create_model(architecture, num_classes=0, **options) if model is None else model
-        super().__init__(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"], levels)
+        super().__init__(size, model.pretrained_cfg["mean"], model.pretrained_cfg["std"], **scale)
         self.architecture, self.options = architecture, options
         planar = all(each.ndim != 5 for each in model.parameters())  # a lambda layer convolves in 3-D
         self.model = model.to(memory_format=torch.channels_last) if planar else model
         self.out_features = getattr(model, "head_hidden_size", model.num_features)
 
     @classmethod
-    def load(cls, name: str, size: int | None, levels: Levels = None) -> Self:
+    def load(cls, name: str, size: int | None, **scale: Any) -> Self:
         import timm
 
         with fetching(name):
@@ -141,7 +156,7 @@ class Timm(ImageEncoder):
         with fetching(name):
             model = timm.create_model(name, pretrained=True, num_classes=0, **options)
         size = size or (config.input_size[-1] if fixed else max(IMAGE_SIZE, least))
-        return cls(name, size, options, model, levels).tried(name)
+        return cls(name, size, options, model, **scale).tried(name)
 
     def spec(self) -> dict[str, Any]:
         return {"type": "timm", "architecture": self.architecture, "options": self.options} | self._sizes()
@@ -153,20 +168,20 @@ class Timm(ImageEncoder):
 class Dinov2(ImageEncoder, Transformer):
     """The class token of DINOv2."""
 
-    def __init__(self, config: str, size: int, model: Any = None, levels: Levels = None) -> None:
-        super().__init__(size, IMAGENET_MEAN, IMAGENET_STD, levels)
+    def __init__(self, config: str, size: int, model: Any = None, **scale: Any) -> None:
+        super().__init__(size, IMAGENET_MEAN, IMAGENET_STD, **scale)
         self.config = config
         self.model = empty_transformer(config) if model is None else model
         self.model.embeddings.mask_token.requires_grad_(False)  # unused, and DDP would wait for it
         self.out_features = self.model.config.hidden_size
 
     @classmethod
-    def load(cls, name: str, size: int | None, levels: Levels = None) -> Self:
+    def load(cls, name: str, size: int | None, **scale: Any) -> Self:
         config = load_config(name, "pixel_values")
         if not config.model_type.startswith("dinov2"):
             raise refusal(name, f"is a model of the type {config.model_type!r}, which is not DINOv2")
         model, saved = load_transformer(name, config)
-        return cls(saved, size or IMAGE_SIZE, model, levels).tried(name)
+        return cls(saved, size or IMAGE_SIZE, model, **scale).tried(name)
 
     def spec(self) -> dict[str, Any]:
         return {"type": "dinov2", "config": self.config} | self._sizes()

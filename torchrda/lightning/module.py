@@ -18,7 +18,7 @@ from torchrda.encoders.base import Encoder
 from torchrda.encoders.building import build_encoder, restore_encoder
 from torchrda.encoders.origin import centred
 from torchrda.encoders.several import SeveralInputs, explaining_missing_inputs
-from torchrda.encoders.vision import default_encoder
+from torchrda.encoders.vision import Dinov2, ImageEncoder, default_encoder
 from torchrda.lightning.datamodule import Centred, DomainDataModule
 from torchrda.methods import Predictor, saving
 from torchrda.methods.base import BUILT_IN
@@ -249,11 +249,8 @@ class LambdaShiftModule(LightningModule):
             if _is_own(encoder) and "inputs" in spec:
                 encoder = SeveralInputs(encoder, out_features=spec["out_features"], **spec["inputs"])
             self.predictor = saving.rebuild(saved, self.settings, encoder)
-        elif self._unfinished and self.hparams["encoder"] == "auto" and _other_default(saved, self.encoder):
-            self._aside["encoder"] = saved["encoder"]["architecture"]
-            del self.predictor
-            self.setup("fit")
-        elif self.predictor.tuned and not saved["tuned"]:  # it goes on as it began, end to end
+        self._take_up_encoder(saved["encoder"])
+        if self.predictor.tuned and not saved["tuned"]:  # it goes on as it began, end to end
             self.predictor = saving.rebuild(saved, self.settings, self.encoder)
             if self._unfinished:
                 self.setup("fit")
@@ -270,6 +267,22 @@ class LambdaShiftModule(LightningModule):
             if saved["encoder"]["type"] == "tfidf":  # `_start` may have changed it in another process
                 self.predictor.encoder = restore_encoder(saved["encoder"])
 
+    def _take_up_encoder(self, spec: Mapping[str, Any]) -> None:
+        """Go on with a checkpoint's image encoder, where an earlier release made another of the same data."""
+
+        def start_with(encoder: str | Encoder) -> None:
+            self._aside["encoder"] = encoder
+            del self.predictor
+            self.setup("fit")
+
+        automatic = self.hparams["encoder"] == "auto" and isinstance(self.encoder, Dinov2)
+        if self._unfinished and automatic and spec["type"] == "timm":
+            start_with(spec["architecture"])
+        if isinstance(encoder := self.encoder, ImageEncoder) and encoder.white != spec.get("white", 1):
+            encoder.white = spec.get("white", 1)
+            if self._unfinished:
+                start_with(encoder)
+
     def state_dict(self, *args: Any, **options: Any) -> Any:
         # Under ddp_fork and ddp_spawn this is all that returns to the caller, whose model was never built.
         state = super().state_dict(*args, **options)
@@ -282,11 +295,6 @@ class LambdaShiftModule(LightningModule):
             upgrade(saved := blueprint | {"state_dict": state_dict, "hyper_parameters": self.settings})
             self._rebuild(saved)
         return super().load_state_dict(state_dict, *args, **options)
-
-
-def _other_default(saved: Mapping[str, Any], encoder: Encoder) -> bool:
-    """Whether "auto" gave the checkpoint a timm model, as in earlier releases, but now gives DINOv2."""
-    return (saved["encoder"]["type"], encoder.spec()["type"]) == ("timm", "dinov2")
 
 
 def _is_own(encoder: Any) -> bool:
