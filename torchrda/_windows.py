@@ -28,9 +28,8 @@ def at_rate(row: np.ndarray, given: float, rate: int) -> np.ndarray:
     if given != rate:
         from scipy.signal import resample_poly
 
-        row = resample_poly(
-            row, rate, max(round(given), 1), axis=1, padtype="mean"
-        )  # an offset gives no click
+        # Padded by its mean, so that an offset gives no click.
+        row = resample_poly(row, rate, max(round(given), 1), axis=1, padtype="mean")
     return np.ascontiguousarray(row, np.float32)
 
 

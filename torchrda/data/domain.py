@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 Kind = Literal["features", "sparse", "images", "signals", "recordings", "table", "text", "dataset"]
+WAVE_KINDS = "signals", "recordings"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +70,16 @@ class Domain:
     def unlabelled(self) -> Self:
         """The same rows without their labels."""
         return replace(self, labels=None)
+
+
+def channels_of(rows: Domain) -> int:
+    """How many each of these signals or recordings has."""
+    return int(rows.inputs.channels if rows.kind == "recordings" else rows.inputs.shape[1])
+
+
+def fits_channels(rows: Domain, count: int) -> bool:
+    """Whether these signals have so many, or these recordings can be converted to so many."""
+    return bool(rows.inputs.allows(count)) if rows.kind == "recordings" else channels_of(rows) == count
 
 
 def row_numbers(count: int) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from torchrda.data.arrays import check_labels, from_arrays, read_npy, read_npz, read_svmlight
 from torchrda.data.combining import joint_schema
 from torchrda.data.datasets import from_dataset
-from torchrda.data.domain import Domain, row_numbers
+from torchrda.data.domain import WAVE_KINDS, Domain, channels_of, fits_channels, row_numbers
 from torchrda.data.folders import read_folder
 from torchrda.data.labels import is_missing
 from torchrda.data.media import SUFFIXES, medium_of
@@ -64,7 +64,7 @@ def read_domain(
             f"`signals` is set, but {domain.name} is no dense array, and lists no WAV or FLAC files. "
             "Give one of those."
         )
-    if options.channels and domain.kind in ("signals", "recordings"):
+    if options.channels and domain.kind in WAVE_KINDS:
         _check_names(as_list(options.channels), domain)
     if options.signals == "channels_last" and domain.kind == "dataset":
         raise ValueError(f"The {domain.name} must give signals as (channels, length). Transpose them in it.")
@@ -93,11 +93,10 @@ def read_sources(parts: list[Any], options: ReadOptions | None, task: Any) -> li
 
 
 def _check_names(names: list[Any], domain: Domain) -> None:
-    count = domain.inputs.shape[1] if domain.kind == "signals" else domain.inputs.channels
-    if len(names) != count and not (domain.kind == "recordings" and max(len(names), count) <= 2):
+    if not fits_channels(domain, len(names)):
         raise ValueError(
-            f"`channels` gives {len(names)} names, but {domain.name} has {count} channels. Give one for "
-            "each, as in [x, y, z]."
+            f"`channels` gives {len(names)} names, but {domain.name} has {channels_of(domain)} channels. "
+            "Give one for each, as in [x, y, z]."
         )
 
 

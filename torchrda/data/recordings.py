@@ -68,10 +68,14 @@ class Recordings:
             samples = samples.mean(0, keepdims=True).repeat(self.channels, 0)
         return at_rate(samples, file.rate, self.rate)
 
+    def allows(self, channels: int) -> bool:
+        """Whether the recordings, as they are read now, can be converted to so many."""
+        return _convertible(self.channels, channels)
+
     def check_channels(self, channels: int) -> None:
-        """Refuse files that cannot be given so many. Mono and stereo are converted into each other."""
+        """Refuse files that cannot be given so many."""
         for file in self.files:
-            if file.channels != channels and max(file.channels, channels) > 2:
+            if not _convertible(file.channels, channels):
                 raise ValueError(
                     f"The recording {file.path} has {file.channels} channels, but the encoder takes "
                     f"{channels}. Give every file the same channels, in the same order."
@@ -114,6 +118,11 @@ def recording_files(paths: list[Path]) -> Recordings:
         check_size((files[-1].channels, length), str(path))
     found = Recordings.of(files)
     return found.resampled(found.rate, found.channels)
+
+
+def _convertible(given: int, wanted: int) -> bool:
+    """Of two numbers of channels. Mono and stereo are converted into each other."""
+    return given == wanted or max(given, wanted) <= 2
 
 
 @contextmanager

@@ -111,6 +111,5 @@ class Speech(Transformer):
             return torch.cat(self.model(wave[None], output_hidden_states=True).hidden_states[1:]).mean(0)
         spectra = self.spectra(wave.numpy(force=True), sampling_rate=self.rate, return_tensors="pt")
         states = self.model.encoder(spectra.input_features.to(wave.device)).last_hidden_state[0]
-        return states[
-            : math.ceil(len(states) * len(wave) / (_LONGEST * self.rate))
-        ]  # the rest is its padding
+        heard = math.ceil(len(states) * len(wave) / (_LONGEST * self.rate))  # the rest is its padding
+        return states[:heard]

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 from torchrda._progress import progress
 from torchrda.data import Domain
+from torchrda.data.domain import WAVE_KINDS
 from torchrda.data.labels import fold, label_key
 from torchrda.data.media import FILE_KINDS
 from torchrda.report.figures import embed
 from torchrda.report.sounds import Sound, longest_sound, sound_of
 from torchrda.report.traces import Scale, Trace, small_picture
-from torchrda.report.waves import WAVE_KINDS, Wave, wave_of
+from torchrda.report.waves import Wave, wave_of
 
 PAGE_KINDS = "images", "text", *WAVE_KINDS
 _PIXELS, _SCALE_ROWS = 400, 100

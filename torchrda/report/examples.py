@@ -9,8 +9,8 @@ import numpy as np
 
 from torchrda.data import Domain
 from torchrda.data.columns import listed
+from torchrda.data.domain import WAVE_KINDS, channels_of, fits_channels
 from torchrda.data.labels import label_indices
-from torchrda.report.waves import WAVE_KINDS, channels_of
 
 _OF_A_CLASS, _IN_ALL, _NUMBERS = 3, 90, 8
 
@@ -22,13 +22,11 @@ def check_examples(examples: Domain, rows: Domain) -> None:
             f"The examples in {examples.name} are of the kind {examples.kind!r}, but the rows to label are "
             f"of the kind {rows.kind!r}. Give labelled rows like the run's source."
         )
-    if rows.kind in WAVE_KINDS:
-        theirs, wanted = channels_of(examples), channels_of(rows)
-        if theirs != wanted and (rows.kind == "signals" or max(theirs, wanted) > 2):
-            raise ValueError(
-                f"The examples in {examples.name} have {theirs} channels, but the rows to label have "
-                f"{wanted}. Give the same channels, in the same order."
-            )
+    if rows.kind in WAVE_KINDS and not fits_channels(examples, wanted := channels_of(rows)):
+        raise ValueError(
+            f"The examples in {examples.name} have {channels_of(examples)} channels, but the rows to label "
+            f"have {wanted}. Give the same channels, in the same order."
+        )
 
 
 def few_examples(examples: Domain, classes: Sequence[Any] | None) -> Domain:

@@ -8,8 +8,6 @@ from torchrda._windows import unpadded
 from torchrda.data import Domain
 from torchrda.data.recordings import Recordings
 
-WAVE_KINDS = "signals", "recordings"
-
 
 class Wave(NamedTuple):
     """The `values` (channels, length) without padding, and the samples a second if they are known."""
@@ -30,8 +28,3 @@ def wave_of(rows: Domain, row: int, rate: float | None = None) -> Wave:
         return Wave(Recordings([file], file.rate, rows.inputs.channels)[0].astype(float), file.rate)
     values = np.asarray(rows.inputs[row], float)
     return Wave(unpadded(values), rate)
-
-
-def channels_of(rows: Domain) -> int:
-    """How many each of these signals or recordings has."""
-    return int(rows.inputs.channels if rows.kind == "recordings" else rows.inputs.shape[1])

@@ -13,6 +13,7 @@ from torchrda.data import Domain, ReadOptions, read_domain
 from torchrda.data.answers import Answers, is_sheet, learnable_rows, read_answers, with_restored_classes
 from torchrda.data.columns import listed
 from torchrda.data.combining import joint_schema
+from torchrda.data.domain import WAVE_KINDS
 from torchrda.data.labels import label_key
 from torchrda.data.media import FILE_KINDS
 from torchrda.data.named import data_folder
@@ -141,7 +142,7 @@ def _warn_of_unused(options: ReadOptions, domains: list[Domain]) -> None:
     causes = {
         "signals": None,
         "rate": None if kind == "signals" else rate,
-        "channels": None if kind in ("signals", "recordings") else "the input is no signals",
+        "channels": None if kind in WAVE_KINDS else "the input is no signals",
     }
     for name in READ_OPTIONS:
         cause = causes.get(name, None if tables else "no input is a table")

@@ -9,6 +9,7 @@ import numpy as np
 
 from torchrda.bounds.auditing import share_interval
 from torchrda.data import Domain
+from torchrda.data.media import FILE_KINDS
 from torchrda.data.predictions import write_predictions
 from torchrda.methods.saving import FORMAT_VERSION
 from torchrda.report import ReportData, render_report
@@ -52,7 +53,7 @@ def write_results(
     columns = scorer.columns(target, outputs, probabilities)
     record = replace(record, batch=batch_entry(short_name(target.name), len(target), certificate))
     ids = target.ids
-    if target.kind in ("images", "recordings"):  # a list may name them by their whole paths
+    if target.kind in FILE_KINDS:  # a list may name them by their whole paths
         ids = np.array([short_name(each) if Path(each).is_absolute() else each for each in ids])
     metrics = {
         "format_version": FORMAT_VERSION,
