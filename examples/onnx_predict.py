@@ -55,12 +55,16 @@ def read_image(source, about):
     _, channels, height, width = about["shape"]
     if isinstance(source, Path):
         with Image.open(source) as file:
-            file.draft(
-                None, (2 * max(height, width),) * 2
-            )  # a large JPEG is decoded at a fraction of its size
+            # A large JPEG is decoded at a fraction of its size.
+            file.draft(None, (2 * max(height, width),) * 2)
             image = ImageOps.exif_transpose(file)
     else:
         image = Image.fromarray(source)
+    if image.mode.startswith(("I", "F")):  # grey of more than 8 bits, which `convert` would cut off at 255
+        pixels = np.asarray(image, np.float32)
+        white = 65535 if image.mode != "F" else 1 if pixels.max() <= 1 else 255
+        image = Image.fromarray(pixels / white).resize((width, height), Image.Resampling.BICUBIC)
+        return np.array([image] * channels).clip(0, 1)
     image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB" if channels == 3 else "L").resize((width, height), Image.Resampling.BICUBIC)
     return np.atleast_3d(image).transpose(2, 0, 1) / np.float32(255)
@@ -127,7 +131,7 @@ def read_rows(path, metadata):
         files = sorted(x for x in path.rglob("[!.]*") if x.suffix.lower() in (".wav", ".wave", ".flac"))
         return [x.relative_to(path).as_posix() for x in files], [read_recording(x, about) for x in files]
     elif path.is_dir():
-        suffixes = (".tif", ".tiff") if about["kind"] == "bands" else (".jpg", ".jpeg", ".png")
+        suffixes = (".tif", ".tiff") + (".jpg", ".jpeg", ".png") * (about["kind"] != "bands")
         files = sorted(x for x in path.rglob("[!.]*") if x.suffix.lower() in suffixes)
         return [x.relative_to(path).as_posix() for x in files], [read_picture(x, about) for x in files]
     elif path.suffix == ".svmlight":

@@ -13,6 +13,7 @@ import tifffile
 import torch
 import yaml
 from lightning.pytorch import Trainer
+from PIL import Image
 
 from torchrda import runs
 from torchrda.data import read_domain
@@ -182,7 +183,7 @@ def save_faint():
     for seed, name in enumerate(("dim", "dimmer")):
         for row, (picture, label) in enumerate(zip(*pictures(60, seed, "direction", bands=2), strict=True)):
             Path(name, str(label)).mkdir(parents=True, exist_ok=True)
-            tifffile.imwrite(f"{name}/{label}/{row}.tif", picture[0].clip(0, 4095))
+            Image.fromarray(picture[0].clip(0, 4095)).save(f"{name}/{label}/{row}.{('tif', 'png')[row % 2]}")
 
 
 def test_a_run_on_faint_pictures_keeps_their_white_and_exports_it(files):
@@ -197,6 +198,7 @@ def test_a_run_on_faint_pictures_keeps_their_white_and_exports_it(files):
     session = onnxruntime.InferenceSession("model.onnx")
     (found,) = session.run(["probabilities"], {session.get_inputs()[0].name: rows})
     np.testing.assert_allclose(found.max(1), run.predict("dimmer").confidence, atol=1e-3)
+    assert_exports(run, "dimmer")
 
 
 @pytest.mark.filterwarnings("ignore:.*nearly black")
